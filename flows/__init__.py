@@ -1,0 +1,9 @@
+"""The Prefect flows."""
+
+from latentab.home import set_library_defaults
+
+set_library_defaults()
+
+from latentab.flows.build import build_features  # noqa: E402
+
+__all__ = ["build_features"]

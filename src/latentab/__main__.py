@@ -1,0 +1,3 @@
+from latentab.cli.main import main
+
+raise SystemExit(main())

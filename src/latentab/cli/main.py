@@ -1,0 +1,65 @@
+"""The entry point: parse, run a command, and turn its outcome into output and an exit status."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+from latentab.cli.parser import SETTINGS, SWITCHES, build_parser, flag
+from latentab.errors import InputError, did_you_mean
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        options, unknown = build_parser().parse_known_args(given or ["--help"])
+        if unknown:
+            raise InputError(_unknown_argument(unknown[0], vars(options)))
+        from latentab.cli import commands, output
+
+        with _only_our_output(), output.logging_to_console():
+            result = getattr(commands, options.command)(options)
+        if getattr(options, "json", False):
+            print(json.dumps(result, indent=1))
+        else:
+            output.show(options.command, result)
+    except InputError as error:
+        return _fail(str(error), 2, given)
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 1, given)
+    except Exception as error:
+        if not isinstance(error, OSError | FloatingPointError):
+            logging.getLogger("latentab.crash").exception("latentab failed unexpectedly")
+        return _fail(f"{type(error).__name__}: {error}", 1, given)
+    return 0
+
+
+def _unknown_argument(argument: str, options: dict[str, object]) -> str:
+    if not argument.startswith("-"):
+        return f"unexpected argument {argument!r}. A glob needs quotes, as in 'parts/*.parquet'."
+    keys = [key for key in (*SETTINGS, *SWITCHES, "set", "out", "port") if key in options]
+    flags = map(flag, (*keys, "home", "json"))
+    return f"unknown option {argument}. {did_you_mean(argument.partition('=')[0], flags)}"
+
+
+def _fail(message: str, status: int, given: list[str]) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    if "--json" in given:
+        print(json.dumps({"error": message}))
+    return status
+
+
+@contextmanager
+def _only_our_output() -> Iterator[None]:
+    """Send to standard error whatever libraries and child processes print."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

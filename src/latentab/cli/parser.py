@@ -1,0 +1,101 @@
+"""The commands and their options."""
+
+import argparse
+from typing import NoReturn
+
+from latentab import __version__
+from latentab.encoders import ENCODERS
+from latentab.errors import InputError
+
+# Options of `run` that are settings of the config under the same name.
+SETTINGS = {
+    "name": ("NAME", "the feature set (default: the file's stem)"),
+    "target": ("COL", "the column to predict; without one, training is self-supervised"),
+    "task": ("TASK", "binary, multiclass or regression (default: inferred)"),
+    "id": ("COL", "the entity key"),
+    "time": ("COL", "the event time; splits by time"),
+    "group": ("COL", "rows that stay on one side of a split"),
+    "weight": ("COL", "row weights"),
+    "ignore": ("A,B", "columns that are never features"),
+    "categorical": ("A,B", "numbers that are really categories"),
+    "encoder": ("NAME", f"{', '.join(ENCODERS)} (default: auto)"),
+    "models": ("A,B", "downstream models (default: lightgbm,xgboost)"),
+    "metric": ("NAME", "auroc, accuracy, log_loss, rmse or mae (default: by task)"),
+    "seed": ("N", "default: 0"),
+    "device": ("DEVICE", "auto, cpu or cuda (default: auto)"),
+    "time_budget": ("SECONDS", "a bound on pretraining"),
+}
+SWITCHES = {
+    "require_lift": "make the version current only if its columns clearly help",
+    "refit": "after the verdict, train again on all labelled rows",
+}
+_DATA = "a Parquet file, folder or glob, or a CSV file"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See '{self.prog} --help'.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="latentab",
+        description="Learn embedding columns for a table, publish them as versioned Parquet, and "
+        "measure whether they help LightGBM and XGBoost.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"latentab {__version__}")
+    _add_common(parser)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        _add_common(added)
+        return added
+
+    _add_settings(command("demo", "run the whole flow on a sample of New York flights"))
+    run = command("run", "learn, compare and publish a table's features")
+    run.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
+    _add_settings(run)
+    for name, summary in (
+        ("embed", "write rows with the learned columns that the store would hold"),
+        ("predict", "write the champion's predictions"),
+        ("update", "add new and changed rows to the store, with the frozen encoder"),
+    ):
+        applying = command(name, summary)
+        applying.add_argument("reference", metavar="NAME" if name == "update" else "NAME[@VERSION]")
+        applying.add_argument("data", metavar="DATA", help=_DATA)
+        if name != "update":
+            applying.add_argument("--out", required=True, metavar="FILE", help="a Parquet file")
+        applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
+        _add_set(applying, "how to read a CSV, such as 'csv.separator=;'")
+    command("versions", "list a feature set's versions").add_argument("reference", metavar="NAME")
+    command("show", "describe a version").add_argument("reference", metavar="NAME[@VERSION]")
+    ui = command("ui", "serve the MLflow UI for this home")
+    ui.add_argument("--port", type=int, default=5000, help="on 127.0.0.1 (default: 5000)")
+    return parser
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    """With no defaults, so that they may stand before the command or after it."""
+    home = "where everything is kept (default: LATENTAB_HOME, else ./latentab-home)"
+    parser.add_argument("--home", metavar="DIR", default=argparse.SUPPRESS, help=home)
+    as_json = "print one JSON document; all else goes to standard error"
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=as_json)
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    for key, (metavar, summary) in SETTINGS.items():
+        action = "append" if metavar == "A,B" else "store"
+        parser.add_argument(flag(key), metavar=metavar, help=summary, action=action)
+    for key, summary in SWITCHES.items():
+        parser.add_argument(flag(key), action="store_const", const=True, help=summary)
+    _add_set(parser, "any other setting, such as pretrain.epochs=20")
+
+
+def _add_set(parser: argparse.ArgumentParser, summary: str) -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=summary)
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")

@@ -1,0 +1,93 @@
+"""The servers that commands start for themselves, on loopback."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from filelock import FileLock
+
+from latentab.errors import InputError
+from latentab.home import create_home, set_library_defaults
+
+log = logging.getLogger("latentab")
+
+_QUIET = {
+    # Logs still reach the API; only the terminal is spared.
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
+}
+
+
+@contextmanager
+def prefect_running(home: Path) -> Iterator[None]:
+    """Use the server at ``PREFECT_API_URL``, or start one in the home for as long as needed."""
+    create_home(home)
+    set_library_defaults()
+    embedded = not os.environ.get("PREFECT_API_URL")
+    defaults = _QUIET | ({"PREFECT_HOME": str(home / "prefect")} if embedded else {})
+    for key, value in defaults.items():
+        os.environ.setdefault(key, value)
+    if not embedded:
+        yield
+        return
+
+    from prefect.server.api.server import SubprocessASGIServer
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    server = SubprocessASGIServer()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
+    try:
+        log.info("Starting Prefect")
+        # The lock is for the database's migrations. The imports fill the wait.
+        with FileLock(home / ".prefect.lock"), ThreadPoolExecutor(1) as pool:
+            started = pool.submit(server.start, timeout=300)
+            for module in ("latentab.validation.checking", "latentab.pipeline.recording"):
+                import_module(module)
+            started.result()
+        with temporary_settings({PREFECT_API_URL: server.api_url}):
+            yield
+            _flush_prefect()
+    finally:
+        server.stop()
+
+
+def _flush_prefect() -> None:
+    """Task states and logs are sent in the background, and must arrive before the server goes."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all(timeout=10)
+    EventsWorker.drain_all(timeout=10)
+
+
+def serve_ui(home: Path, port: int) -> str:
+    """Serve MLflow's UI until interrupted, unless the tracking server has its own."""
+    from latentab.tracking.backend import shown_uri, ui_command
+
+    if (uri := shown_uri(home)).startswith(("http://", "https://")):
+        return uri
+    if "MLFLOW_TRACKING_URI" not in os.environ and not (home / "mlflow.db").exists():
+        raise InputError(f"{home} holds no runs yet. Try 'latentab demo', or give --home.")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on port {port} ({error}); choose another --port.") from error
+    url = f"http://127.0.0.1:{port}"
+    log.info("The MLflow UI is starting at %s (Ctrl-C stops it)", url)
+    arguments, environment = ui_command(home, port)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    server = subprocess.Popen(arguments, env=environment, stdout=sys.stderr, start_new_session=True)
+    try:
+        raise ChildProcessError(f"the MLflow server stopped with status {server.wait()}.")
+    except KeyboardInterrupt:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+    return url

@@ -1,0 +1,222 @@
+"""The one typed config of a run, whether it comes from flags, YAML or a flow's parameters."""
+
+import dataclasses
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from latentab.errors import InputError, check_format, did_you_mean
+
+FORMAT_VERSION = 1
+T = TypeVar("T")
+
+Task = Literal["binary", "multiclass", "regression"]
+Names = Annotated[
+    list[str],
+    BeforeValidator(lambda v: [s.strip() for s in v.split(",") if s] if isinstance(v, str) else v),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            _check_keys(values, list(cls.model_fields))
+        return values
+
+
+class CsvSettings(Section):
+    separator: Annotated[
+        str, BeforeValidator(lambda v: "\t" if v in ("tab", r"\t") else v), Field(pattern="^[ -~\t]$")
+    ] = ","
+    decimal_comma: bool = False
+    skip_lines: int = Field(0, ge=0)
+    encoding: str = "utf8"
+    date_format: str | None = None
+
+
+class ValidationSettings(Section):
+    max_columns: int = Field(200, ge=0)
+    max_categories: int = Field(100, ge=0)
+
+
+class SplitSettings(Section):
+    validation: float = Field(0.15, gt=0, lt=1)
+    test: float = Field(0.20, gt=0, lt=1)
+    column: str | None = None
+    gap: Annotated[float | timedelta, Field(union_mode="left_to_right")] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test shares leave no training rows")
+        gap = self.gap.total_seconds() if isinstance(self.gap, timedelta) else self.gap
+        if gap is not None and gap < 0:
+            raise ValueError("the gap cannot be negative")
+        return self
+
+
+class PreparationSettings(Section):
+    max_levels: int = Field(32, ge=2)
+    max_categories: int = Field(20_000, ge=1)
+
+
+class CrossFitSettings(Section):
+    enabled: bool = True
+    folds: int = Field(5, ge=2, le=20)
+
+
+class BoostingSettings(Section):
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    max_rounds: int | None = Field(None, ge=1)
+    patience: int | None = Field(None, ge=1)
+
+
+class EvaluationSettings(Section):
+    resamples: int = Field(1000, ge=100)
+    small_table_rows: int = Field(1000, ge=0)
+    folds: int = Field(5, ge=2)
+    repeats: int = Field(2, ge=1)
+
+
+class RunConfig(Section):
+    """Every setting of a run. docs/settings.md describes them."""
+
+    format_version: int = FORMAT_VERSION
+    data: str
+    name: str | None = None
+    target: str | None = None
+    task: Task | None = None
+    id: str | None = None
+    time: str | None = None
+    group: str | None = None
+    weight: str | None = None
+    ignore: Names = []
+    categorical: Names = []
+    encoder: str = "auto"
+    models: Annotated[Names, Field(min_length=1)] = ["lightgbm", "xgboost"]
+    metric: str | None = None
+    seed: int = Field(0, ge=0, lt=2**30)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    time_budget: float | None = Field(None, gt=0)
+    require_lift: bool = False
+    refit: bool = False
+    csv: CsvSettings = CsvSettings()
+    validation: ValidationSettings = ValidationSettings()
+    split: SplitSettings = SplitSettings()
+    preparation: PreparationSettings = PreparationSettings()
+    pretrain: dict[str, Any] = {}
+    """The chosen encoder's own settings; its module declares them."""
+    cross_fit: CrossFitSettings = CrossFitSettings()
+    boosting: BoostingSettings = BoostingSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_format("The config", self.format_version, FORMAT_VERSION)
+        if self.target is None:
+            for key in ("task", "metric", "weight", "require_lift", "refit"):
+                if getattr(self, key):
+                    raise ValueError(f"{key} needs a target")
+        for role, column in self.named_columns:
+            if column == self.target and role not in ("target", "categorical"):
+                raise ValueError(f"column {column!r} cannot be both the target and {role}")
+        if self.split.gap is not None and (self.time is None or self.split.column):
+            raise ValueError("split.gap needs a split by time")
+        return self
+
+    @property
+    def named_columns(self) -> list[tuple[str, str]]:
+        """(setting, column) for every column that the config mentions."""
+        named = [(key, getattr(self, key)) for key in ("target", "id", "time", "group", "weight")]
+        named.append(("split.column", self.split.column))
+        named += [("ignore", column) for column in self.ignore]
+        named += [("categorical", column) for column in self.categorical]
+        return [(key, column) for key, column in named if column is not None]
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The columns that identify a row; none where a row is known by its content."""
+        return list(dict.fromkeys(filter(None, (self.id, self.time)))) if self.id else []
+
+
+def load_config(
+    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> RunConfig:
+    """Read a YAML file or a mapping, then apply overrides, whose keys may be dotted."""
+    values = dict(source) if isinstance(source, Mapping) else _read_yaml(Path(source))
+    where = "" if isinstance(source, Mapping) else f"{source}: "
+    return parse(RunConfig, with_overrides(values, overrides or {}), where=where)
+
+
+def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(values)
+    for key, value in overrides.items():
+        head, _, rest = key.partition(".")
+        inner = merged.get(head)
+        section = inner if isinstance(inner, Mapping) else {}
+        merged[head] = with_overrides(section, {rest: value}) if rest else value
+    return merged
+
+
+def parse(kind: type[T], values: Mapping[str, Any], section: str = "", where: str = "") -> T:
+    """Build a config section or an encoder's settings, or say which settings are wrong."""
+    try:
+        if dataclasses.is_dataclass(kind):
+            _check_keys(values, [field.name for field in dataclasses.fields(kind)])
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        problems = []
+        for found in error.errors():
+            key = ".".join(str(part) for part in (section, *found["loc"]) if part != "")
+            cause = found["msg"].removeprefix("Value error, ")
+            given = "" if isinstance(found["input"], Mapping) else f", got {found['input']!r}"
+            problems.append(f"{key or 'settings'}: {cause}{given}")
+        raise InputError(where + "; ".join(problems)) from None
+    except InputError as error:
+        raise InputError(f"{where}{section}: {error}") from None
+
+
+def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
+    for key in values:
+        if key not in known:
+            raise InputError(f"unknown setting {key!r}. {did_you_mean(str(key), known)}")
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for pydantic to type: a column named ``no`` or ``010`` stays itself."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, rule) for tag, rule in rules if tag.endswith((":null", ":merge"))]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(path.read_bytes(), _TextLoader)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold settings as 'key: value' lines.")
+    if isinstance(values.get("data"), str):
+        # Relative to the file, so that the config means the same from any working folder.
+        values["data"] = str(path.resolve().parent / Path(values["data"]).expanduser())
+    return values

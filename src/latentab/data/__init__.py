@@ -1,0 +1,1 @@
+"""Reading tables, and what the rows mean: column kinds, the target, keys and splits."""

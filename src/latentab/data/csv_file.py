@@ -1,0 +1,106 @@
+"""CSV files: polars splits the cells, and this module types the columns without guessing."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import polars as pl
+
+from latentab.config import CsvSettings
+from latentab.data.kinds import parse_iso
+from latentab.errors import InputError, quoted
+
+# These mean "missing" among numbers and dates only: in a text column, NA may be Namibia.
+_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
+_LIKE_NUMBER = r"^[-+−(]?\p{Sc}?\s?[-−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s?[%\p{Sc})-]?$"  # noqa: RUF001
+_LIKE_DATE = (
+    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
+    r"|\d{1,2}[- ]\p{L}{3,9}[- ]\d{2,4}|\p{L}{3,9}\.? \d{1,2},? \d{4})($|[ T,])"
+)
+
+
+def read_csv(path: Path, settings: CsvSettings, text_columns: Collection[str]) -> pl.DataFrame:
+    """Read the whole file. ``text_columns`` hold codes or names, and may look like anything."""
+    try:
+        cells = pl.read_csv(
+            path,
+            has_header=False,
+            infer_schema=False,
+            glob=False,
+            separator=settings.separator,
+            skip_lines=settings.skip_lines,
+            encoding=settings.encoding,
+        )
+    except (pl.exceptions.PolarsError, UnicodeError, LookupError) as error:
+        raise InputError(
+            f"cannot be read as CSV ({str(error).splitlines()[0]}). It was read with separator "
+            f"{settings.separator!r} and encoding {settings.encoding}, with the header on line "
+            f"{settings.skip_lines + 1}; --set csv.separator, csv.encoding or csv.skip_lines "
+            "changes that."
+        ) from error
+    cells = cells.select(pl.all().str.strip_chars().replace("", None))
+    cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
+    cells = pl.DataFrame([column for column in cells if column.count()])
+    if cells.is_empty():
+        raise InputError("the file is empty.")
+    names = _header(cells.row(0), settings)
+    rows = cells.slice(1).rename(dict(zip(cells.columns, names, strict=True)))
+    return pl.DataFrame([_typed(column, settings, column.name in text_columns) for column in rows])
+
+
+def _header(cells: tuple[str | None, ...], settings: CsvSettings) -> list[str]:
+    if len(cells) == 1 and (found := [mark for mark in ";\t|," if mark in (cells[0] or "")]):
+        mark = "tab" if found[0] == "\t" else found[0]
+        raise InputError(
+            f"the header {cells[0]!r:.80} is one column. If {mark!r} separates the columns, add "
+            f"--set 'csv.separator={mark}'."
+        )
+    names = [cell for cell in cells if cell is not None]
+    if len(names) < len(cells):
+        raise InputError(
+            f"column {cells.index(None) + 1} has values but no name in the header "
+            f"({quoted(names)}). Name or remove it; if line {settings.skip_lines + 1} is a title, "
+            "add --set csv.skip_lines=N."
+        )
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"the header repeats the name {quoted(repeated)}.")
+    return names
+
+
+def _typed(text: pl.Series, settings: CsvSettings, is_text: bool) -> pl.Series:
+    lower = text.str.to_lowercase()
+    present = text.set(lower.is_in(_MISSING).fill_null(False), None)
+    n_present = present.count()
+    if not n_present:
+        return text if is_text else present.cast(pl.Null)
+    if lower.filter(present.is_not_null()).is_in(["true", "false"]).all():
+        return present.str.to_lowercase() == "true"
+    integers = present.cast(pl.Int64, strict=False)
+    if is_text:
+        return integers if integers.cast(pl.String).equals(text) else text
+    if present.str.contains(r"^(0\d+|\d{19,})$").any() and present.str.contains(r"^\d+$").all():
+        return text  # codes: a number would lose the leading zeros or the last digits
+    if settings.date_format:
+        dates = present.str.to_datetime(settings.date_format, strict=False, time_unit="us")
+        if dates.count() == n_present:
+            return dates
+    # With decimal commas, a dot becomes a comma so that it fails: 1.234 may mean 1234.
+    spelled = present.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else present
+    for typed in (integers, spelled.cast(pl.Float64, strict=False)):
+        if typed.count() == n_present:
+            return typed
+    dates = parse_iso(present)
+    if dates.count() == n_present:
+        return dates.dt.date() if (present.str.len_chars() == 10).all() else dates
+    for pattern, parsed, what, remedy in (
+        (_LIKE_DATE, dates, "dates", "give their form, as in --set csv.date_format=%d/%m/%Y"),
+        (_LIKE_NUMBER, typed, "numbers", "for decimal commas add --set csv.decimal_comma=true"),
+    ):
+        if present.str.contains(pattern).sum() >= 0.9 * n_present:
+            bad = present.is_not_null() & parsed.is_null()
+            raise InputError(
+                f"column {text.name!r} looks like {what}, but {bad.sum():,} of {n_present:,} "
+                f"values cannot be read as such: {quoted(text.filter(bad), 3)} (first in data row "
+                f"{bad.arg_true()[0] + 1}). Correct them, or {remedy}; if they are codes, list "
+                "the column in --categorical."
+            )
+    return text

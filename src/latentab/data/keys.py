@@ -1,0 +1,61 @@
+"""Row keys. They are stored, so the hash must never change: polars' own hash promises less."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+
+
+def row_hashes(frame: pl.DataFrame, columns: Sequence[str] = ()) -> np.ndarray:
+    """A uint64 for each row, from the given columns or else from all.
+
+    It does not depend on the order of columns, on a number's width or on a time's unit, and a
+    column of nulls does not change it.
+    """
+    total = np.zeros(len(frame), np.uint64)
+    for name in columns or frame.columns:
+        bits, present = _bits(frame.get_column(name))
+        total += np.where(present, _mix(bits ^ np.uint64(_digest(name))), np.uint64(0))
+    return total
+
+
+def with_copies(hashes: np.ndarray) -> pl.DataFrame:
+    """``_key``, and ``_copy``: how many earlier rows have that key."""
+    copy = pl.int_range(pl.len(), dtype=pl.UInt32).over("_key")
+    return pl.DataFrame({"_key": hashes.view(np.int64)}).with_columns(_copy=copy)
+
+
+def _bits(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    kind = kind_of(values.dtype)
+    if kind == "datetime":
+        values = as_datetime(values).cast(pl.Int64)
+    elif kind in ("text", "other"):
+        values = as_text(values) if kind == "text" else _spell(values)
+        distinct = values.drop_nulls().unique()
+        digests = pl.Series([_digest(text) for text in distinct], dtype=pl.UInt64)
+        values = values.replace_strict(distinct, digests, default=None, return_dtype=pl.UInt64)
+    elif not values.dtype.is_integer():
+        numbers = as_number(values).to_numpy()
+        whole = (np.abs(numbers) < 2.0**63) & (np.floor(numbers) == numbers)
+        bits = np.where(whole, np.where(whole, numbers, 0).astype(np.int64), numbers.view(np.int64))
+        return bits.view(np.uint64), ~np.isnan(numbers)
+    unsigned = values.fill_null(0).cast(pl.UInt64, wrap_numerical=True)
+    return unsigned.to_numpy(), values.is_not_null().to_numpy()
+
+
+def _spell(nested: pl.Series) -> pl.Series:
+    return pl.Series([None if v is None else repr(v) for v in nested.to_list()], dtype=pl.String)
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def _mix(bits: np.ndarray) -> np.ndarray:
+    """The finalising step of SplitMix64."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

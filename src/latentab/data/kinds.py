@@ -1,0 +1,98 @@
+"""The few kinds of column that latentab tells apart, and conversions between compatible types."""
+
+from typing import Literal
+
+import polars as pl
+
+from latentab.errors import InputError, quoted
+
+Kind = Literal["number", "boolean", "text", "datetime", "empty", "other"]
+
+ISO_DATE = r"^\d{4}-\d\d-\d\d"
+_ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S%.f%#z")
+
+
+def kind_of(dtype: pl.DataType) -> Kind:
+    if dtype == pl.Boolean:
+        return "boolean"
+    if dtype.is_numeric() or dtype in (pl.Duration, pl.Time):
+        return "number"
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return "text"
+    if dtype in (pl.Date, pl.Datetime):
+        return "datetime"
+    return "empty" if dtype == pl.Null else "other"
+
+
+def as_number(values: pl.Series) -> pl.Series:
+    """Float64, with null for NaN. Durations and times of day are in seconds."""
+    kind = kind_of(values.dtype)
+    if kind == "text":
+        text = as_text(values)
+        spelled = text.str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
+        return _whole(text, spelled.cast(pl.Float64, strict=False), "numbers").fill_nan(None)
+    if kind in ("datetime", "other"):
+        return _whole(values, _nulls(values, pl.Float64()), "numbers")
+    if values.dtype in (pl.Duration, pl.Time):
+        return values.cast(pl.Duration("us")).cast(pl.Float64) / 1e6
+    return values.cast(pl.Float64).fill_nan(None)
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """A category's spelling, the same for ``7``, ``7.0`` and ``"7"``. Null for NaN and ``""``."""
+    if kind_of(values.dtype) == "other":
+        return _whole(values, _nulls(values, pl.String()), "categories")
+    if values.dtype == pl.Duration:
+        values = as_number(values)
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+        integers = values.cast(pl.Int64, strict=False)
+        exact = (integers == values).fill_null(False)
+        return integers.cast(pl.String).zip_with(exact, values.cast(pl.String))
+    return values.cast(pl.String).replace("", None)
+
+
+def as_datetime(values: pl.Series) -> pl.Series:
+    """Zoneless microseconds in UTC. A time with no zone is taken to be in UTC already."""
+    kind = kind_of(values.dtype)
+    if kind == "text":
+        text = as_text(values)
+        return _whole(text, parse_iso(text), "dates in the form 2024-01-31")
+    if kind != "datetime":
+        present = values.fill_nan(None) if values.dtype.is_float() else values
+        return _whole(present, _nulls(values, pl.Datetime("us")), "dates")
+    if getattr(values.dtype, "time_zone", None):
+        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    return values.cast(pl.Datetime("us"))
+
+
+def as_clock(values: pl.Series) -> pl.Series:
+    """An event-time column as Float64: numbers as they are, dates as seconds since 1970."""
+    if kind_of(values.dtype) == "number":
+        return as_number(values)
+    return as_datetime(values).cast(pl.Float64) / 1e6
+
+
+def parse_iso(text: pl.Series) -> pl.Series:
+    """ISO 8601 dates and times in UTC; null where the text is anything else."""
+    spelled = pl.when(pl.first().str.contains(ISO_DATE)).then(pl.first().str.replace(" ", "T"))
+    attempts = (
+        spelled.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False)
+        for form in _ISO_FORMATS
+    )
+    return text.to_frame().select(pl.coalesce(attempts).dt.replace_time_zone(None)).to_series()
+
+
+def _nulls(like: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return pl.Series(like.name, dtype=dtype).clear(len(like))
+
+
+def _whole(given: pl.Series, converted: pl.Series, expected: str) -> pl.Series:
+    """The converted values, unless converting lost some."""
+    lost = given.filter(given.is_not_null() & converted.is_null())
+    if len(lost):
+        raise InputError(
+            f"column {given.name!r} must hold {expected}, but {len(lost):,} of {len(given):,} "
+            f"values do not, such as {quoted(lost.head(3).to_list())}."
+        )
+    return converted

@@ -1,0 +1,107 @@
+"""The target column: its task, its classes, and the way from labels to numbers and back."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from latentab.config import Task
+from latentab.data.kinds import as_number, as_text, kind_of
+from latentab.errors import InputError, quoted
+
+MAX_CLASSES = 200
+MIN_LABELLED_ROWS = 20
+_MAX_INTEGER_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Target:
+    """Predictions everywhere are ``[rows, n_outputs]``: the value, the probability of the second
+    of two classes, or one probability for each of many classes."""
+
+    column: str
+    task: Task
+    classes: tuple[Any, ...] = ()
+    """Sorted, so that the positive class does not depend on the order of rows."""
+
+    @classmethod
+    def infer(cls, values: pl.Series, task: Task | None = None) -> Self:
+        name, kind = values.name, kind_of(values.dtype)
+        if kind in ("datetime", "other"):
+            raise InputError(f"target {name!r} has type {values.dtype}; use numbers or labels.")
+        numeric = task == "regression" or (kind == "number" and not values.dtype.is_integer())
+        if numeric:
+            values = as_number(values)
+            if n_infinite := (values.abs() > np.finfo(np.float32).max).sum():
+                raise InputError(
+                    f"target {name!r} is infinite in {n_infinite:,} rows. Make them null, which "
+                    "means unlabelled, or remove them."
+                )
+        labelled = (as_text(values) if kind == "text" and not numeric else values).drop_nulls()
+        if len(labelled) < MIN_LABELLED_ROWS:
+            raise InputError(
+                f"target {name!r} has {len(labelled)} labelled rows, and at least "
+                f"{MIN_LABELLED_ROWS} are needed."
+            )
+        distinct = labelled.unique().sort()
+        if len(distinct) == 1:
+            raise InputError(
+                f"target {name!r} has only one class or value ({quoted(distinct)} in all "
+                f"{len(labelled):,} labelled rows), so there is nothing to learn."
+            )
+        task = task or _infer_task(distinct)
+        if task == "regression":
+            return cls(name, task)
+        if len(distinct) > (limit := 2 if task == "binary" else MAX_CLASSES):
+            raise InputError(
+                f"target {name!r} has {len(distinct):,} classes ({quoted(distinct)}), and a {task} "
+                f"task takes at most {limit}. Check --target and --task."
+            )
+        return cls(name, "binary" if len(distinct) == 2 else task, tuple(distinct))
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes) if self.task == "multiclass" else 1
+
+    @property
+    def class_names(self) -> list[str]:
+        return as_text(pl.Series(self.classes)).to_list()
+
+    @property
+    def score_columns(self) -> list[str]:
+        names = self.class_names[-self.n_outputs :] if self.classes else ["value"]
+        return [f"score_{name}" for name in names]
+
+    def encode(self, values: pl.Series) -> np.ndarray:
+        """Float64 values or class positions; NaN marks an unlabelled row."""
+        if not self.classes:
+            return as_number(values).to_numpy(writable=True)
+        positions = {name: float(i) for i, name in enumerate(self.class_names)}
+        encoded = as_text(values).replace_strict(positions, default=None, return_dtype=pl.Float64)
+        return encoded.to_numpy(writable=True)
+
+    def decode(self, predictions: np.ndarray) -> pl.DataFrame:
+        """``prediction`` in the target's own labels or units, and ``proba_<label>``."""
+        if not self.classes:
+            return pl.DataFrame({"prediction": predictions[:, 0].astype(np.float64)})
+        shares = class_probabilities(predictions).astype(np.float64)
+        columns = {f"proba_{name}": shares[:, i] for i, name in enumerate(self.class_names)}
+        labels = pl.Series(self.classes).gather(shares.argmax(axis=1))
+        return pl.DataFrame({"prediction": labels, **columns})
+
+
+def class_probabilities(predictions: np.ndarray) -> np.ndarray:
+    """One column for each class, also where there are two."""
+    return np.hstack([1 - predictions, predictions]) if predictions.shape[1] == 1 else predictions
+
+
+def _infer_task(distinct: pl.Series) -> Task:
+    if len(distinct) == 2:
+        return "binary"
+    if kind_of(distinct.dtype) != "number":
+        return "multiclass"
+    numbers = distinct.to_numpy().astype(np.float64)
+    # A few whole numbers that lie close together are codes; 0, 10, ... 100 is a quantity.
+    codes = (numbers % 1 == 0).all() and np.ptp(numbers) < 2 * len(numbers)
+    return "multiclass" if codes and len(numbers) <= _MAX_INTEGER_CLASSES else "regression"

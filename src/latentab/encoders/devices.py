@@ -1,0 +1,26 @@
+"""Where training runs, and in what precision."""
+
+from typing import Literal
+
+import torch
+
+from latentab.errors import InputError
+
+
+def choose_device(name: Literal["auto", "cpu", "cuda"]) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"--device cuda: torch {torch.__version__} finds no CUDA device.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def training_precision(device: torch.device) -> torch.autocast:
+    """Only training steps run under this. Embeddings are always computed in float32."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))

@@ -1,0 +1,42 @@
+"""Muon: momentum whose update is made orthogonal, for ``[members, rows, columns]`` weights.
+
+torch's own takes only single matrices, which would cost one call for each member.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from latentab.encoders.devices import has_bfloat16
+
+_MOMENTUM = 0.95
+# The quintic Newton-Schulz iteration of Jordan et al. (2024).
+_A, _B, _C, _ITERATIONS = 3.4445, -4.7750, 2.0315, 5
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push every singular value of each matrix to about 1."""
+    x = matrices.bfloat16() if has_bfloat16(matrices.device) else matrices
+    tall = x.shape[1] > x.shape[2]
+    x = x.mT if tall else x
+    x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
+    return x.mT if tall else x
+
+
+class Muon:
+    def __init__(self, weights: Sequence[Tensor], weight_decay: float) -> None:
+        self.weights, self.weight_decay = weights, weight_decay
+        self.momenta = [torch.zeros_like(weight) for weight in weights]
+
+    def step(self, rate: float) -> None:
+        for weight, momentum in zip(self.weights, self.momenta, strict=True):
+            assert weight.grad is not None
+            momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+            update = orthogonalise(weight.grad.lerp_(momentum, _MOMENTUM))
+            # Scaled to the size of a typical Adam update, so that both can share a rate.
+            size = 0.2 * max(weight.shape[1:]) ** 0.5
+            weight.mul_(1 - rate * self.weight_decay).add_(update, alpha=-rate * size)

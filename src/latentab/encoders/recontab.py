@@ -1,0 +1,227 @@
+"""ReConTab: a transformer autoencoder with learned input weights and a contrastive label loss.
+
+From "ReConTab: Regularized Contrastive Representation Learning for Tabular Data".
+docs/methods.md lists the choices made where the paper is silent.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from latentab.encoders import corruption, losses
+from latentab.encoders.base import Batch, Encoder, Output, Schedule, Shape, setting
+from latentab.encoders.inputs import Examples, Inputs
+from latentab.encoders.layers import PackedLinear, TransformerLayer, packed, uniform
+
+_MAX_DEFAULT_EPOCHS = 200
+_DEFAULT_ROWS_SEEN = 450_000
+
+
+@dataclass(frozen=True)
+class ReConTabSettings:
+    preset: Literal["paper"] | None = None
+    epochs: int | None = setting(None, ge=1)
+    patience: int | None = setting(8, ge=1)
+    batch_size: int = setting(128, ge=1)
+    learning_rate: float = setting(2e-3, gt=0)
+    anneal: bool = True
+    corruption: Literal["resample", "gaussian"] = "resample"
+    corruption_ratio: float = setting(0.3, ge=0, lt=1)
+    noise_penalty: float = setting(0.01, ge=0)
+    weight_penalty: float = setting(0.01, ge=0)
+    weight_norm: float = setting(2.0, ge=1)
+    alpha: float = setting(1.0, ge=0)
+    beta: float = setting(1.0, ge=0)
+    margin: float = setting(2.0, gt=0)
+    layers: int = setting(3, ge=1)
+    heads: int = setting(2, ge=1)
+    head_size: int = setting(8, ge=1)
+    max_tokens: int = setting(24, ge=1)
+    embedding_size: int | None = setting(None, ge=1)
+    max_embedding_size: int | None = setting(128, ge=1)
+
+
+class ReConTab(Encoder):
+    Settings = ReConTabSettings
+    presets = {  # noqa: RUF012
+        "paper": {
+            "epochs": 1000,
+            "patience": None,
+            "learning_rate": 1e-4,
+            "anneal": False,
+            "corruption": "gaussian",
+            "max_embedding_size": None,
+        }
+    }
+    view = "scaled"
+
+    settings: ReConTabSettings
+    columns: Tensor
+    slots: Tensor
+    slot_used: Tensor
+    centres: Tensor
+    spreads: Tensor
+
+    def __init__(self, settings: ReConTabSettings, shape: Shape, generator: torch.Generator) -> None:
+        super().__init__(settings, shape, generator)
+        members, n_inputs, size = shape.n_members, len(shape.sources), settings.embedding_size
+        assert size is not None
+        width = settings.heads * settings.head_size
+        columns = np.unique(shape.sources, return_inverse=True)[1]
+        self.n_columns = int(columns.max()) + 1
+        slots = torch.from_numpy(token_slots(columns, settings.max_tokens))
+        self.register_buffer("columns", torch.from_numpy(columns))
+        self.register_buffer("slots", slots.clamp_min(0))
+        self.register_buffer("slot_used", (slots >= 0).float())
+        self.register_buffer("centres", torch.zeros(n_inputs))
+        self.register_buffer("spreads", torch.ones(n_inputs))
+
+        self.weights = packed(torch.ones(n_inputs), members)
+        self.log_deviations = packed(torch.full((n_inputs,), math.log(0.1)), members)
+        fan_in = self.slot_used.sum(1)[:, None, None]
+        projection = uniform(*slots.shape, width, bound=1, generator=generator) / fan_in.sqrt()
+        self.token_weight = packed(projection, members)
+        self.token_bias = packed(uniform(len(slots), 1, width, bound=1, generator=generator), members)
+        self.transformer = nn.Sequential(
+            *(TransformerLayer(members, width, settings.heads, generator) for _ in range(settings.layers))
+        )
+        self.bottleneck = PackedLinear(members, len(slots) * width, size, generator)
+        self.decoder = PackedLinear(members, size, n_inputs, generator)
+        if shape.n_outputs:
+            hidden = max(size, 32)
+            self.label_head = nn.Sequential(
+                PackedLinear(members, size, hidden, generator),
+                nn.ReLU(),
+                PackedLinear(members, hidden, shape.n_outputs, generator),
+            )
+
+    @classmethod
+    def resolve(cls, settings: ReConTabSettings, shape: Shape, n_rows: int) -> ReConTabSettings:
+        half = max(len(shape.sources) // 2, 2)
+        return replace(
+            settings,
+            embedding_size=settings.embedding_size or min(half, settings.max_embedding_size or half),
+            epochs=settings.epochs or min(max(_DEFAULT_ROWS_SEEN // n_rows, 2), _MAX_DEFAULT_EPOCHS),
+        )
+
+    def observe(self, train: Examples) -> None:
+        numbers = torch.from_numpy(train.inputs.numbers)
+        self.centres.copy_(numbers.mean(0))
+        # The floor keeps a column that is almost always the same from being blown up.
+        self.spreads.copy_(numbers.std(0, correction=0).clamp_min(0.05))
+        self.decoder.bias.data.copy_(self.centres.logit(eps=1e-3))
+
+    def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        return (torch.as_tensor(inputs.numbers, device=self.centres.device),)
+
+    def forward(self, features: tuple[Tensor, ...]) -> Output:
+        # Min-max scaling squeezes a skewed column against 0; standardising it is an affine map
+        # that the token layer could have learned, only slowly.
+        x = (features[0] - self.centres) / self.spreads * self.weights[:, None]
+        gathered = x.mT[:, self.slots] * self.slot_used[..., None]
+        tokens = gathered.mT @ self.token_weight
+        tokens = self.transformer((tokens + self.token_bias.to(tokens.dtype)).transpose(1, 2).contiguous())
+        embedding = self.bottleneck(functional.layer_norm(tokens, tokens.shape[-1:]).flatten(2))
+        margins = self.label_head(embedding) if self.shape.n_outputs else embedding[..., :0]
+        return Output(embedding, margins)
+
+    def losses(
+        self, batch: Batch, pool: tuple[Tensor, ...], generator: torch.Generator
+    ) -> dict[str, Tensor]:
+        """Even and odd rows are the paper's two mini-batches, and neighbours are its pairs."""
+        settings, clean = self.settings, batch.features[0]
+        output = self((self._corrupt(clean, pool[0], generator),))
+        # The paper adds the two mini-batches' means, which is twice the mean of both.
+        terms = {
+            "reconstruction": 2 * losses.reconstruction_loss(self._decode(output), clean),
+            "weight_penalty": losses.norm_penalty(
+                self.weights, settings.weight_penalty, settings.weight_norm
+            ),
+        }
+        if settings.corruption == "gaussian":
+            deviations = self.log_deviations.exp()
+            terms["noise_penalty"] = losses.norm_penalty(deviations, settings.noise_penalty, 2)
+        if (n_classes := self.shape.n_classes) is not None:
+            label = losses.label_loss(output.margins, batch.labels, batch.weights, n_classes)
+            terms["label"] = 2 * settings.alpha * label
+            terms["contrastive"] = settings.beta * losses.contrastive_loss(
+                output.hidden[:, 0::2],
+                output.hidden[:, 1::2],
+                losses.similarity(batch.labels[:, 0::2], batch.labels[:, 1::2], n_classes),
+                batch.weights[:, 0::2] * batch.weights[:, 1::2],
+                settings.margin,
+            )
+        return terms
+
+    def validation_losses(
+        self, batch: Batch, pool: tuple[Tensor, ...], generator: torch.Generator
+    ) -> tuple[Tensor, Tensor | None]:
+        """The label loss on clean rows; without labels, reconstruction from corrupted ones."""
+        clean = batch.features[0]
+        if (n_classes := self.shape.n_classes) is None:
+            output = self((self._corrupt(clean, pool[0], generator),))
+            return 2 * losses.reconstruction_loss(self._decode(output), clean), None
+        margins = self(batch.features).margins
+        return losses.label_loss(margins, batch.labels, batch.weights, n_classes), margins
+
+    def schedule(self, n_rows: int, n_labelled: int) -> Schedule:
+        settings = self.settings
+        assert settings.epochs is not None
+        batch_size = 2 * min(settings.batch_size, max(n_rows // 2, 1))
+        n_steps = settings.epochs * math.ceil(n_rows / batch_size)
+        # Where labels are scarce, random pairs would almost never have two.
+        share = 1.0 if n_labelled == n_rows else max(n_labelled / n_rows, 0.5) if n_labelled else 0.0
+        n_checks = min(n_steps, max(min(settings.epochs, 50), 20))
+        return Schedule(batch_size, n_steps, n_checks, settings.patience, share)
+
+    def optimiser(self) -> Callable[[float], None]:
+        rate = self.settings.learning_rate
+        optimiser = torch.optim.RMSprop(self.parameters(), rate, foreach=True)
+
+        def step(progress: float) -> None:
+            if self.settings.anneal:
+                # RMSProp has no bias correction: its first steps are ten times the rate.
+                warm = min(0.1 + 20 * progress, 1)
+                optimiser.param_groups[0]["lr"] = rate * warm * (1 - progress)
+            optimiser.step()
+
+        return step
+
+    def input_weights(self) -> Tensor:
+        return self.weights.detach()
+
+    def _decode(self, output: Output) -> Tensor:
+        return self.decoder(output.hidden).sigmoid()
+
+    def _corrupt(self, clean: Tensor, pool: Tensor, generator: torch.Generator) -> Tensor:
+        ratio = self.settings.corruption_ratio
+        chosen = corruption.choose_columns(clean.shape[:2], self.n_columns, ratio, generator)
+        if self.settings.corruption == "resample":
+            return corruption.resample(clean, chosen, pool, self.columns, generator)
+        deviations = self.log_deviations.exp()[:, None]
+        return corruption.add_noise(clean, chosen, deviations, self.columns, generator)
+
+
+class SelfSupervisedReConTab(ReConTab):
+    uses_labels = False
+
+
+def token_slots(columns: np.ndarray, max_tokens: int) -> np.ndarray:
+    """``[tokens, slots]``: which inputs make each token, padded with -1.
+
+    A source column is one token. Where there are too many, neighbouring columns share one.
+    """
+    n_columns = int(columns.max()) + 1
+    n_tokens = min(n_columns, max_tokens)
+    owners = columns * n_tokens // n_columns
+    slots = np.full((n_tokens, np.bincount(owners).max()), -1)
+    for token in range(n_tokens):
+        inputs = np.flatnonzero(owners == token)
+        slots[token, : len(inputs)] = inputs
+    return slots

@@ -1,0 +1,197 @@
+"""The one training loop: all members at once, with early stopping and a time budget."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentab.encoders.base import Encoder, Shape
+from latentab.encoders.batches import Resident
+from latentab.encoders.devices import training_precision
+from latentab.encoders.inputs import Examples, Inputs, Members
+from latentab.encoders.losses import label_loss
+
+_MAX_VALIDATION_ROWS = 10_000
+_AVERAGE_EVERY = 4
+# The clock counts only after this share of the budget, so that a slow first step cannot change a
+# run that finishes well within it.
+_BUDGET_GRACE = 0.2
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    device: str = "cpu"
+    time_budget: float | None = None
+    stop_at: Sequence[int] | None = None
+    """For a refit without validation rows: the check at which each member's weights are kept."""
+    on_progress: Callable[[float], None] = lambda share: None
+
+
+@dataclass
+class History:
+    checks: list[dict[str, float]] = field(default_factory=list)
+    """At each check: ``step``, ``epoch``, the training loss and its terms, ``validation_loss``."""
+    kept: list[int] = field(default_factory=list)
+    """For each member, the check whose weights it has."""
+    seconds: float = 0.0
+    cut_short: bool = False
+    """Whether the time budget shortened the schedule."""
+
+
+def fit_encoder(
+    kind: type[Encoder],
+    settings: Any,
+    n_classes: int | None,
+    train: Examples,
+    validation: Examples | None,
+    members: Members,
+    options: Options,
+) -> tuple[Encoder, History]:
+    """Build and train an encoder. It comes back on the device that it was trained on."""
+    shape = Shape(train.inputs.sources, train.inputs.cardinalities, len(members.sees), n_classes)
+    settings = kind.resolve(settings, shape, len(train.inputs))
+    # Generators are explicit throughout, since threads share torch's global one.
+    encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
+    encoder.observe(train)
+    encoder.to(options.device)
+    history = _train(encoder, train, validation, members, options)
+    return encoder.requires_grad_(False), history
+
+
+@torch.no_grad()
+def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    """Every member's hidden values and margins, each ``[members, rows, width]``."""
+    size, outputs = _inference_rows(encoder.shape), []
+    for start in range(0, len(inputs), size):
+        tensors = encoder.tensors(inputs[start : start + size])
+        output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
+        outputs.append([tensor.cpu().numpy() for tensor in output])
+    hidden, margins = (np.concatenate(parts, axis=1) for parts in zip(*outputs, strict=True))
+    return hidden, margins
+
+
+def _train(
+    encoder: Encoder, train: Examples, validation: Examples | None, members: Members, options: Options
+) -> History:
+    rows = Resident(encoder, train, members.sees)
+    generator = torch.Generator(rows.device).manual_seed(options.seed)
+    schedule = encoder.schedule(len(rows), int((~np.isnan(train.labels)).sum()))
+    batches = rows.shuffled(schedule.batch_size, schedule.labelled_share, generator)
+    held_out = validation and Resident(encoder, _sample(validation, encoder.shape, options.seed))
+    average = copy.deepcopy(encoder) if schedule.averaging else encoder
+    parameters, averaged = list(encoder.parameters()), list(average.parameters())
+    apply_gradients, precision = encoder.optimiser(), training_precision(rows.device)
+    keeper = _Keeper(averaged)
+    history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0
+    started = time.monotonic()
+    while progress < 1:
+        with precision:
+            terms = encoder.losses(next(batches), rows.features, generator)
+        torch.stack(list(terms.values())).sum().backward()
+        step, n_summed = step + 1, n_summed + 1
+        with torch.no_grad():
+            apply_gradients(progress)
+            for parameter in parameters:
+                parameter.grad = None
+            sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
+            progress = step / schedule.n_steps
+            if options.time_budget:
+                spent = (time.monotonic() - started) / options.time_budget
+                if (by_clock := (spent - _BUDGET_GRACE) / (1 - _BUDGET_GRACE)) > progress:
+                    progress, history.cut_short = min(by_clock, 1.0), True
+            if schedule.averaging and (step % _AVERAGE_EVERY == 0 or step < _AVERAGE_EVERY):
+                rate = max(1 - schedule.averaging**_AVERAGE_EVERY, 20 / (step + 19))
+                torch._foreach_lerp_(averaged, parameters, rate)
+
+        check = math.floor(progress * schedule.n_checks + 1e-9)
+        if check <= keeper.last_check:
+            continue
+        record = {f"train_{name}": float(total.mean()) / n_summed for name, total in sums.items()}
+        record["train_loss"] = sum(record.values())
+        if not math.isfinite(record["train_loss"]):
+            raise FloatingPointError("The training loss is not finite; lower pretrain.learning_rate.")
+        record |= {"step": step, "epoch": step * schedule.batch_size / len(rows)}
+        if held_out:
+            losses = _validate(average, held_out, rows.features, members.serving, options.seed)
+            record["validation_loss"] = float(losses[members.serving[0]])
+        if options.stop_at:
+            keeper.keep(check, keeper.kept < np.array(options.stop_at))
+            patience_left = check < max(options.stop_at)
+        elif held_out and schedule.patience:
+            keeper.keep_better(check, losses)
+            patience_left = check - keeper.kept.max() < schedule.patience
+        else:
+            keeper.keep(check, np.ones_like(keeper.kept, dtype=bool))
+            patience_left = True
+        history.checks.append(record)
+        sums, n_summed = {}, 0
+        options.on_progress(progress)
+        if not patience_left:
+            break
+    keeper.restore(parameters)
+    history.kept, history.seconds = keeper.kept.tolist(), time.monotonic() - started
+    return history
+
+
+class _Keeper:
+    """Holds, for each member, a copy of its weights from one of the checks."""
+
+    def __init__(self, watched: Sequence[Tensor]) -> None:
+        self.watched = watched
+        self.copies = [tensor.detach().clone() for tensor in watched]
+        self.kept = np.zeros(len(watched[0]), np.int64)
+        self.best = np.full(len(self.kept), np.inf)
+        self.last_check = 0
+
+    def keep(self, check: int, members: np.ndarray) -> None:
+        index = torch.from_numpy(np.flatnonzero(members)).to(self.watched[0].device)
+        for saved, tensor in zip(self.copies, self.watched, strict=True):
+            saved[index] = tensor.detach()[index]
+        self.kept[members], self.last_check = check, check
+
+    def keep_better(self, check: int, losses: np.ndarray) -> None:
+        self.keep(check, losses < self.best)
+        self.best = np.fmin(self.best, losses)
+
+    def restore(self, parameters: Sequence[Tensor]) -> None:
+        for parameter, saved in zip(parameters, self.copies, strict=True):
+            parameter.data.copy_(saved)
+
+
+@torch.no_grad()
+def _validate(
+    encoder: Encoder, rows: Resident, pool: tuple[Tensor, ...], serving: Sequence[int], seed: int
+) -> np.ndarray:
+    """Each member's loss; but the serving members are judged together, as they will be used."""
+    generator = torch.Generator(rows.device).manual_seed(seed)  # the same noise at every check
+    total, weight, together = torch.zeros(len(rows.labels), device=rows.device), 0.0, list(serving)
+    for batch in rows.in_order(_inference_rows(encoder.shape)):
+        with training_precision(rows.device):
+            losses, margins = encoder.validation_losses(batch, pool, generator)
+        share = float(batch.labels.shape[1])
+        if margins is not None:
+            assert encoder.shape.n_classes is not None
+            mean = margins[together].float().mean(0, keepdim=True)
+            labels, weights = batch.labels[:1], batch.weights[:1]
+            losses[together] = label_loss(mean, labels, weights, encoder.shape.n_classes)
+            share = float(weights.sum())
+        total, weight = total + losses * share, weight + share
+    return (total / weight).cpu().numpy()
+
+
+def _sample(examples: Examples, shape: Shape, seed: int) -> Examples:
+    rows = np.flatnonzero(~np.isnan(examples.labels) | (shape.n_classes is None))
+    rows = np.random.default_rng(seed).permutation(rows)[:_MAX_VALIDATION_ROWS]
+    return Examples(examples.inputs[rows], examples.labels[rows], examples.weights[rows])
+
+
+def _inference_rows(shape: Shape) -> int:
+    """Few enough rows that a batch's activations stay in the processor's cache."""
+    return min(max(100_000 // (len(shape.sources) + len(shape.cardinalities)), 32), 512)

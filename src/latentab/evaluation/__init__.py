@@ -1,0 +1,1 @@
+"""Comparing models with and without the learned columns, and the verdict."""

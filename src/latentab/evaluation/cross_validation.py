@@ -1,0 +1,57 @@
+"""Repeated cross-validation of the whole procedure, for tables whose test rows are too few."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from latentab.config import RunConfig
+from latentab.data.rows import Rows
+from latentab.data.split import TEST, TRAIN, VALIDATION, deal, split_method
+from latentab.evaluation.comparison import Comparison, compare
+from latentab.features.fitting import Fitted, fit_features
+from latentab.features.folds import NO_FOLD
+from latentab.preparation.preparation import Preparation
+
+
+def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:
+    """A split by time or by a column says which rows are test rows, and so it stands."""
+    if rows.target is None or split_method(config) in ("time", "column"):
+        return False
+    labelled = rows.where(rows.labelled)
+    if len(labelled) >= config.evaluation.small_table_rows:
+        return False
+    # Every fold, and the validation rows inside it, must be able to hold two classes.
+    units = np.arange(len(labelled)) if labelled.groups is None else labelled.groups
+    classes = labelled.labels if rows.target.classes else np.zeros(len(labelled))
+    counts = sorted(len(np.unique(units[classes == value])) for value in np.unique(classes))
+    return counts[-2:][0] >= 2 * config.evaluation.folds
+
+
+def n_fits(rows: Rows, config: RunConfig) -> int:
+    """How many times a run trains the encoder; the time budget is shared among them."""
+    folds = config.evaluation.folds * config.evaluation.repeats
+    return 1 + config.refit + (folds if wants_cross_validation(rows, config) else 0)
+
+
+def fit_and_compare(rows: Rows, split: np.ndarray, config: RunConfig) -> tuple[Fitted, Comparison]:
+    """A run's learning steps in memory, from the preparation to the scored candidates."""
+    train, validation = rows.where(split == TRAIN), rows.where(split == VALIDATION)
+    fitted = fit_features(Preparation.fit(train.frame, config), train, validation, config)
+    folds = np.full(len(rows), NO_FOLD)
+    folds[split == TRAIN] = fitted.folds
+    features = fitted.model.features(rows.frame, folds)
+    return fitted, compare(fitted.model, rows, features, split, config)
+
+
+def cross_validate(rows: Rows, config: RunConfig) -> Iterator[Comparison]:
+    """Each fold fits and chooses afresh, so no choice has seen the rows that judge it."""
+    n_folds, shares = config.evaluation.folds, config.split
+    inner = (1 - shares.validation - shares.test, shares.validation)
+    for repeat in range(config.evaluation.repeats):
+        folds = deal(rows, [1.0] * n_folds, config.seed + 100 + repeat)
+        for fold in range(n_folds):
+            seed = config.seed + 1000 + repeat * n_folds + fold
+            split, rest = np.full(len(rows), TEST), folds != fold
+            split[rest] = deal(rows.where(rest), inner, seed)
+            if all(rows.labelled[split == code].sum() >= 2 for code in (TRAIN, VALIDATION, TEST)):
+                yield fit_and_compare(rows, split, config.model_copy(update={"seed": seed}))[1]

@@ -1,0 +1,91 @@
+"""Metrics, in a form that is cheap to score again under a bootstrap's row weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentab.data.target import Target, class_probabilities
+from latentab.errors import InputError, did_you_mean
+
+ByWeights = Callable[[np.ndarray], float]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    title: str
+    tasks: tuple[str, ...]
+    sign: int
+    """1 where higher is better, -1 where lower is."""
+    bind: Callable[[np.ndarray, np.ndarray], ByWeights]
+    """Takes labels and predictions."""
+
+    def score(self, labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
+        return self.bind(labels, predictions)(weights)
+
+
+def _auroc(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    ranks = np.unique(predictions[:, 0], return_inverse=True)[1]
+
+    def score(weights: np.ndarray) -> float:
+        positive = np.bincount(ranks, weights * labels)
+        negative = np.bincount(ranks, weights * (1 - labels))
+        pairs = positive.sum() * negative.sum()
+        wins = (positive * (np.cumsum(negative) - negative / 2)).sum()
+        return float(wins / pairs) if pairs else float("nan")
+
+    return score
+
+
+def _mean_of(each: np.ndarray) -> ByWeights:
+    return lambda weights: float((each * weights).sum() / weights.sum())
+
+
+def _accuracy(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    return _mean_of(class_probabilities(predictions).argmax(axis=1) == labels)
+
+
+def _log_loss(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    given = class_probabilities(predictions)[np.arange(len(labels)), labels.astype(np.int64)]
+    return _mean_of(-np.log(np.maximum(given, 1e-15)))
+
+
+def _rmse(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    squared = _mean_of((predictions[:, 0] - labels) ** 2)
+    return lambda weights: squared(weights) ** 0.5
+
+
+def _mae(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    return _mean_of(np.abs(predictions[:, 0] - labels))
+
+
+# The first that suits a task is its default.
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("auroc", "AUROC", ("binary",), 1, _auroc),
+        Metric("accuracy", "accuracy", ("binary", "multiclass"), 1, _accuracy),
+        Metric("log_loss", "log loss", ("binary", "multiclass"), -1, _log_loss),
+        Metric("rmse", "RMSE", ("regression",), -1, _rmse),
+        Metric("mae", "MAE", ("regression",), -1, _mae),
+    )
+}
+
+
+def metrics_for(target: Target) -> dict[str, Metric]:
+    return {name: metric for name, metric in METRICS.items() if target.task in metric.tasks}
+
+
+def choose_metric(name: str | None, target: Target) -> Metric:
+    suitable = metrics_for(target)
+    if name is None:
+        return next(iter(suitable.values()))
+    if name.lower() not in suitable:
+        raise InputError(f"no metric {name!r} for a {target.task} task. {did_you_mean(name, suitable)}")
+    return suitable[name.lower()]
+
+
+def loss_metric(target: Target) -> Metric:
+    """The loss that every model is trained on."""
+    return METRICS["log_loss" if target.classes else "rmse"]

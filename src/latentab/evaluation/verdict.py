@@ -1,0 +1,88 @@
+"""The lift, its interval, and the sentence that ends a run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from latentab.config import RunConfig
+from latentab.data.rows import Rows
+from latentab.evaluation.comparison import Comparison
+from latentab.evaluation.cross_validation import cross_validate, wants_cross_validation
+from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
+from latentab.evaluation.metrics import Metric
+from latentab.progress import progress_bar
+
+Verdict = Literal["helps", "no clear difference", "hurts"]
+
+
+@dataclass(frozen=True)
+class Lift:
+    """The best candidate with learned columns over the best raw model, positive when better."""
+
+    value: float
+    low: float | None
+    """None, as is ``high``, where the test rows are a single group."""
+    high: float | None
+    from_embeddings: float
+    """What the best candidate with embeddings and no scores gains."""
+    from_scores: float
+    """The rest."""
+    method: str
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.low is not None and self.low > 0:
+            return "helps"
+        return "hurts" if self.high is not None and self.high < 0 else "no clear difference"
+
+    def sentence(self, metric: Metric) -> str:
+        opening = {
+            "helps": "The learned columns help",
+            "no clear difference": "The learned columns make no clear difference",
+            "hurts": "The learned columns hurt",
+        }[self.verdict]
+        if self.low is None or self.high is None:
+            return f"{opening}: one test group is too few to tell ({self.value:+.4g} {metric.title})."
+        digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
+        value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
+        return (
+            f"{opening}: a lift of {value} in {metric.title} over the best raw model "
+            f"(95% interval {low} to {high})."
+        )
+
+
+def measure_lift(comparison: Comparison, rows: Rows, config: RunConfig) -> Lift:
+    """From the run's test rows; for a small table, from cross-validation over all of ``rows``."""
+    if wants_cross_validation(rows, config):
+        n_folds, repeats = config.evaluation.folds, config.evaluation.repeats
+        gains = []
+        with progress_bar("Cross-validating") as advance:
+            for fold in cross_validate(rows, config):
+                gains.append(_gains(fold))
+                advance(len(gains) / (n_folds * repeats))
+        scored = np.array([gain for gain in gains if not np.isnan(gain).any()])
+        if len(scored) >= 2:
+            total, embeddings = scored.mean(axis=0).tolist()
+            method = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap"
+            return _lift(total, embeddings, corrected_t(scored[:, 0].tolist(), n_folds), method)
+    test = comparison.test_rows
+    half_width = paired_bootstrap(
+        comparison.metric,
+        test,
+        comparison.best_learned.test_predictions,
+        comparison.best_raw.test_predictions,
+        config.evaluation.resamples,
+        config.seed,
+    )
+    return _lift(*_gains(comparison), half_width, f"paired bootstrap of test {resampling_units(test)[1]}")
+
+
+def _gains(comparison: Comparison) -> tuple[float, float]:
+    return comparison.gain(comparison.best_learned), comparison.gain(comparison.best_without_scores)
+
+
+def _lift(total: float, embeddings: float, half_width: float | None, method: str) -> Lift:
+    low, high = (None, None) if half_width is None else (total - half_width, total + half_width)
+    return Lift(total, low, high, embeddings, total - embeddings, method)

@@ -1,0 +1,1 @@
+"""The one fitted object that turns rows into learned columns, and how it is fitted."""

@@ -1,0 +1,88 @@
+"""The fitted object that makes the learned columns: for the store, the commands and MLflow alike."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from latentab.data.target import Target
+from latentab.downstream.base import Matrix
+from latentab.downstream.links import to_predictions
+from latentab.errors import check_format
+from latentab.features.folds import NO_FOLD
+from latentab.features.network import Network
+from latentab.features.scorer import Scorer
+from latentab.preparation.preparation import Preparation
+
+FORMAT_VERSION = 1
+_DESCRIPTION = "model.json"
+
+
+@dataclass(frozen=True)
+class Features:
+    """Everything that a downstream model may be given about some rows."""
+
+    raw: Matrix
+    embedding: np.ndarray
+    scores: np.ndarray
+    """No columns where the model makes no scores; NaN where a row has none."""
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.raw[rows], self.embedding[rows], self.scores[rows])
+
+
+@dataclass(frozen=True)
+class FeatureModel:
+    preparation: Preparation
+    target: Target | None
+    network: Network | None
+    """None only in the copy that serves a model of raw features."""
+    scorer: Scorer | None
+
+    @property
+    def embedding_columns(self) -> list[str]:
+        size = self.network.size if self.network else 0
+        return [f"emb_{i:0{max(len(str(size - 1)), 3)}}" for i in range(size)]
+
+    @property
+    def score_columns(self) -> list[str]:
+        return self.target.score_columns if self.target and self.scorer and self.network else []
+
+    def features(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> Features:
+        """``folds`` gives training rows their out-of-fold values."""
+        folds = np.full(len(frame), NO_FOLD) if folds is None else folds
+        typed = self.preparation.columns.transform(frame)
+        raw = Matrix.raw(typed)
+        embedding = scores = np.empty((len(frame), 0), np.float32)
+        if self.network:
+            embedding, margins = self.network.run(self.preparation.for_encoder(typed), folds)
+            if self.scorer and self.target:
+                blend = self.scorer.blend(margins, self.scorer.tree_margins(raw, folds))
+                scores = to_predictions(blend, self.target).astype(np.float32)
+        return Features(raw, embedding, scores)
+
+    def transform(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> pl.DataFrame:
+        """The ``emb_*`` and ``score_*`` columns."""
+        features = self.features(frame, folds)
+        values = np.hstack([features.embedding, features.scores])
+        names = self.embedding_columns + self.score_columns
+        return pl.DataFrame(dict(zip(names, values.T, strict=True)), nan_to_null=True)
+
+    def save(self, folder: Path) -> None:
+        self.preparation.save(folder)
+        for part in (self.network, self.scorer):
+            if part:
+                part.save(folder)
+        description = {"format_version": FORMAT_VERSION, "target": self.target and asdict(self.target)}
+        (folder / _DESCRIPTION).write_text(json.dumps(description))
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "cpu") -> Self:
+        stored = json.loads((folder / _DESCRIPTION).read_bytes())
+        check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
+        found = stored["target"]
+        target = found and Target(found["column"], found["task"], tuple(found["classes"]))
+        return cls(Preparation.load(folder), target, Network.load(folder, device), Scorer.load(folder))

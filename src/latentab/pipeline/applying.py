@@ -1,0 +1,98 @@
+"""``embed`` and ``predict``: a stored version applied to a file of new rows."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pyarrow import parquet
+
+from latentab.config import RunConfig, load_config
+from latentab.data.source import Source, blaming, open_source
+from latentab.encoders.devices import choose_device
+from latentab.errors import InputError
+from latentab.evaluation.candidates import Predictor
+from latentab.feature_store.layout import Manifest, VersionFolder
+from latentab.features.model import FeatureModel
+from latentab.pipeline.job import log
+from latentab.progress import progress_bar
+
+
+def config_for(manifest: Manifest, data: str, overrides: Mapping[str, Any]) -> RunConfig:
+    """The version's settings, pointed at other rows."""
+    if fixed := [key for key in overrides if key != "device" and not key.startswith("csv.")]:
+        raise InputError(f"{fixed[0]} was fixed when the version was made; only csv.* can be set here.")
+    return load_config(manifest["config"], {"data": data, "device": "auto", **overrides})
+
+
+def apply_version(
+    version: VersionFolder, data: str, out: Path, overrides: Mapping[str, Any], predict: bool
+) -> dict[str, Any]:
+    """Write one row for each input row, in order. ``out`` appears whole or not at all."""
+    manifest = version.manifest()
+    config = config_for(manifest, data, overrides)
+    label = f"{manifest['name']}@{manifest['version']}"
+    if predict and not manifest["evaluation"]:
+        raise InputError(f"{label} was made without a target, so it has nothing to predict.")
+    model = FeatureModel.load(version.encoder, str(choose_device(config.device)))
+    columns = model.preparation.columns
+    text = [column.name for column in columns.categories]
+    source = open_source(data, config.csv, [*text, *config.ignore, *config.key_columns[:1]])
+    for name in columns.names:
+        source.require(name, f"which {label} needs")
+    _check_destination(out, source, version)
+    convert = Predictor.load(version.champion, model).predict if predict else model.transform
+    training, n_seen, n_done, writer = np.load(version.training_hashes), 0, 0, None
+    with (
+        tempfile.TemporaryDirectory(dir=out.parent, prefix=".latentab-") as scratch,
+        progress_bar("Predicting" if predict else "Embedding") as advance,
+    ):
+        draft = Path(scratch) / "draft.parquet"
+        for batch in source.batches():
+            with blaming(source.label):
+                made = convert(batch)
+                n_seen += int(np.isin(columns.hashes(batch), training).sum())
+            # Predictions carry the row's key; embeddings, as in the store, the whole row.
+            kept = config.key_columns if predict else batch.columns
+            table = pl.DataFrame([*(c for c in batch if c.name in kept and c.name not in made), *made]).to_arrow()
+            writer = writer or parquet.ParquetWriter(draft, table.schema, compression="zstd")
+            writer.write_table(table)
+            n_done += len(batch)
+            advance(n_done / max(source.n_rows, 1))
+        assert writer is not None
+        writer.close()
+        draft.replace(out)
+    if n_seen and (predict or manifest["encoder"]["uses_labels"]):
+        log.warning(
+            "%s of %s rows have the same features as rows that %s was trained on, so these values "
+            "have seen their labels. To fit or judge a model on training rows, read them from "
+            "the store%s.",
+            f"{n_seen:,}",
+            f"{n_done:,}",
+            label,
+            ", which holds out-of-fold values" if manifest["encoder"]["cross_fitted"] else "",
+        )
+    return {
+        "name": manifest["name"],
+        "version": manifest["version"],
+        "path": str(out.absolute()),
+        "n_rows": n_done,
+        "columns": made.columns,
+        "training_rows": n_seen,
+    }
+
+
+def _check_destination(out: Path, source: Source, version: VersionFolder) -> None:
+    place = out.resolve()
+    if place in (file.resolve() for file in source.files):
+        raise InputError(f"--out {out} is the input, which would be overwritten.")
+    if place.is_relative_to(version.path.parents[1].resolve()):
+        raise InputError(f"--out {out} is inside the store, whose versions never change.")
+    if out.is_dir() or out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
+        raise InputError(f"--out {out} must name a Parquet file.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out {out}: cannot make its folder ({error.strerror}).") from error

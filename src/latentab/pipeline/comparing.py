@@ -1,0 +1,82 @@
+"""The steps that try the staged columns on downstream models."""
+
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from latentab.data.rows import Rows
+from latentab.data.target import Target
+from latentab.downstream.base import Boosting, Matrix
+from latentab.evaluation.candidates import Candidate, Predictor
+from latentab.evaluation.comparison import Comparison, Trial, compare
+from latentab.evaluation.verdict import measure_lift
+from latentab.features.model import FeatureModel, Features
+from latentab.pipeline.job import Job, log
+from latentab.pipeline.ledger import load_rows, read_ledger, split_codes
+from latentab.pipeline.training import for_one_fit
+
+
+def train(job: Job, target: Target) -> None:
+    """Fit every candidate, choose the champion and measure the lift."""
+    model, codes = FeatureModel.load(job.staged.encoder), split_codes(read_ledger(job))
+    rows, features = _staged_rows(job, model, target)
+    comparison = compare(model, rows, features, codes, job.config)
+    log.info("Trained %d models in %.0f s", len(comparison.trials), sum(t.seconds for t in comparison.trials))
+    for position, trial in enumerate(comparison.trials):
+        trial.predictor.save(candidate_folder(job, position))
+    comparison.best().predictor.save(job.staged.champion)
+    lift = measure_lift(comparison, rows, for_one_fit(job))
+    evaluation = {
+        "metric": comparison.metric.name,
+        "scores": [_score(comparison, trial) for trial in comparison.trials],
+        "champion": _score(comparison, comparison.best()),
+        "best_raw": _score(comparison, comparison.best_raw),
+        "best_learned": _score(comparison, comparison.best_learned),
+        "lift": asdict(lift),
+        "verdict": lift.verdict,
+        "sentence": lift.sentence(comparison.metric),
+        "boosting": asdict(comparison.boosting),
+    }
+    job.write("evaluation", evaluation)
+
+
+def refit_champion(job: Job, target: Target) -> None:
+    """On every labelled row of the refitted version, for as many rounds as it had."""
+    model, evaluation = FeatureModel.load(job.staged.encoder), job.read("evaluation")
+    champion = evaluation["champion"]
+    boosting = replace(Boosting(**evaluation["boosting"]), max_rounds=champion["rounds"])
+    candidate = Candidate(champion["model"], champion["features"])
+    predictor = Predictor.fit(candidate, model, _staged_rows(job, model, target), None, boosting)
+    shutil.rmtree(job.staged.champion)
+    predictor.save(job.staged.champion)
+
+
+def candidate_folder(job: Job, position: int) -> Path:
+    return job.folder / "candidates" / str(position)
+
+
+def _staged_rows(job: Job, model: FeatureModel, target: Target) -> tuple[Rows, Features]:
+    """The learned columns are read back, so that what is judged is what is published."""
+    rows = load_rows(job, target, np.ones(job.read("data")["n_rows"], bool))
+    names = model.embedding_columns + model.score_columns
+    learned = pl.scan_parquet(job.staged.parts, glob=False).select(pl.selectors.by_name(names))
+    embedding, scores = np.hsplit(learned.collect().to_numpy(order="c"), [len(model.embedding_columns)])
+    return rows, Features(Matrix.raw(model.preparation.columns.transform(rows.frame)), embedding, scores)
+
+
+def _score(comparison: Comparison, trial: Trial) -> dict[str, Any]:
+    name, booster = comparison.metric.name, trial.predictor.booster
+    metrics = {f"validation_{key}": value for key, value in trial.validation.items()}
+    return {
+        **asdict(trial.predictor.candidate),
+        "validation": trial.validation[name],
+        "test": trial.test[name],
+        "gain_over_raw": comparison.gain(trial),
+        "rounds": booster.n_rounds if booster else 0,
+        "seconds": round(trial.seconds, 2),
+        "metrics": metrics | {f"test_{key}": value for key, value in trial.test.items()},
+    }

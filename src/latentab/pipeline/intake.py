@@ -1,0 +1,105 @@
+"""Taking a table in: quick checks of the request, a snapshot, and validation."""
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from latentab.config import RunConfig
+from latentab.data.kinds import kind_of
+from latentab.data.source import Source, blaming, open_source
+from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.downstream import check_model_name
+from latentab.errors import InputError, quoted
+from latentab.evaluation.metrics import choose_metric
+from latentab.pipeline.job import Job, feature_set_of, log
+
+BOOKKEEPING = ("_key", "_copy", "_split", "_fold", "_written_at")
+_MAX_SHOWN = 10
+
+
+def open_input(config: RunConfig) -> Source:
+    codes = [*config.categorical, *config.ignore, *filter(None, (config.id, config.group))]
+    return open_source(config.data, config.csv, codes)
+
+
+def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]:
+    """Refuse what can be refused from the settings, the header and the target alone."""
+    feature_set_of(config, home)
+    for name in config.models:
+        check_model_name(name)
+    source = open_input(config)
+    for setting, column in config.named_columns:
+        source.require(column, f"given as {setting}")
+    with blaming(source.label):
+        if source.n_rows < MIN_LABELLED_ROWS:
+            raise InputError(f"it has {source.n_rows} rows, and at least {MIN_LABELLED_ROWS} are needed.")
+        for setting, column in config.named_columns:
+            if setting != "ignore" and kind_of(source.schema[column]) == "other":
+                raise InputError(f"column {column!r} has type {source.schema[column]}, so it cannot be the {setting}.")
+        target = None
+        if config.target is not None:
+            target = Target.infer(source.read([config.target]).to_series(), config.task)
+            choose_metric(config.metric, target)
+        ours = {*BOOKKEEPING, *(target.score_columns if target else ())}
+        if taken := [n for n in source.schema if n in ours or re.fullmatch(r"emb_\d{3,}", n)]:
+            raise InputError(f"the store needs these column names, so rename them: {quoted(taken)}.")
+
+    from latentab.encoders.devices import choose_device
+    from latentab.features.network import encoder_settings
+
+    encoder_settings(config)
+    choose_device(config.device)
+    return source, target
+
+
+def take_snapshot(job: Job, source: Source) -> None:
+    fingerprint = source.fingerprint()
+    with blaming(source.label):
+        source.rows.sink_parquet(job.snapshot, compression="lz4", row_group_size=125_000)
+    location = str(Path(job.config.data).expanduser().absolute())
+    job.write("data", {"location": location, "fingerprint": fingerprint, "n_rows": source.n_rows})
+
+
+def validate_snapshot(job: Job, training: bool) -> None:
+    """Check against the feature set's suite, or infer one. An update is held to the columns that
+    the encoder needs, but not to the size of the table that it was trained on."""
+    from latentab.validation.checking import check
+    from latentab.validation.suite import infer_suite, read_suite, role_expectations, write_suite
+
+    config, source, stored = job.config, job.source(), job.feature_set.suite
+    if stored.exists():
+        suite = read_suite(stored)
+    else:
+        suite = infer_suite(source, config) if training else []
+    suite = role_expectations(config, training) + [
+        found for found in suite if training or not found["type"].startswith("expect_table_")
+    ]
+    with blaming(source.label):
+        findings = check(source, suite)
+    if critical := [finding.message for finding in findings if finding.critical]:
+        remedy = [f"If the change is meant, edit {stored}, or delete it to infer a new suite."]
+        lines = _first(critical) + (remedy if stored.exists() else [])
+        raise InputError("\n  ".join([f"{source.label} failed validation:", *lines]))
+    for message in _first([finding.message for finding in findings]):
+        job.warn(message)
+    folder = job.staged.validation
+    folder.mkdir(parents=True)
+    write_suite(folder / "suite.json", job.feature_set.path.name, suite)
+    summary = {"success": True, "expectations": len(suite), "warnings": len(findings)}
+    result = {"format_version": 1, **summary, "findings": [asdict(f) for f in findings]}
+    (folder / "result.json").write_text(json.dumps(result, indent=1))
+    job.write("validation", summary)
+    log.info("Validated %s rows against %s expectations", f"{source.n_rows:,}", f"{len(suite):,}")
+
+
+def validate(job: Job) -> Target | None:
+    source, target = check_request(job.config, job.home)
+    take_snapshot(job, source)
+    validate_snapshot(job, training=True)
+    return target
+
+
+def _first(messages: list[str]) -> list[str]:
+    rest = len(messages) - _MAX_SHOWN
+    return messages[:_MAX_SHOWN] + ([f"... and {rest:,} more findings."] if rest > 0 else [])

@@ -1,0 +1,69 @@
+"""One run's settings and scratch folder: the small record that every step is handed."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from latentab.config import RunConfig
+from latentab.data.source import Source, open_source
+from latentab.feature_store.layout import FeatureSet, VersionFolder, default_name
+from latentab.feature_store.staging import scratch_folder
+from latentab.home import create_home
+
+log = logging.getLogger("latentab")
+
+
+@dataclass(frozen=True)
+class Job:
+    config: RunConfig
+    home: Path
+    folder: Path
+
+    @property
+    def feature_set(self) -> FeatureSet:
+        return feature_set_of(self.config, self.home)
+
+    @property
+    def staged(self) -> VersionFolder:
+        return VersionFolder(self.folder / "version")
+
+    @property
+    def snapshot(self) -> Path:
+        """A copy of the input, so that a file replaced during the run cannot misalign the steps."""
+        return self.folder / "input.parquet"
+
+    def source(self) -> Source:
+        return open_source(self.snapshot, label=self.config.data)
+
+    def warn(self, message: str) -> None:
+        """Tell the user now, and keep it for the manifest."""
+        log.warning("%s", message)
+        self.write("warnings", [*self.read("warnings", []), message])
+
+    def write(self, name: str, record: Any) -> None:
+        (self.folder / f"{name}.json").write_text(json.dumps(record))
+
+    def read(self, name: str, default: Any = None) -> Any:
+        path = self.folder / f"{name}.json"
+        return json.loads(path.read_bytes()) if path.exists() else default
+
+
+def feature_set_of(config: RunConfig, home: Path) -> FeatureSet:
+    if config.name is not None:
+        return FeatureSet.named(home, config.name)
+    path = Path(config.data).absolute()
+    while not path.exists() and any(mark in path.name for mark in "*?["):
+        path = path.parent  # a glob is named after its folder
+    return FeatureSet.named(home, default_name(path.resolve().name if path.is_dir() else path.stem))
+
+
+@contextmanager
+def open_job(config: RunConfig, home: Path) -> Iterator[Job]:
+    named = config.model_copy(update={"name": feature_set_of(config, home).path.name})
+    create_home(home)
+    with scratch_folder(home) as folder:
+        yield Job(named, home, folder)

@@ -1,0 +1,105 @@
+"""Each row's key, split and fold, kept in input order beside the snapshot."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.keys import row_hashes, with_copies
+from latentab.data.rows import Rows
+from latentab.data.source import blaming
+from latentab.data.split import SPLIT_NAMES, TEST, UNASSIGNED, split_method, split_rows
+from latentab.data.target import Target
+from latentab.feature_store.layout import FeatureSet
+from latentab.features.folds import NO_FOLD
+from latentab.pipeline.job import Job, log
+from latentab.preparation.columns import feature_names
+
+KEY = ["_key", "_copy"]
+
+
+def split(job: Job, target: Target | None) -> None:
+    config, source = job.config, job.source()
+    batches = source.batches(config.key_columns or None)
+    keys = with_copies(np.concatenate([row_hashes(batch) for batch in batches]))
+    earlier = _earlier_splits(keys, job.feature_set, config)
+    with blaming(source.label):
+        rows = Rows.of(source.read(_role_columns(config) or list(source.schema)[:1]), config, target)
+        codes = split_rows(rows, config, earlier)
+    names = pl.Series(SPLIT_NAMES).gather(codes)
+    keys.with_columns(_split=names, _fold=pl.lit(None, pl.Int8)).write_parquet(_path(job))
+    counts = {SPLIT_NAMES[code]: int(n) for code, n in enumerate(np.bincount(codes)) if n}
+    n_unlabelled = int((~rows.labelled).sum())
+    job.write("split", {**_identity(config), "rows": counts, "unlabelled": n_unlabelled})
+    told = [f"{n:,} {name}" for name, n in counts.items()]
+    told += [f"{n_unlabelled:,} of these are unlabelled"] if target and n_unlabelled else []
+    if n_kept := (earlier != UNASSIGNED).sum():
+        told.append(f"{n_kept:,} keep their split from earlier versions")
+    log.info("Split (%s): %s", split_method(config), ", ".join(told))
+
+
+def read_ledger(job: Job) -> pl.DataFrame:
+    return pl.read_parquet(_path(job), glob=False)
+
+
+def split_codes(ledger: pl.DataFrame) -> np.ndarray:
+    return ledger["_split"].cast(pl.Enum(SPLIT_NAMES)).to_physical().to_numpy()
+
+
+def fold_codes(ledger: pl.DataFrame) -> np.ndarray:
+    return ledger["_fold"].fill_null(NO_FOLD).to_numpy()
+
+
+def record_folds(job: Job, fitted: np.ndarray, folds: np.ndarray) -> None:
+    """``folds`` are those of the rows that ``fitted`` marks."""
+    every = np.full(len(fitted), NO_FOLD, np.int8)
+    every[fitted] = folds
+    ledger = read_ledger(job).with_columns(_fold=pl.Series(every).replace(NO_FOLD, None))
+    ledger.write_parquet(_path(job))
+
+
+def load_rows(job: Job, target: Target | None, mask: np.ndarray, features: bool = True) -> Rows:
+    """The marked rows, with the columns that have a role and, if wanted, the features."""
+    source = job.source()
+    names = feature_names(list(source.schema), job.config) if features else []
+    names += _role_columns(job.config)
+    parts, start = [], 0
+    for batch in source.batches(names):
+        parts.append(batch.filter(mask[start : start + len(batch)]))
+        start += len(batch)
+    return Rows.of(pl.concat(parts), job.config, target)
+
+
+def _path(job: Job) -> Path:
+    return job.folder / "ledger.parquet"
+
+
+def _role_columns(config: RunConfig) -> list[str]:
+    roles = (config.target, config.weight, config.group, config.time, config.split.column)
+    return [name for name in roles if name is not None]
+
+
+def _identity(config: RunConfig) -> dict[str, object]:
+    """Splits carry over between versions that agree on this."""
+    return {"method": split_method(config), "key": config.key_columns, "group": config.group}
+
+
+def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConfig) -> np.ndarray:
+    """The split that each key last had. Old versions count too: a key may leave and come back."""
+    earlier = np.full(len(keys), UNASSIGNED)
+    if split_method(config) in ("time", "column"):
+        return earlier
+    codes = {name: code for code, name in enumerate(SPLIT_NAMES) if code <= TEST}
+    for number in reversed(feature_set.numbers()):
+        if (earlier != UNASSIGNED).all():
+            break
+        version = feature_set.folder(number)
+        manifest = version.manifest()
+        if manifest["made_by"] != "run" or any(manifest["split"][k] != v for k, v in _identity(config).items()):
+            continue
+        stored = pl.read_parquet(version.parts, columns=[*KEY, "_split"], glob=False)
+        names = keys.join(stored, on=KEY, how="left", maintain_order="left")["_split"]
+        found = names.replace_strict(codes, default=UNASSIGNED, return_dtype=pl.Int64).to_numpy()
+        earlier = np.where(earlier == UNASSIGNED, found, earlier)
+    return earlier

@@ -1,0 +1,25 @@
+"""What the commands report of a published version."""
+
+from typing import Any
+
+from latentab.feature_store.layout import FeatureSet
+
+_EVALUATION = ("metric", "champion", "best_raw", "best_learned", "lift", "verdict", "sentence")
+
+
+def summarise(feature_set: FeatureSet, number: int) -> dict[str, Any]:
+    version = feature_set.folder(number)
+    manifest = version.manifest()
+    evaluation = manifest["evaluation"] or {}
+    return {
+        **{key: manifest[key] for key in ("name", "version", "created_at", "made_by", "n_rows", "space")},
+        "path": str(version.data),
+        "current": feature_set.current() == number,
+        "encoder": manifest["encoder"]["name"],
+        "label_exposed": manifest["encoder"]["label_exposed"],
+        "refitted": manifest["encoder"]["refitted"],
+        "scores": evaluation.get("scores", []),
+        **{key: evaluation.get(key) for key in _EVALUATION},
+        "warnings": manifest["warnings"],
+        "mlflow_run_id": manifest["mlflow"]["run_id"],
+    }

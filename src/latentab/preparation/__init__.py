@@ -1,0 +1,1 @@
+"""From raw columns to arrays, fitted on training rows only."""

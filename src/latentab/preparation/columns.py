@@ -1,0 +1,189 @@
+"""The typed view of a table: numbers with their gaps, and categories as codes.
+
+The trees and the ``auto`` encoder read this view as it is; ReConTab's is made from it.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.keys import row_hashes
+from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
+from latentab.errors import InputError, quoted
+
+# Beyond this a float32 cannot be squared, and the value is a sentinel or a fault.
+_LARGEST = 1e18
+_DATE_PARTS = ("days", "month", "day", "weekday", "hour")
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one source column is read. Decided at fit time, whatever later rows hold."""
+
+    name: str
+    role: Literal["number", "datetime", "category"]
+    dtype: str
+    """The type at fit time, as polars names it."""
+    offset: float = 0.0
+    """Subtracted in float64, so that values such as Unix times keep their detail in float32."""
+    levels: tuple[str, ...] = ()
+    """Categories, commonest first."""
+    parts: tuple[str, ...] = ()
+    time_zone: str | None = None
+
+    @property
+    def n_numbers(self) -> int:
+        return len(self.parts) or int(self.role == "number")
+
+    def canonical(self, values: pl.Series) -> pl.Series:
+        if self.role == "category":
+            return as_text(values)
+        return as_number(values) if self.role == "number" else as_datetime(values)
+
+    def numbers(self, values: pl.Series) -> list[np.ndarray]:
+        if self.role == "datetime":
+            parts = _date_parts(values, self.time_zone)
+            return [parts[part] - (self.offset if part == "days" else 0) for part in self.parts]
+        return [_finite(values) - self.offset]
+
+    def codes(self, values: pl.Series) -> np.ndarray:
+        known = range(FIRST_LEVEL, FIRST_LEVEL + len(self.levels))
+        codes = as_text(values).replace_strict(
+            [None, *self.levels], [MISSING, *known], default=UNSEEN, return_dtype=pl.Int32
+        )
+        return codes.to_numpy()
+
+
+@dataclass(frozen=True)
+class Columns:
+    columns: tuple[Column, ...]
+    dropped: dict[str, str]
+    """Column → why it is not a feature."""
+
+    @classmethod
+    def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
+        columns, dropped = [], {}
+        for name in feature_names(train.columns, config):
+            fitted = _fit_column(train.get_column(name), config)
+            if isinstance(fitted, Column):
+                columns.append(fitted)
+            else:
+                dropped[name] = fitted
+        if not columns:
+            causes = quoted(f"{name}: {cause}" for name, cause in dropped.items())
+            raise InputError(f"no column is left to use as a feature. {causes}")
+        return cls(tuple(columns), dropped)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def categories(self) -> list[Column]:
+        return [column for column in self.columns if column.role == "category"]
+
+    @property
+    def number_sources(self) -> list[int]:
+        """For each number of the view, the position of the column that it comes from."""
+        return [i for i, column in enumerate(self.columns) for _ in range(column.n_numbers)]
+
+    @property
+    def category_sources(self) -> list[int]:
+        return [i for i, column in enumerate(self.columns) if column.role == "category"]
+
+    def transform(self, frame: pl.DataFrame) -> Inputs:
+        numbers: list[np.ndarray] = []
+        codes: list[np.ndarray] = []
+        for column, values in self._pairs(frame):
+            if column.role == "category":
+                codes.append(column.codes(values))
+            else:
+                numbers += column.numbers(values)
+        return Inputs(
+            numbers=_matrix(numbers, len(frame), np.float32),
+            codes=_matrix(codes, len(frame), np.int32),
+            cardinalities=tuple(FIRST_LEVEL + len(column.levels) for column in self.categories),
+            sources=tuple(self.number_sources),
+        )
+
+    def hashes(self, frame: pl.DataFrame) -> np.ndarray:
+        """Equal for rows whose features are equal, in whatever types they come."""
+        return row_hashes(pl.DataFrame([c.canonical(values) for c, values in self._pairs(frame)]))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        columns = (
+            Column(**{**column, "levels": tuple(column["levels"]), "parts": tuple(column["parts"])})
+            for column in stored["columns"]
+        )
+        return cls(tuple(columns), stored["dropped"])
+
+    def _pairs(self, frame: pl.DataFrame) -> list[tuple[Column, pl.Series]]:
+        given = {values.name: values for values in frame}
+        if missing := [name for name in self.names if name not in given]:
+            raise InputError(f"the encoder needs {len(missing)} missing columns: {quoted(missing)}.")
+        return [(column, given[column.name]) for column in self.columns]
+
+
+def feature_names(names: list[str], config: RunConfig) -> list[str]:
+    """The event time is a feature; an id or a group is one only if listed as categorical."""
+    left_out = {config.id, config.group} - set(config.categorical)
+    left_out |= {config.target, config.weight, config.split.column, *config.ignore}
+    return [name for name in names if name not in left_out]
+
+
+def _fit_column(values: pl.Series, config: RunConfig) -> Column | str:
+    """The column's treatment, or the reason to drop it."""
+    name, dtype, kind = values.name, str(values.dtype), kind_of(values.dtype)
+    if kind == "other":
+        return f"its type is {values.dtype.base_type()}"
+    if kind == "text" or name in config.categorical:
+        counts = as_text(values).drop_nulls().rename("level").value_counts()
+        levels = counts.sort(["count", "level"], descending=[True, False])["level"]
+        if len(levels):
+            kept = tuple(levels.head(config.preparation.max_categories))
+            return Column(name, "category", dtype, levels=kept)
+    elif kind == "datetime":
+        if values.count():
+            zone = getattr(values.dtype, "time_zone", None)
+            parts = _date_parts(values.drop_nulls(), zone)
+            varying = tuple(part for part in _DATE_PARTS if part == "days" or np.ptp(parts[part]))
+            offset = float(np.median(parts["days"]))
+            return Column(name, "datetime", dtype, offset, parts=varying, time_zone=zone)
+    elif (present := ~np.isnan(numbers := _finite(values))).any():
+        return Column(name, "number", dtype, float(np.median(numbers[present])))
+    return "it is null in every training row"
+
+
+def _finite(values: pl.Series) -> np.ndarray:
+    """Infinities are missing; absurdly large values are clipped."""
+    numbers = as_number(values).to_numpy()
+    return np.where(np.isfinite(numbers), np.clip(numbers, -_LARGEST, _LARGEST), np.nan)
+
+
+def _date_parts(values: pl.Series, time_zone: str | None) -> dict[str, np.ndarray]:
+    """Calendar parts are read in the zone of the training data."""
+    utc = as_datetime(values)
+    local = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(time_zone or "UTC").dt
+    parts = (
+        utc.cast(pl.Float64) / 86_400e6,
+        local.month(),
+        local.day(),
+        local.weekday(),
+        local.hour() + local.minute() / 60,
+    )
+    return {name: p.cast(pl.Float64).to_numpy() for name, p in zip(_DATE_PARTS, parts, strict=True)}
+
+
+def _matrix(columns: list[np.ndarray], n_rows: int, dtype: type) -> np.ndarray:
+    matrix: np.ndarray = np.empty((n_rows, len(columns)), dtype)
+    for position, column in enumerate(columns):
+        matrix[:, position] = column
+    return matrix

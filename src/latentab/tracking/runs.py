@@ -1,0 +1,143 @@
+"""One parent run for a version, with a child run for each candidate."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import Metric
+
+from latentab.evaluation.candidates import Predictor
+from latentab.feature_store.layout import MANIFEST, Manifest, VersionFolder
+from latentab.features.model import FeatureModel
+from latentab.tracking.backend import open_experiment, shown_uri, tracking_uri
+from latentab.tracking.models import log_model
+
+_MAX_PARAMETER = 500
+
+
+def log_run(
+    home: Path,
+    details: Manifest,
+    encoder: FeatureModel,
+    champion: Predictor | None,
+    predictors: Sequence[Predictor],
+    curves: Sequence[Mapping[str, float]],
+    artifacts: Sequence[Path],
+) -> dict[str, Any]:
+    """Log a staged version, and return what its manifest records of the run."""
+    name = details["config"]["name"]
+    experiment = open_experiment(home, name)
+    with _using(home), _parent_run(experiment) as parent:
+        run_id = parent.info.run_id
+        settings = {**details["config"], "pretrain": details["encoder"]["settings"]}
+        mlflow.log_params(dict(_parameters(settings)))
+        mlflow.log_dict(settings, "settings.json")
+        mlflow.set_tags(_tags(details))
+        for path in artifacts:
+            mlflow.log_artifact(str(path))
+        now = int(time.time() * 1000)
+        points = [
+            Metric(f"pretrain_{key}", value, now, int(check["step"]))
+            for check in curves
+            for key, value in check.items()
+            if key != "step"
+        ]
+        mlflow.MlflowClient().log_batch(run_id, metrics=points)
+        models = {"encoder": log_model("encoder", encoder)}
+        children = []
+        if evaluation := details["evaluation"]:
+            assert champion is not None
+            models["champion"] = log_model("champion", champion)
+            lift = {f"lift_{key}".removesuffix("_value"): v for key, v in evaluation["lift"].items()}
+            numbers = {key: value for key, value in lift.items() if isinstance(value, float)}
+            mlflow.log_metrics(numbers | _metrics(evaluation["champion"]))
+            children = [
+                _log_child(parent.info.experiment_id, details, score, predictor)
+                for score, predictor in zip(evaluation["scores"], predictors, strict=True)
+            ]
+    return {
+        "tracking_uri": shown_uri(home),
+        "experiment_id": parent.info.experiment_id,
+        "run_id": run_id,
+        "models": models,
+        "children": children,
+    }
+
+
+def link_to_version(home: Path, version: VersionFolder) -> None:
+    """Point the runs at the version, whose number is known only once it is published."""
+    manifest = version.manifest()
+    client, tracked = mlflow.MlflowClient(tracking_uri(home)), manifest["mlflow"]
+    client.update_run(tracked["run_id"], name=f"{manifest['name']} v{manifest['version']}")
+    client.log_artifact(tracked["run_id"], str(version.path / MANIFEST))
+    for run_id in (tracked["run_id"], *(child["run_id"] for child in tracked["children"])):
+        client.set_tag(run_id, "latentab.version", str(manifest["version"]))
+        client.set_tag(run_id, "latentab.path", str(version.data))
+
+
+@contextmanager
+def _using(home: Path) -> Iterator[None]:
+    """Logging a model goes through MLflow's global URI, which it also writes to the environment."""
+    before = os.environ.get("MLFLOW_TRACKING_URI")
+    mlflow.set_tracking_uri(tracking_uri(home))
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(before)
+
+
+def _parent_run(experiment: str) -> Any:
+    """Under ``mlflow run`` there is a run already, in an experiment of the user's choice."""
+    if "MLFLOW_RUN_ID" in os.environ:
+        return mlflow.start_run()
+    return mlflow.start_run(experiment_id=experiment, run_name="unpublished", nested=True)
+
+
+def _log_child(
+    experiment: str, details: Manifest, score: dict[str, Any], predictor: Predictor
+) -> dict[str, str]:
+    which = {"model": score["model"], "features": score["features"]}
+    name = "{model} on {features}".format(**which)
+    with mlflow.start_run(experiment_id=experiment, run_name=name, nested=True) as child:
+        boosting = details["evaluation"]["boosting"]
+        mlflow.log_params({**which, "encoder": details["encoder"]["name"], **boosting})
+        is_champion = score == details["evaluation"]["champion"]
+        mlflow.set_tags(_identity(details) | {"latentab.champion": str(is_champion).lower()})
+        mlflow.log_metrics(_metrics(score))
+        return {**which, "run_id": child.info.run_id, "model_uri": log_model("model", predictor)}
+
+
+def _metrics(score: dict[str, Any]) -> dict[str, float]:
+    return score["metrics"] | {key: score[key] for key in ("gain_over_raw", "rounds", "seconds")}
+
+
+def _identity(details: Manifest) -> dict[str, str]:
+    return {
+        "latentab.name": details["config"]["name"],
+        "latentab.data_fingerprint": details["data"]["fingerprint"],
+    }
+
+
+def _tags(details: Manifest) -> dict[str, str]:
+    tags = _identity(details) | {
+        "latentab.space": details["space"],
+        "latentab.label_exposed": str(details["encoder"]["label_exposed"]).lower(),
+        "latentab.validation": "warnings" if details["validation"]["warnings"] else "passed",
+    }
+    if evaluation := details["evaluation"]:
+        tags["latentab.verdict"] = evaluation["verdict"]
+        tags["mlflow.note.content"] = evaluation["sentence"]
+    return tags
+
+
+def _parameters(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _parameters(value, f"{prefix}{key}.")
+        elif value is not None:
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            yield prefix + key, text if len(text) <= _MAX_PARAMETER else "see settings.json"

@@ -1,0 +1,35 @@
+"""The class behind every logged model. Logged models import it by this name: it must not move."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import polars as pl
+from mlflow.pyfunc import PythonModel
+
+from latentab.evaluation.candidates import Predictor
+from latentab.features.model import FeatureModel
+
+ARTIFACT = "latentab"
+
+
+class RowsModel(PythonModel):
+    """Raw rows in; out come the learned columns or, where a predictor was saved, predictions."""
+
+    def load_context(self, context: Any) -> None:
+        folder = Path(context.artifacts[ARTIFACT])
+        self.features = FeatureModel.load(folder)
+        nested = folder / "predictor"
+        self.predictor = Predictor.load(nested, self.features) if nested.exists() else None
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        frame = pl.DataFrame([_series(name, values) for name, values in model_input.items()])
+        result = self.predictor.predict(frame) if self.predictor else self.features.transform(frame)
+        return result.to_pandas().set_axis(model_input.index)
+
+
+def _series(name: str, values: pd.Series) -> pl.Series:
+    """In a column of Python objects, None, NaN, NA and NaT are all one missing value."""
+    if values.dtype != object:
+        return pl.from_pandas(values).alias(name)
+    return pl.Series(name, values.where(values.notna(), None).tolist(), strict=False)

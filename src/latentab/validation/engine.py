@@ -1,0 +1,70 @@
+"""Running expectations on a frame with Great Expectations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from latentab.home import set_library_defaults
+
+set_library_defaults()
+
+import great_expectations as gx  # noqa: E402
+import polars as pl  # noqa: E402
+from great_expectations.data_context.types import base  # noqa: E402
+from great_expectations.expectations import expectation, expectation_configuration  # noqa: E402
+
+from latentab.errors import InputError  # noqa: E402
+from latentab.validation.suite import Expectation  # noqa: E402
+
+
+def build(found: Expectation) -> Any:
+    """The library's object for an expectation."""
+    try:
+        return expectation_configuration.ExpectationConfiguration(
+            type=found["type"], kwargs=found["kwargs"]
+        ).to_domain_obj()
+    except (gx.exceptions.GreatExpectationsError, ValueError, TypeError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"the suite's {found['type']} {found['kwargs']} is invalid: {cause}") from error
+
+
+def is_row_wise(found: Expectation) -> bool:
+    """Whether each row passes or fails on its own, so that batches' counts can be added."""
+    across_rows = ("_unique", "_increasing", "_decreasing", "_z_scores")
+    return isinstance(build(found), expectation.ColumnMapExpectation) and not any(
+        word in found["type"] for word in across_rows
+    )
+
+
+class Engine:
+    def __init__(self) -> None:
+        config = base.DataContextConfig(
+            store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+            progress_bars=base.ProgressBarsConfig(globally=False),
+            analytics_enabled=False,
+        )
+        context = gx.get_context(project_config=config, mode="ephemeral")
+        asset = context.data_sources.add_pandas("latentab").add_dataframe_asset("rows")
+        self._batches = asset.add_batch_definition_whole_dataframe("batch")
+
+    def run(self, frame: pl.DataFrame, expectations: Sequence[Expectation]) -> list[dict[str, Any]]:
+        """For each expectation in order: ``success``, the library's counts, and any ``error``."""
+        built = [build(found) for found in expectations]
+        for position, each in enumerate(built):
+            each.meta = {"position": position}
+        batch = self._batches.get_batch({"dataframe": frame.to_pandas()})
+        suite = gx.ExpectationSuite("batch", expectations=built)
+        outcomes: list[dict[str, Any]] = [{} for _ in built]
+        for result in batch.validate(suite, result_format="BASIC").results:
+            stored = result.to_json_dict()
+            outcomes[result.expectation_config.meta["position"]] = {
+                **stored["result"],
+                "success": bool(result.success),
+                "error": _error(stored["exception_info"]),
+            }
+        return outcomes
+
+
+def _error(info: dict[str, Any]) -> str | None:
+    """The library reports either one exception, or one for each metric."""
+    reports = [info, *(value for value in info.values() if isinstance(value, dict))]
+    return next((r["exception_message"] for r in reports if r.get("raised_exception")), None)

@@ -1,0 +1,136 @@
+"""Inferring, reading and writing suites, in Great Expectations' own JSON form."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.kinds import Kind, as_number, as_text, kind_of
+from latentab.data.source import Source
+from latentab.data.target import MIN_LABELLED_ROWS
+from latentab.errors import InputError, check_format
+from latentab.preparation.columns import feature_names
+
+FORMAT_VERSION = 1
+Expectation = dict[str, Any]
+
+OF_TYPE = "expect_column_values_to_be_of_type"
+# What each kind of column is converted to before Great Expectations sees it.
+PANDAS_TYPES: dict[Kind, str] = {
+    "number": "float64",
+    "boolean": "bool",
+    "text": "str",
+    "datetime": "datetime64",
+}
+_NULL_SHARE_SLACK = 0.1
+
+
+def infer_suite(source: Source, config: RunConfig) -> list[Expectation]:
+    """Types are critical for every feature; what the values were like only warns."""
+    features = feature_names(list(source.schema), config)
+    typed = [name for name in features if kind_of(source.schema[name]) in PANDAS_TYPES]
+    suite = [
+        _expect("table_row_count_to_be_between", "warning", min_value=source.n_rows // 2),
+        _expect("table_columns_to_match_set", "warning", column_set=list(source.schema)),
+    ]
+    for name in typed:
+        kind = PANDAS_TYPES[kind_of(source.schema[name])]
+        suite.append(_expect("column_values_to_be_of_type", "critical", column=name, type_=kind))
+    profiles = {name: _Profile(name, config) for name in typed[: config.validation.max_columns]}
+    for batch in source.batches(list(profiles)):
+        for values in batch:
+            profiles[values.name].add(values)
+    for profile in profiles.values():
+        suite += profile.expectations(source.n_rows)
+    return suite
+
+
+def role_expectations(config: RunConfig, training: bool) -> list[Expectation]:
+    """What the settings themselves require. These follow the config, not the stored suite."""
+    required = []
+    if training:
+        required.append(_expect("table_row_count_to_be_between", min_value=MIN_LABELLED_ROWS))
+        if config.target:
+            unique = "column_unique_value_count_to_be_between"
+            required.append(_expect(unique, column=config.target, min_value=2))
+    for name in dict.fromkeys(filter(None, (config.id, config.time))):
+        required.append(_expect("column_values_to_not_be_null", column=name))
+    if len(key := config.key_columns) == 1:
+        required.append(_expect("column_values_to_be_unique", column=key[0]))
+    elif key:
+        required.append(_expect("compound_columns_to_be_unique", column_list=key))
+    return [{**expectation, "meta": {"from_settings": True}} for expectation in required]
+
+
+def write_suite(path: Path, name: str, expectations: list[Expectation]) -> None:
+    """One expectation a line, to be easy to edit."""
+    head = json.dumps({"name": name, "meta": {"latentab_format_version": FORMAT_VERSION}})
+    lines = ",\n".join(f"  {json.dumps(found, ensure_ascii=False)}" for found in expectations)
+    path.write_text(f'{head[:-1]}, "expectations": [\n{lines}\n]}}\n', encoding="utf-8")
+
+
+def read_suite(path: Path) -> list[Expectation]:
+    """Without the expectations that came from the settings."""
+    try:
+        suite = json.loads(path.read_bytes())
+        version = (suite.get("meta") or {}).get("latentab_format_version", 1)
+        expectations = [
+            {**found, "type": str(found["type"]), "kwargs": dict(found["kwargs"])}
+            for found in suite["expectations"]
+            if not (found.get("meta") or {}).get("from_settings")
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is not a valid suite ({type(error).__name__}: {error}). Correct it, or delete "
+            "it to have the next run infer a new one."
+        ) from error
+    check_format(path, version, FORMAT_VERSION)
+    return expectations
+
+
+class _Profile:
+    """What one column's values are like, gathered batch by batch."""
+
+    def __init__(self, name: str, config: RunConfig) -> None:
+        self.name, self.max_categories = name, config.validation.max_categories
+        self.is_category = name in config.categorical
+        self.n_present, self.low, self.high = 0, math.inf, -math.inf
+        self.levels: set[str | float] = set()
+
+    def add(self, values: pl.Series) -> None:
+        values = canonical(values)
+        self.n_present += values.count()
+        if values.dtype == pl.String or (self.is_category and values.dtype == pl.Float64):
+            if len(self.levels) <= self.max_categories:
+                self.levels.update(values.drop_nulls().unique().head(self.max_categories + 1))
+        elif values.dtype == pl.Float64:
+            finite = values.filter(values.is_finite()).to_numpy()
+            self.low = float(finite.min(initial=self.low))
+            self.high = float(finite.max(initial=self.high))
+
+    def expectations(self, n_rows: int) -> Iterator[Expectation]:
+        share, filled = self.n_present / max(n_rows, 1), "column_values_to_not_be_null"
+        if (mostly := math.floor(100 * (share - _NULL_SHARE_SLACK)) / 100) > 0:
+            yield _expect(filled, "warning", column=self.name, mostly=mostly)
+        if self.low <= self.high:
+            limits = {"min_value": self.low, "max_value": self.high}
+            yield _expect("column_values_to_be_between", "warning", column=self.name, **limits)
+        if 0 < len(self.levels) <= self.max_categories:
+            levels = sorted(self.levels)
+            yield _expect("column_values_to_be_in_set", "warning", column=self.name, value_set=levels)
+
+
+def canonical(values: pl.Series) -> pl.Series:
+    """Numbers as Float64 and text as String, each with one kind of missing value."""
+    kind = kind_of(values.dtype)
+    if kind in ("number", "empty"):
+        return as_number(values)
+    return as_text(values) if kind == "text" else values
+
+
+def _expect(what: str, severity: str = "critical", **kwargs: Any) -> Expectation:
+    return {"type": f"expect_{what}", "kwargs": kwargs, "severity": severity}
