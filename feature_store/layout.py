@@ -96,7 +96,9 @@ class FeatureSet:
         name, numbers = self.path.name, self.numbers()
         found = self.current() if number is None else number
         if found is None:
-            raise InputError(f"{name!r} has no current version; name one, as in {name}@{numbers[-1]}.")
+            raise InputError(
+                f"{name!r} has no current version; name one, as in {name}@{numbers[-1]}."
+            )
         if found not in numbers:
             listed = ", ".join(map(str, numbers[-10:]))
             raise InputError(f"{name!r} has no version {found}; its latest are {listed}.")

@@ -29,6 +29,12 @@ Names = Annotated[
 ]
 
 
+def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
+    for key in values:
+        if key not in known:
+            raise InputError(f"unknown setting {key!r}. {did_you_mean(str(key), known)}")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -42,7 +48,9 @@ class Section(BaseModel):
 
 class CsvSettings(Section):
     separator: Annotated[
-        str, BeforeValidator(lambda v: "\t" if v in ("tab", r"\t") else v), Field(pattern="^[ -~\t]$")
+        str,
+        BeforeValidator(lambda v: "\t" if v in ("tab", r"\t") else v),
+        Field(pattern="^[ -~\t]$"),
     ] = ","
     decimal_comma: bool = False
     skip_lines: int = Field(0, ge=0)
@@ -190,12 +198,6 @@ def parse(kind: type[T], values: Mapping[str, Any], section: str = "", where: st
         raise InputError(where + "; ".join(problems)) from None
     except InputError as error:
         raise InputError(f"{where}{section}: {error}") from None
-
-
-def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
-    for key in values:
-        if key not in known:
-            raise InputError(f"unknown setting {key!r}. {did_you_mean(str(key), known)}")
 
 
 class _TextLoader(yaml.SafeLoader):

@@ -14,6 +14,8 @@ def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the share of the work that is done, from 0 to 1."""
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task(description, total=1.0)
         yield lambda share: bar.update(task, completed=share)

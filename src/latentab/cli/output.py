@@ -114,8 +114,11 @@ def _lineage_table(manifest: Document) -> Table:
         "created": f"{manifest['created_at']} by {manifest['made_by']}",
         "data": manifest["data"]["location"],
         "fingerprint": manifest["data"]["fingerprint"],
-        "target": "{target} ({task})".format(**manifest["config"]) if manifest["evaluation"] else "none",
-        "rows": ", ".join(f"{n:,} {name}" for name, n in split["rows"].items()) + f" ({split['method']})",
+        "target": "{target} ({task})".format(**manifest["config"])
+        if manifest["evaluation"]
+        else "none",
+        "rows": ", ".join(f"{n:,} {name}" for name, n in split["rows"].items())
+        + f" ({split['method']})",
         "columns": ", ".join(f"{len(names):,} {kind}" for kind, names in columns.items()),
         "encoder": f"{encoder['name']}, {fit}, {encoder['epochs']:g} epochs, space {manifest['space']}",
         "warnings": "\n".join(manifest["warnings"]) or "none",

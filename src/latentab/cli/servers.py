@@ -54,12 +54,12 @@ def prefect_running(home: Path) -> Iterator[None]:
             started.result()
         with temporary_settings({PREFECT_API_URL: server.api_url}):
             yield
-            _flush_prefect()
+            flush_prefect()
     finally:
         server.stop()
 
 
-def _flush_prefect() -> None:
+def flush_prefect() -> None:
     """Task states and logs are sent in the background, and must arrive before the server goes."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
@@ -79,7 +79,9 @@ def serve_ui(home: Path, port: int) -> str:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on port {port} ({error}); choose another --port.") from error
+        raise InputError(
+            f"cannot listen on port {port} ({error}); choose another --port."
+        ) from error
     url = f"http://127.0.0.1:{port}"
     log.info("The MLflow UI is starting at %s (Ctrl-C stops it)", url)
     arguments, environment = ui_command(home, port)

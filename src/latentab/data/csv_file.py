@@ -82,15 +82,17 @@ def _typed(text: pl.Series, settings: CsvSettings, is_text: bool) -> pl.Series:
     if settings.date_format:
         dates = present.str.to_datetime(settings.date_format, strict=False, time_unit="us")
         if dates.count() == n_present:
-            return dates
+            return _narrowed(dates)
     # With decimal commas, a dot becomes a comma so that it fails: 1.234 may mean 1234.
-    spelled = present.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else present
+    spelled = (
+        present.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else present
+    )
     for typed in (integers, spelled.cast(pl.Float64, strict=False)):
         if typed.count() == n_present:
             return typed
     dates = parse_iso(present)
     if dates.count() == n_present:
-        return dates.dt.date() if (present.str.len_chars() == 10).all() else dates
+        return _narrowed(dates)
     for pattern, parsed, what, remedy in (
         (_LIKE_DATE, dates, "dates", "give their form, as in --set csv.date_format=%d/%m/%Y"),
         (_LIKE_NUMBER, typed, "numbers", "for decimal commas add --set csv.decimal_comma=true"),
@@ -104,3 +106,8 @@ def _typed(text: pl.Series, settings: CsvSettings, is_text: bool) -> pl.Series:
                 "the column in --categorical."
             )
     return text
+
+
+def _narrowed(times: pl.Series) -> pl.Series:
+    """Dates, where every time is midnight."""
+    return times.dt.date() if (times == times.dt.truncate("1d")).all() else times

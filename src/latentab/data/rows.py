@@ -90,7 +90,9 @@ def _gap(gap: float | timedelta | None, times: pl.Series) -> float:
     if not gap:
         return 0.0
     if isinstance(gap, timedelta) == (kind_of(times.dtype) == "number"):
-        wanted = "a plain number" if isinstance(gap, timedelta) else "a duration such as 7d or PT12H"
+        wanted = (
+            "a plain number" if isinstance(gap, timedelta) else "a duration such as 7d or PT12H"
+        )
         raise InputError(
             f"time column {times.name!r} has type {times.dtype}, so split.gap must be {wanted}."
         )

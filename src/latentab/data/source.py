@@ -75,7 +75,9 @@ def open_source(
     files = _find_files(path)
     with blaming(label):
         if not files:
-            raise InputError("no Parquet files in this folder." if path.is_dir() else "no such file.")
+            raise InputError(
+                "no Parquet files in this folder." if path.is_dir() else "no such file."
+            )
         for file in files:
             if not file.stat().st_size:
                 raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
@@ -85,7 +87,9 @@ def open_source(
             # Folder names such as year=2024 are columns, but only below the folder given.
             partitioned = path.is_dir() and "=" in str(files[0].parent.relative_to(path))
             rows = pl.scan_parquet(files, glob=False, hive_partitioning=partitioned)
-        return Source(label, files, rows, rows.collect_schema(), rows.select(pl.len()).collect().item())
+        return Source(
+            label, files, rows, rows.collect_schema(), rows.select(pl.len()).collect().item()
+        )
 
 
 @contextmanager

@@ -91,7 +91,9 @@ class Boosting:
 class Model(ABC):
     @classmethod
     @abstractmethod
-    def fit(cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting) -> Self:
+    def fit(
+        cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
+    ) -> Self:
         """Keep only the rounds up to the best on ``validation``; without it, ``max_rounds``."""
 
     @abstractmethod

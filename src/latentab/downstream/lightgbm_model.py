@@ -1,6 +1,6 @@
 """LightGBM, with native categories and nulls."""
 
-from typing import Any, Self
+from typing import Self
 
 import lightgbm
 import numpy as np
@@ -20,7 +20,6 @@ class LightGBM(Model):
         validation: Sample | None,
         target: Target,
         boosting: Boosting,
-        **overrides: Any,
     ) -> Self:
         parameters = {
             "objective": target.task,
@@ -35,11 +34,12 @@ class LightGBM(Model):
             "max_bin": boosting.max_bins,
             "feature_pre_filter": False,
             "seed": boosting.seed,
+            # What a good start leaves over is mostly noise, which random thresholds fit less.
+            "extra_trees": train.start is not None,
             # Left alone, LightGBM picks its histogram method by timing both.
             "force_col_wise": True,
             "deterministic": True,
             "verbosity": -1,
-            **overrides,
         }
         data = _dataset(train, None)
         booster = lightgbm.train(
@@ -47,7 +47,9 @@ class LightGBM(Model):
             data,
             boosting.max_rounds,
             valid_sets=[_dataset(validation, data)] if validation else None,
-            callbacks=[lightgbm.early_stopping(boosting.patience, verbose=False)] if validation else [],
+            callbacks=[lightgbm.early_stopping(boosting.patience, verbose=False)]
+            if validation
+            else [],
         )
         return cls.from_bytes(booster.model_to_string(booster.best_iteration).encode())
 

@@ -21,7 +21,9 @@ class XGBoost(Model):
         self.booster = booster
 
     @classmethod
-    def fit(cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting) -> Self:
+    def fit(
+        cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
+    ) -> Self:
         assert train.start is None, "only LightGBM is boosted from the scores"
         parameters = {
             "objective": _OBJECTIVES[target.task],

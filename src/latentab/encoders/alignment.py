@@ -16,7 +16,9 @@ class Alignment:
     """``[members, 1, size]``."""
 
     @classmethod
-    def fit(cls, hidden: np.ndarray, folds: np.ndarray, serving: tuple[int, ...], size: int) -> Self:
+    def fit(
+        cls, hidden: np.ndarray, folds: np.ndarray, serving: tuple[int, ...], size: int
+    ) -> Self:
         """The space is the leading principal components of what the serving members compute.
 
         Each member gets a least-squares map into it, without labels. The map leaves out the rows

@@ -8,12 +8,13 @@ first axis.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentab.encoders.inputs import Examples, Inputs
+from latentab.encoders.inputs import Inputs
 
 
 def setting(default: Any, **bounds: float) -> Any:
@@ -26,10 +27,21 @@ class Shape:
     """What, beside its settings, it takes to rebuild an encoder."""
 
     sources: tuple[int, ...]
+    n_distinct: tuple[int, ...]
+    has_gaps: tuple[bool, ...]
+    """These three describe the numbers."""
     cardinalities: tuple[int, ...]
     n_members: int
     n_classes: int | None
     """0 for a numeric target; None where no labels are used."""
+
+    @classmethod
+    def of(cls, train: Inputs, n_members: int, n_classes: int | None) -> Self:
+        ordered = np.sort(train.sample().numbers, axis=0)
+        n_distinct = 1 + (ordered[1:] > ordered[:-1]).sum(axis=0)
+        has_gaps = np.isnan(train.numbers).any(axis=0)
+        described = tuple(n_distinct.tolist()), tuple(has_gaps.tolist())
+        return cls(train.sources, *described, train.cardinalities, n_members, n_classes)
 
     @property
     def n_outputs(self) -> int:
@@ -79,11 +91,12 @@ class Encoder(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def resolve(cls, settings: Any, shape: Shape, n_rows: int) -> Any:
+    def resolve(cls, settings: Any, shape: Shape, n_rows: int, n_labelled: int) -> Any:
         """The settings with every default that depends on the table filled in."""
 
-    def observe(self, train: Examples) -> None:
-        """Fill buffers with statistics of the training rows. They must not depend on labels."""
+    @abstractmethod
+    def observe(self, train: Inputs, sees: np.ndarray) -> None:
+        """Fill buffers with statistics of the training rows; ``sees`` marks each member's own."""
 
     @abstractmethod
     def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
@@ -113,5 +126,5 @@ class Encoder(nn.Module, ABC):
         """A function that applies the gradients, given the share of the schedule that is done."""
 
     def input_weights(self) -> Tensor | None:
-        """``[members, numbers]``, for an encoder that learns a weight for each input."""
+        """``[members, numbers + categories]``, if the encoder learns a weight for each input."""
         return None

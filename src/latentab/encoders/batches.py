@@ -20,7 +20,9 @@ class Resident:
         self.features = encoder.tensors(examples.inputs)
         self.device = self.features[0].device
         size = (encoder.shape.n_members, len(examples.labels))
-        visible = np.broadcast_to(~np.isnan(examples.labels), size) & (True if sees is None else sees)
+        visible = np.broadcast_to(~np.isnan(examples.labels), size) & (
+            True if sees is None else sees
+        )
         # A label that a member may not see is erased, not merely given no weight.
         self.labels = self._tensor(np.where(visible, examples.labels, 0))
         self.weights = self._tensor(np.where(visible, examples.weights, 0))
@@ -37,7 +39,9 @@ class Resident:
         for index in torch.arange(len(self), device=self.device).split(size):
             yield self.take(index.expand(len(self.labels), -1))
 
-    def shuffled(self, size: int, labelled_share: float, generator: torch.Generator) -> Iterator[Batch]:
+    def shuffled(
+        self, size: int, labelled_share: float, generator: torch.Generator
+    ) -> Iterator[Batch]:
         """Endless full batches, each member's own: its labelled rows first, then any rows."""
         every = torch.arange(len(self), device=self.device)
         labelled = [every[weights > 0] if weights.any() else every for weights in self.weights]

@@ -14,16 +14,20 @@ def choose_columns(
     return torch.zeros_like(draws, dtype=torch.bool).scatter_(-1, picked, True)
 
 
-def resample(
-    x: Tensor, chosen: Tensor, pool: Tensor, columns: Tensor, generator: torch.Generator
-) -> Tensor:
-    """Replace each chosen column with its value in a random row of ``pool``.
+def draw_donors(chosen: Tensor, n_rows: int, generator: torch.Generator) -> Tensor:
+    """A random row for each chosen cell to take its value from, and -1 for the others."""
+    donors = torch.randint(n_rows, chosen.shape, generator=generator, device=generator.device)
+    return torch.where(chosen, donors, -1)
 
-    ``columns`` gives, for each of the last axis of ``x`` and ``pool``, its place in ``chosen``.
+
+def resample(x: Tensor, donors: Tensor, pool: Tensor, columns: Tensor) -> Tensor:
+    """Replace values with those of their donors in ``pool``.
+
+    ``columns`` gives, for each of the last axis of ``x`` and ``pool``, its place in ``donors``.
     """
-    donors = torch.randint(len(pool), chosen.shape, generator=generator, device=generator.device)
-    borrowed = pool.gather(0, donors[..., columns].flatten(0, -2)).view(x.shape)
-    return torch.where(chosen[..., columns], borrowed, x)
+    donors = donors[..., columns]
+    borrowed = pool.gather(0, donors.clamp_min(0).flatten(0, -2)).view(x.shape)
+    return torch.where(donors >= 0, borrowed, x)
 
 
 def add_noise(

@@ -25,6 +25,10 @@ class Inputs:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 
+    def sample(self) -> Self:
+        """Enough rows for quantiles, the same ones at every call."""
+        return self[np.random.default_rng(0).permutation(len(self))[:100_000]]
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -32,6 +36,10 @@ class Examples:
     labels: np.ndarray
     """Class positions, or a standardised number; NaN marks an unlabelled row."""
     weights: np.ndarray
+
+    @property
+    def n_labelled(self) -> int:
+        return int((~np.isnan(self.labels)).sum())
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,9 @@ class TransformerLayer(nn.Module):
     norms have no weights of their own, since a linear layer follows each.
     """
 
-    def __init__(self, n_members: int, width: int, n_heads: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, n_members: int, width: int, n_heads: int, generator: torch.Generator
+    ) -> None:
         super().__init__()
         self.n_heads = n_heads
         self.queries_keys_values = PackedLinear(n_members, width, 3 * width, generator)

@@ -26,7 +26,9 @@ def label_loss(margins: Tensor, labels: Tensor, weights: Tensor, n_classes: int)
     if n_classes > 2:
         each = -margins.log_softmax(-1).gather(-1, labels.long()[..., None])[..., 0]
     elif n_classes == 2:
-        each = functional.binary_cross_entropy_with_logits(margins[..., 0], labels, reduction="none")
+        each = functional.binary_cross_entropy_with_logits(
+            margins[..., 0], labels, reduction="none"
+        )
     else:
         each = (margins[..., 0] - labels).square()
     return weighted_mean(each, weights)
@@ -44,7 +46,9 @@ def contrastive_loss(
     first: Tensor, second: Tensor, similar: Tensor, weights: Tensor, margin: float
 ) -> Tensor:
     """Pull similar pairs together, and push others apart up to the margin, on the unit sphere."""
-    apart = functional.normalize(first.float(), dim=-1) - functional.normalize(second.float(), dim=-1)
+    apart = functional.normalize(first.float(), dim=-1) - functional.normalize(
+        second.float(), dim=-1
+    )
     distance = torch.linalg.vector_norm(apart, dim=-1)
     each = similar * distance.square() + (1 - similar) * (margin - distance).relu().square()
     return weighted_mean(each / 2, weights)

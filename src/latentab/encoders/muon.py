@@ -1,4 +1,4 @@
-"""Muon: momentum whose update is made orthogonal, for ``[members, rows, columns]`` weights.
+"""Muon: momentum whose update is made orthogonal, for ``[members, outputs, inputs]`` weights.
 
 torch's own takes only single matrices, which would cost one call for each member.
 """
@@ -37,6 +37,8 @@ class Muon:
             assert weight.grad is not None
             momentum.lerp_(weight.grad, 1 - _MOMENTUM)
             update = orthogonalise(weight.grad.lerp_(momentum, _MOMENTUM))
-            # Scaled to the size of a typical Adam update, so that both can share a rate.
-            size = 0.2 * max(weight.shape[1:]) ** 0.5
+            # About the size of an Adam update, so that both can share a rate; smaller for a layer
+            # with very many inputs, which all push each unit the same way.
+            n_out, n_in = weight.shape[1:]
+            size = 0.2 * min(max(n_out, n_in), 256) ** 0.5 * min(256 / n_in, 1) ** 0.5
             weight.mul_(1 - rate * self.weight_decay).add_(update, alpha=-rate * size)

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from latentab.encoders import corruption, losses
 from latentab.encoders.base import Batch, Encoder, Output, Schedule, Shape, setting
-from latentab.encoders.inputs import Examples, Inputs
+from latentab.encoders.inputs import Inputs
 from latentab.encoders.layers import PackedLinear, TransformerLayer, packed, uniform
 
 _MAX_DEFAULT_EPOCHS = 200
@@ -68,7 +68,9 @@ class ReConTab(Encoder):
     centres: Tensor
     spreads: Tensor
 
-    def __init__(self, settings: ReConTabSettings, shape: Shape, generator: torch.Generator) -> None:
+    def __init__(
+        self, settings: ReConTabSettings, shape: Shape, generator: torch.Generator
+    ) -> None:
         super().__init__(settings, shape, generator)
         members, n_inputs, size = shape.n_members, len(shape.sources), settings.embedding_size
         assert size is not None
@@ -87,9 +89,14 @@ class ReConTab(Encoder):
         fan_in = self.slot_used.sum(1)[:, None, None]
         projection = uniform(*slots.shape, width, bound=1, generator=generator) / fan_in.sqrt()
         self.token_weight = packed(projection, members)
-        self.token_bias = packed(uniform(len(slots), 1, width, bound=1, generator=generator), members)
+        self.token_bias = packed(
+            uniform(len(slots), 1, width, bound=1, generator=generator), members
+        )
         self.transformer = nn.Sequential(
-            *(TransformerLayer(members, width, settings.heads, generator) for _ in range(settings.layers))
+            *(
+                TransformerLayer(members, width, settings.heads, generator)
+                for _ in range(settings.layers)
+            )
         )
         self.bottleneck = PackedLinear(members, len(slots) * width, size, generator)
         self.decoder = PackedLinear(members, size, n_inputs, generator)
@@ -102,16 +109,20 @@ class ReConTab(Encoder):
             )
 
     @classmethod
-    def resolve(cls, settings: ReConTabSettings, shape: Shape, n_rows: int) -> ReConTabSettings:
+    def resolve(
+        cls, settings: ReConTabSettings, shape: Shape, n_rows: int, n_labelled: int
+    ) -> ReConTabSettings:
         half = max(len(shape.sources) // 2, 2)
         return replace(
             settings,
-            embedding_size=settings.embedding_size or min(half, settings.max_embedding_size or half),
-            epochs=settings.epochs or min(max(_DEFAULT_ROWS_SEEN // n_rows, 2), _MAX_DEFAULT_EPOCHS),
+            embedding_size=settings.embedding_size
+            or min(half, settings.max_embedding_size or half),
+            epochs=settings.epochs
+            or min(max(_DEFAULT_ROWS_SEEN // n_rows, 2), _MAX_DEFAULT_EPOCHS),
         )
 
-    def observe(self, train: Examples) -> None:
-        numbers = torch.from_numpy(train.inputs.numbers)
+    def observe(self, train: Inputs, sees: np.ndarray) -> None:
+        numbers = torch.from_numpy(train.numbers)
         self.centres.copy_(numbers.mean(0))
         # The floor keeps a column that is almost always the same from being blown up.
         self.spreads.copy_(numbers.std(0, correction=0).clamp_min(0.05))
@@ -126,7 +137,9 @@ class ReConTab(Encoder):
         x = (features[0] - self.centres) / self.spreads * self.weights[:, None]
         gathered = x.mT[:, self.slots] * self.slot_used[..., None]
         tokens = gathered.mT @ self.token_weight
-        tokens = self.transformer((tokens + self.token_bias.to(tokens.dtype)).transpose(1, 2).contiguous())
+        tokens = self.transformer(
+            (tokens + self.token_bias.to(tokens.dtype)).transpose(1, 2).contiguous()
+        )
         embedding = self.bottleneck(functional.layer_norm(tokens, tokens.shape[-1:]).flatten(2))
         margins = self.label_head(embedding) if self.shape.n_outputs else embedding[..., :0]
         return Output(embedding, margins)
@@ -176,7 +189,9 @@ class ReConTab(Encoder):
         batch_size = 2 * min(settings.batch_size, max(n_rows // 2, 1))
         n_steps = settings.epochs * math.ceil(n_rows / batch_size)
         # Where labels are scarce, random pairs would almost never have two.
-        share = 1.0 if n_labelled == n_rows else max(n_labelled / n_rows, 0.5) if n_labelled else 0.0
+        share = (
+            1.0 if n_labelled == n_rows else max(n_labelled / n_rows, 0.5) if n_labelled else 0.0
+        )
         n_checks = min(n_steps, max(min(settings.epochs, 50), 20))
         return Schedule(batch_size, n_steps, n_checks, settings.patience, share)
 
@@ -203,7 +218,8 @@ class ReConTab(Encoder):
         ratio = self.settings.corruption_ratio
         chosen = corruption.choose_columns(clean.shape[:2], self.n_columns, ratio, generator)
         if self.settings.corruption == "resample":
-            return corruption.resample(clean, chosen, pool, self.columns, generator)
+            donors = corruption.draw_donors(chosen, len(pool), generator)
+            return corruption.resample(clean, donors, pool, self.columns)
         deviations = self.log_deviations.exp()[:, None]
         return corruption.add_noise(clean, chosen, deviations, self.columns, generator)
 

@@ -55,11 +55,11 @@ def fit_encoder(
     options: Options,
 ) -> tuple[Encoder, History]:
     """Build and train an encoder. It comes back on the device that it was trained on."""
-    shape = Shape(train.inputs.sources, train.inputs.cardinalities, len(members.sees), n_classes)
-    settings = kind.resolve(settings, shape, len(train.inputs))
+    shape = Shape.of(train.inputs, len(members.sees), n_classes)
+    settings = kind.resolve(settings, shape, len(train.inputs), train.n_labelled)
     # Generators are explicit throughout, since threads share torch's global one.
     encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
-    encoder.observe(train)
+    encoder.observe(train.inputs, members.sees)
     encoder.to(options.device)
     history = _train(encoder, train, validation, members, options)
     return encoder.requires_grad_(False), history
@@ -78,11 +78,15 @@ def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _train(
-    encoder: Encoder, train: Examples, validation: Examples | None, members: Members, options: Options
+    encoder: Encoder,
+    train: Examples,
+    validation: Examples | None,
+    members: Members,
+    options: Options,
 ) -> History:
     rows = Resident(encoder, train, members.sees)
     generator = torch.Generator(rows.device).manual_seed(options.seed)
-    schedule = encoder.schedule(len(rows), int((~np.isnan(train.labels)).sum()))
+    schedule = encoder.schedule(len(rows), train.n_labelled)
     batches = rows.shuffled(schedule.batch_size, schedule.labelled_share, generator)
     held_out = validation and Resident(encoder, _sample(validation, encoder.shape, options.seed))
     average = copy.deepcopy(encoder) if schedule.averaging else encoder
@@ -116,7 +120,9 @@ def _train(
         record = {f"train_{name}": float(total.mean()) / n_summed for name, total in sums.items()}
         record["train_loss"] = sum(record.values())
         if not math.isfinite(record["train_loss"]):
-            raise FloatingPointError("The training loss is not finite; lower pretrain.learning_rate.")
+            raise FloatingPointError(
+                "The training loss is not finite; lower pretrain.learning_rate."
+            )
         record |= {"step": step, "epoch": step * schedule.batch_size / len(rows)}
         if held_out:
             losses = _validate(average, held_out, rows.features, members.serving, options.seed)

@@ -118,7 +118,9 @@ class Predictor:
 
     def predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         assert self.feature_model.target is not None
-        return self.feature_model.target.decode(self.predictions(self.feature_model.features(frame)))
+        return self.feature_model.target.decode(
+            self.predictions(self.feature_model.features(frame))
+        )
 
     def save(self, folder: Path) -> None:
         """Without the feature model, which many predictors share."""

@@ -79,6 +79,8 @@ def compare(
             on_validation = scored(validation[0], predictor.predictions(validation[1]))
             predictions = predictor.predictions(test[1])
             seconds = time.monotonic() - started
-            trials.append(Trial(predictor, on_validation, scored(test[0], predictions), predictions, seconds))
+            trials.append(
+                Trial(predictor, on_validation, scored(test[0], predictions), predictions, seconds)
+            )
             advance(len(trials) / len(candidates))
     return Comparison(choose_metric(config.metric, target), boosting, trials, test[0])

@@ -26,7 +26,12 @@ def resampling_units(rows: Rows) -> tuple[np.ndarray, str]:
 
 
 def paired_bootstrap(
-    metric: Metric, rows: Rows, better: np.ndarray, baseline: np.ndarray, n_resamples: int, seed: int
+    metric: Metric,
+    rows: Rows,
+    better: np.ndarray,
+    baseline: np.ndarray,
+    n_resamples: int,
+    seed: int,
 ) -> float | None:
     """The interval's half-width, from the same resampled units for both models' predictions.
 

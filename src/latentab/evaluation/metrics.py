@@ -82,7 +82,9 @@ def choose_metric(name: str | None, target: Target) -> Metric:
     if name is None:
         return next(iter(suitable.values()))
     if name.lower() not in suitable:
-        raise InputError(f"no metric {name!r} for a {target.task} task. {did_you_mean(name, suitable)}")
+        raise InputError(
+            f"no metric {name!r} for a {target.task} task. {did_you_mean(name, suitable)}"
+        )
     return suitable[name.lower()]
 
 

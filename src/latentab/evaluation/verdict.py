@@ -44,7 +44,9 @@ class Lift:
             "hurts": "The learned columns hurt",
         }[self.verdict]
         if self.low is None or self.high is None:
-            return f"{opening}: one test group is too few to tell ({self.value:+.4g} {metric.title})."
+            return (
+                f"{opening}: one test group is too few to tell ({self.value:+.4g} {metric.title})."
+            )
         digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
         value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
         return (
@@ -76,7 +78,9 @@ def measure_lift(comparison: Comparison, rows: Rows, config: RunConfig) -> Lift:
         config.evaluation.resamples,
         config.seed,
     )
-    return _lift(*_gains(comparison), half_width, f"paired bootstrap of test {resampling_units(test)[1]}")
+    return _lift(
+        *_gains(comparison), half_width, f"paired bootstrap of test {resampling_units(test)[1]}"
+    )
 
 
 def _gains(comparison: Comparison) -> tuple[float, float]:

@@ -76,7 +76,10 @@ class FeatureModel:
         for part in (self.network, self.scorer):
             if part:
                 part.save(folder)
-        description = {"format_version": FORMAT_VERSION, "target": self.target and asdict(self.target)}
+        description = {
+            "format_version": FORMAT_VERSION,
+            "target": self.target and asdict(self.target),
+        }
         (folder / _DESCRIPTION).write_text(json.dumps(description))
 
     @classmethod
@@ -85,4 +88,6 @@ class FeatureModel:
         check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
         found = stored["target"]
         target = found and Target(found["column"], found["task"], tuple(found["classes"]))
-        return cls(Preparation.load(folder), target, Network.load(folder, device), Scorer.load(folder))
+        return cls(
+            Preparation.load(folder), target, Network.load(folder, device), Scorer.load(folder)
+        )

@@ -98,9 +98,13 @@ class Network:
         return embedding, margins * self.label_scale + self.label_mean
 
     def save(self, folder: Path) -> None:
-        tensors = {f"encoder.{key}": value.cpu() for key, value in self.encoder.state_dict().items()}
+        tensors = {
+            f"encoder.{key}": value.cpu() for key, value in self.encoder.state_dict().items()
+        }
         if self.alignment:
-            tensors |= {f"alignment.{k}": torch.tensor(v) for k, v in asdict(self.alignment).items()}
+            tensors |= {
+                f"alignment.{k}": torch.tensor(v) for k, v in asdict(self.alignment).items()
+            }
         packed = {key: value.contiguous() for key, value in tensors.items()}
         (folder / _WEIGHTS).write_bytes(safetensors.torch.save(packed))
         description = {
@@ -126,7 +130,10 @@ class Network:
             part, _, name = key.partition(".")
             parts[part][name] = tensor
         kind = encoder_class(stored["name"])
-        encoder = kind(kind.Settings(**stored["settings"]), Shape(**stored["shape"]), torch.Generator())
+        shape = Shape(
+            **{k: tuple(v) if isinstance(v, list) else v for k, v in stored["shape"].items()}
+        )
+        encoder = kind(kind.Settings(**stored["settings"]), shape, torch.Generator())
         encoder.load_state_dict(parts["encoder"])
         maps = {name: tensor.numpy() for name, tensor in parts["alignment"].items()}
         return cls(

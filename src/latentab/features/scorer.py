@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from scipy import optimize
+from scipy import special
 
 from latentab.data.target import Target
 from latentab.downstream.base import Boosting, Matrix, Sample
@@ -52,16 +52,22 @@ class Scorer:
         return cls(trees, members.serving, target.n_outputs)
 
     def weighed_on(self, validation: Sample, network_margins: np.ndarray, target: Target) -> Self:
-        """With the networks' share that gives validation rows the least loss."""
+        """With the networks' share set from validation rows.
+
+        It is the mean of all shares weighted by their likelihood, not the best one: with few rows
+        that stays near a half, and with many it is the best one anyway.
+        """
         trees = self.tree_margins(validation.matrix, np.full(len(network_margins), NO_FOLD))
-
-        def loss(share: float) -> float:
-            margins = replace(self, network_share=share).blend(network_margins, trees)
-            predictions = to_predictions(margins, target)
-            return loss_metric(target).score(validation.labels, predictions, validation.weights)
-
-        best = optimize.minimize_scalar(loss, bounds=(0, 1), method="bounded")
-        return replace(self, network_share=round(float(best.x), 3))
+        shares, metric = np.linspace(0, 1, 41), loss_metric(target)
+        blends = (replace(self, network_share=s).blend(network_margins, trees) for s in shares)
+        predictions = (to_predictions(margins, target) for margins in blends)
+        losses = np.array(
+            [metric.score(validation.labels, p, validation.weights) for p in predictions]
+        )
+        # With Gaussian errors, a row's negative log-likelihood is log(RMSE) plus a constant.
+        surprise = losses if target.classes else np.log(losses + 1e-300)
+        share = special.softmax(-len(trees) * surprise) @ shares
+        return replace(self, network_share=round(float(share), 3))
 
     def tree_margins(self, raw: Matrix, folds: np.ndarray) -> np.ndarray:
         """NaN for the rows of a member without trees."""

@@ -23,7 +23,9 @@ from latentab.progress import progress_bar
 def config_for(manifest: Manifest, data: str, overrides: Mapping[str, Any]) -> RunConfig:
     """The version's settings, pointed at other rows."""
     if fixed := [key for key in overrides if key != "device" and not key.startswith("csv.")]:
-        raise InputError(f"{fixed[0]} was fixed when the version was made; only csv.* can be set here.")
+        raise InputError(
+            f"{fixed[0]} was fixed when the version was made; only csv.* can be set here."
+        )
     return load_config(manifest["config"], {"data": data, "device": "auto", **overrides})
 
 
@@ -56,7 +58,9 @@ def apply_version(
                 n_seen += int(np.isin(columns.hashes(batch), training).sum())
             # Predictions carry the row's key; embeddings, as in the store, the whole row.
             kept = config.key_columns if predict else batch.columns
-            table = pl.DataFrame([*(c for c in batch if c.name in kept and c.name not in made), *made]).to_arrow()
+            table = pl.DataFrame(
+                [*(c for c in batch if c.name in kept and c.name not in made), *made]
+            ).to_arrow()
             writer = writer or parquet.ParquetWriter(draft, table.schema, compression="zstd")
             writer.write_table(table)
             n_done += len(batch)

@@ -25,7 +25,11 @@ def train(job: Job, target: Target) -> None:
     model, codes = FeatureModel.load(job.staged.encoder), split_codes(read_ledger(job))
     rows, features = _staged_rows(job, model, target)
     comparison = compare(model, rows, features, codes, job.config)
-    log.info("Trained %d models in %.0f s", len(comparison.trials), sum(t.seconds for t in comparison.trials))
+    log.info(
+        "Trained %d models in %.0f s",
+        len(comparison.trials),
+        sum(t.seconds for t in comparison.trials),
+    )
     for position, trial in enumerate(comparison.trials):
         trial.predictor.save(candidate_folder(job, position))
     comparison.best().predictor.save(job.staged.champion)
@@ -64,8 +68,12 @@ def _staged_rows(job: Job, model: FeatureModel, target: Target) -> tuple[Rows, F
     rows = load_rows(job, target, np.ones(job.read("data")["n_rows"], bool))
     names = model.embedding_columns + model.score_columns
     learned = pl.scan_parquet(job.staged.parts, glob=False).select(pl.selectors.by_name(names))
-    embedding, scores = np.hsplit(learned.collect().to_numpy(order="c"), [len(model.embedding_columns)])
-    return rows, Features(Matrix.raw(model.preparation.columns.transform(rows.frame)), embedding, scores)
+    embedding, scores = np.hsplit(
+        learned.collect().to_numpy(order="c"), [len(model.embedding_columns)]
+    )
+    return rows, Features(
+        Matrix.raw(model.preparation.columns.transform(rows.frame)), embedding, scores
+    )
 
 
 def _score(comparison: Comparison, trial: Trial) -> dict[str, Any]:

@@ -17,7 +17,9 @@ def embed(job: Job) -> None:
     source, ledger, start, now = job.source(), read_ledger(job), 0, datetime.now(UTC)
     with progress_bar("Embedding") as advance:
         for batch in source.batches():
-            stored_rows(model, batch, ledger.slice(start, len(batch)), now).write_parquet(next_part(job))
+            stored_rows(model, batch, ledger.slice(start, len(batch)), now).write_parquet(
+                next_part(job)
+            )
             start += len(batch)
             advance(start / source.n_rows)
     job.write("columns", {"embedding": model.embedding_columns, "scores": model.score_columns})

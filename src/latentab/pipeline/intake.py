@@ -33,17 +33,23 @@ def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]
         source.require(column, f"given as {setting}")
     with blaming(source.label):
         if source.n_rows < MIN_LABELLED_ROWS:
-            raise InputError(f"it has {source.n_rows} rows, and at least {MIN_LABELLED_ROWS} are needed.")
+            raise InputError(
+                f"it has {source.n_rows} rows, and at least {MIN_LABELLED_ROWS} are needed."
+            )
         for setting, column in config.named_columns:
             if setting != "ignore" and kind_of(source.schema[column]) == "other":
-                raise InputError(f"column {column!r} has type {source.schema[column]}, so it cannot be the {setting}.")
+                raise InputError(
+                    f"column {column!r} has type {source.schema[column]}, so it cannot be the {setting}."
+                )
         target = None
         if config.target is not None:
             target = Target.infer(source.read([config.target]).to_series(), config.task)
             choose_metric(config.metric, target)
         ours = {*BOOKKEEPING, *(target.score_columns if target else ())}
         if taken := [n for n in source.schema if n in ours or re.fullmatch(r"emb_\d{3,}", n)]:
-            raise InputError(f"the store needs these column names, so rename them: {quoted(taken)}.")
+            raise InputError(
+                f"the store needs these column names, so rename them: {quoted(taken)}."
+            )
 
     from latentab.encoders.devices import choose_device
     from latentab.features.network import encoder_settings

@@ -25,7 +25,9 @@ def split(job: Job, target: Target | None) -> None:
     keys = with_copies(np.concatenate([row_hashes(batch) for batch in batches]))
     earlier = _earlier_splits(keys, job.feature_set, config)
     with blaming(source.label):
-        rows = Rows.of(source.read(_role_columns(config) or list(source.schema)[:1]), config, target)
+        rows = Rows.of(
+            source.read(_role_columns(config) or list(source.schema)[:1]), config, target
+        )
         codes = split_rows(rows, config, earlier)
     names = pl.Series(SPLIT_NAMES).gather(codes)
     keys.with_columns(_split=names, _fold=pl.lit(None, pl.Int8)).write_parquet(_path(job))
@@ -96,7 +98,9 @@ def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConf
             break
         version = feature_set.folder(number)
         manifest = version.manifest()
-        if manifest["made_by"] != "run" or any(manifest["split"][k] != v for k, v in _identity(config).items()):
+        if manifest["made_by"] != "run" or any(
+            manifest["split"][k] != v for k, v in _identity(config).items()
+        ):
             continue
         stored = pl.read_parquet(version.parts, columns=[*KEY, "_split"], glob=False)
         names = keys.join(stored, on=KEY, how="left", maintain_order="left")["_split"]

@@ -37,7 +37,9 @@ def publish(job: Job) -> dict[str, Any]:
     details = job.read("details")
     promote = not job.config.require_lift or details["evaluation"]["verdict"] == "helps"
     suite = shutil.copyfile(job.staged.validation / "suite.json", job.folder / "suite.json")
-    number = publishing.publish(job.feature_set, job.staged, details, promote=promote, first_suite=suite)
+    number = publishing.publish(
+        job.feature_set, job.staged, details, promote=promote, first_suite=suite
+    )
     link_to_version(job.home, job.feature_set.folder(number))
     return summarise(job.feature_set, number)
 

@@ -12,7 +12,10 @@ def summarise(feature_set: FeatureSet, number: int) -> dict[str, Any]:
     manifest = version.manifest()
     evaluation = manifest["evaluation"] or {}
     return {
-        **{key: manifest[key] for key in ("name", "version", "created_at", "made_by", "n_rows", "space")},
+        **{
+            key: manifest[key]
+            for key in ("name", "version", "created_at", "made_by", "n_rows", "space")
+        },
         "path": str(version.data),
         "current": feature_set.current() == number,
         "encoder": manifest["encoder"]["name"],

@@ -34,7 +34,11 @@ def prepare(job: Job, target: Target | None) -> None:
         names = quoted(name for name in dropped if dropped[name] == cause)
         job.warn(f"stored, but not a feature since {cause}: {names}.")
     columns = preparation.columns
-    log.info("Prepared %s columns, %d of them categories", f"{len(columns.names):,}", len(columns.categories))
+    log.info(
+        "Prepared %s columns, %d of them categories",
+        f"{len(columns.names):,}",
+        len(columns.categories),
+    )
 
 
 def pretrain(job: Job, target: Target | None) -> None:
@@ -44,7 +48,9 @@ def pretrain(job: Job, target: Target | None) -> None:
         every = load_rows(job, target, np.ones(len(codes), bool), features=False)
         job.write("n_fits", n_fits(every, job.config))
     with blaming(job.config.data):
-        fitted = fit_features(Preparation.load(job.staged.encoder), train, validation, for_one_fit(job))
+        fitted = fit_features(
+            Preparation.load(job.staged.encoder), train, validation, for_one_fit(job)
+        )
     _keep(job, fitted, codes == TRAIN, train, [train, validation])
     job.write("curves", fitted.history.checks)
     if uses_labels(job.config) and not is_cross_fitted(job.config):
@@ -58,7 +64,9 @@ def refit(job: Job, target: Target) -> None:
     """Fit again on every row, stopping where the first fit stopped."""
     every = np.ones(len(read_ledger(job)), bool)
     rows = load_rows(job, target, every)
-    choices = Choices(job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer)
+    choices = Choices(
+        job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer
+    )
     fitted = fit_features(Preparation.fit(rows.frame, job.config), rows, choices, for_one_fit(job))
     job.staged.encoder.rename(job.folder / "evaluated")
     shutil.rmtree(job.staged.data)
@@ -111,7 +119,9 @@ def _latest_label_time(config: RunConfig, consulted: list[Rows]) -> Any:
     """Validation labels count, since they decided when to stop."""
     if config.time is None or not uses_labels(config):
         return None
-    latest = max(float(rows.times[rows.labelled].max()) for rows in consulted if rows.times is not None)
+    latest = max(
+        float(rows.times[rows.labelled].max()) for rows in consulted if rows.times is not None
+    )
     if kind_of(consulted[0].frame.schema[config.time]) == "number":
         return latest
     return (datetime.fromtimestamp(0, UTC) + timedelta(seconds=latest)).isoformat()

@@ -36,16 +36,22 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
     model = FeatureModel.load(base.encoder, str(choose_device(config.device)))
     stored_schema = pl.scan_parquet(base.parts[0], glob=False).collect_schema()
     schema = {column: stored_schema[column] for column in manifest["columns"]["source"]}
-    source = open_source(data, config.csv, [n for n, dtype in schema.items() if kind_of(dtype) == "text"])
+    source = open_source(
+        data, config.csv, [n for n, dtype in schema.items() if kind_of(dtype) == "text"]
+    )
     for column in (*model.preparation.columns.names, *config.key_columns):
         source.require(column, f"which {name!r} needs")
     if extra := [column for column in source.schema if column not in schema]:
-        raise InputError(f"{data}: {name!r} has no place for {quoted(extra)}. Drop them, or use run.")
+        raise InputError(
+            f"{data}: {name!r} has no place for {quoted(extra)}. Drop them, or use run."
+        )
     with open_job(config, home) as job:
         take_snapshot(job, source)
         validate_snapshot(job, training=False)
         with blaming(source.label):
-            given = pl.DataFrame([_cast(values, schema[values.name]) for values in job.source().read()])
+            given = pl.DataFrame(
+                [_cast(values, schema[values.name]) for values in job.source().read()]
+            )
             n_added, n_changed = _stage(job, base, model, given, schema)
         if n_added or n_changed:
             for path in (base.encoder, base.champion):
@@ -54,14 +60,21 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
             _share(base.training_hashes, job.staged.training_hashes)
             counts = manifest["split"]["rows"]
             details = {
-                **{k: v for k, v in manifest.items() if k not in ("version", "created_at", "format_version")},
+                **{
+                    k: v
+                    for k, v in manifest.items()
+                    if k not in ("version", "created_at", "format_version")
+                },
                 "made_by": "update",
                 "latentab_version": __version__,
                 "parent_version": number,
                 "n_rows": manifest["n_rows"] + n_added,
                 "data": {**job.read("data"), "added": n_added, "changed": n_changed},
                 "validation": job.read("validation"),
-                "split": {**manifest["split"], "rows": {**counts, "new": counts.get("new", 0) + n_added}},
+                "split": {
+                    **manifest["split"],
+                    "rows": {**counts, "new": counts.get("new", 0) + n_added},
+                },
                 "warnings": job.read("warnings", []),
             }
             number = publish(feature_set, job.staged, details, replaces=number)
@@ -69,7 +82,11 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
 
 
 def _stage(
-    job: Job, base: VersionFolder, model: FeatureModel, given: pl.DataFrame, schema: dict[str, pl.DataType]
+    job: Job,
+    base: VersionFolder,
+    model: FeatureModel,
+    given: pl.DataFrame,
+    schema: dict[str, pl.DataType],
 ) -> tuple[int, int]:
     """Write the new version's data, and count the rows added and changed.
 
@@ -79,7 +96,9 @@ def _stage(
     identity, now = job.config.key_columns or given.columns, datetime.now(UTC)
     ledger = _stored_ledger(base.parts, identity, given.columns)
     incoming = _matching(row_hashes(given, identity), row_hashes(given)).with_row_index("row")
-    matched = incoming.join(ledger, on=["match", "nth"], how="left", maintain_order="left", suffix="_stored")
+    matched = incoming.join(
+        ledger, on=["match", "nth"], how="left", maintain_order="left", suffix="_stored"
+    )
     added = matched.filter(pl.col("part").is_null())
     changed = matched.filter(pl.col("content") != pl.col("content_stored"))
 
@@ -91,7 +110,9 @@ def _stage(
         old = pl.read_parquet(part, glob=False)
         before, after = old[here["place"]], given[here["row"]]
         # A column that the update leaves out, such as the target, keeps its stored values.
-        rows = pl.DataFrame([(after if name in after else before).get_column(name) for name in schema])
+        rows = pl.DataFrame(
+            [(after if name in after else before).get_column(name) for name in schema]
+        )
         fresh = stored_rows(model, rows, before.select(*KEY, "_split", "_fold"), now)
         order = np.arange(len(old))
         order[here["place"].to_numpy()] = len(old) + np.arange(len(here))
@@ -101,7 +122,9 @@ def _stage(
         rows = pl.concat([pl.DataFrame(schema=schema), given[added["row"]]], how="diagonal")
         hashes = row_hashes(rows, job.config.key_columns)
         keys = with_copies(np.concatenate([ledger["_key"].to_numpy().view(np.uint64), hashes]))
-        entries = keys.tail(len(rows)).with_columns(_split=pl.lit("new"), _fold=pl.lit(None, pl.Int8))
+        entries = keys.tail(len(rows)).with_columns(
+            _split=pl.lit("new"), _fold=pl.lit(None, pl.Int8)
+        )
         stored_rows(model, rows, entries, now).write_parquet(next_part(job))
     return len(added), len(changed)
 

@@ -128,7 +128,9 @@ class Columns:
     def _pairs(self, frame: pl.DataFrame) -> list[tuple[Column, pl.Series]]:
         given = {values.name: values for values in frame}
         if missing := [name for name in self.names if name not in given]:
-            raise InputError(f"the encoder needs {len(missing)} missing columns: {quoted(missing)}.")
+            raise InputError(
+                f"the encoder needs {len(missing)} missing columns: {quoted(missing)}."
+            )
         return [(column, given[column.name]) for column in self.columns]
 
 

@@ -40,7 +40,14 @@ def open_experiment(home: Path, name: str) -> str:
 
 def ui_command(home: Path, port: int) -> tuple[list[str], dict[str, str]]:
     """The arguments and environment that serve the UI on loopback, sized for a small machine."""
-    arguments = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", tracking_uri(home)]
+    arguments = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--backend-store-uri",
+        tracking_uri(home),
+    ]
     arguments += ["--artifacts-destination", str(home / "mlartifacts")]
     arguments += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     arguments += ["--uvicorn-opts", "--log-level warning"]

@@ -52,7 +52,9 @@ def _input_spec(column: Column) -> ColSpec:
 
 def _prediction_specs(target: Target) -> list[ColSpec]:
     label = pl.Series(target.classes or [0.0]).dtype
-    kind = {pl.String: "string", pl.Boolean: "boolean", pl.Float64: "double"}.get(type(label), "long")
+    kind = {pl.String: "string", pl.Boolean: "boolean", pl.Float64: "double"}.get(
+        type(label), "long"
+    )
     shares = [ColSpec("double", f"proba_{name}") for name in target.class_names]
     return [ColSpec(kind, "prediction"), *shares]
 

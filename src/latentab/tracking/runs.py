@@ -52,7 +52,9 @@ def log_run(
         if evaluation := details["evaluation"]:
             assert champion is not None
             models["champion"] = log_model("champion", champion)
-            lift = {f"lift_{key}".removesuffix("_value"): v for key, v in evaluation["lift"].items()}
+            lift = {
+                f"lift_{key}".removesuffix("_value"): v for key, v in evaluation["lift"].items()
+            }
             numbers = {key: value for key, value in lift.items() if isinstance(value, float)}
             mlflow.log_metrics(numbers | _metrics(evaluation["champion"]))
             children = [

@@ -10,8 +10,8 @@ import polars as pl
 from latentab.data.kinds import as_text, kind_of, parse_iso
 from latentab.data.source import Source
 from latentab.errors import did_you_mean, quoted
-from latentab.validation.engine import Engine, is_row_wise
-from latentab.validation.suite import OF_TYPE, PANDAS_TYPES, Expectation, canonical
+from latentab.validation.engine import Engine, Expectation, is_row_wise
+from latentab.validation.suite import PANDAS_TYPES, canonical, is_type
 
 _KIND_OF_TYPE = {name: kind for kind, name in PANDAS_TYPES.items()}
 
@@ -32,11 +32,11 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
     """
     findings: list[Finding] = []
     broken: set[str] = set()
-    for found in sorted(suite, key=lambda found: not _is_type(found)):
+    for found in sorted(suite, key=lambda found: not is_type(found)):
         absent = [name for name in _columns(found) if name not in source.schema]
         if set(absent) - broken:
             problem = f"is missing. {did_you_mean(absent[0], source.schema)}"
-        elif not absent and _is_type(found):
+        elif not absent and is_type(found):
             problem = _type_problem(source, found)
         else:
             continue
@@ -46,7 +46,7 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
 
     streamed, whole = [], defaultdict(list)
     for found in suite:
-        if not _is_type(found) and not broken.intersection(_columns(found)):
+        if not is_type(found) and not broken.intersection(_columns(found)):
             if is_row_wise(found) and "row_condition" not in found["kwargs"]:
                 streamed.append(found)
             else:
@@ -54,18 +54,27 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
     engine = Engine()
     outcomes = list(zip(streamed, _stream(engine, source, streamed), strict=True))
     for needed, expectations in whole.items():
-        frame = source.read(needed) if needed else pl.DataFrame(schema=dict.fromkeys(source.schema, pl.Int8))
+        frame = (
+            source.read(needed)
+            if needed
+            else pl.DataFrame(schema=dict.fromkeys(source.schema, pl.Int8))
+        )
         # Integers stay exact, since as floats two long ids could become one.
         frame = pl.DataFrame([c if c.dtype.is_integer() else canonical(c) for c in frame])
         outcomes += zip(expectations, engine.run(frame, expectations), strict=True)
-    return findings + [_finding(f, _problem(f, outcome)) for f, outcome in outcomes if not outcome["success"]]
+    return findings + [
+        _finding(f, _problem(f, outcome)) for f, outcome in outcomes if not outcome["success"]
+    ]
 
 
-def _stream(engine: Engine, source: Source, expectations: list[Expectation]) -> list[dict[str, Any]]:
+def _stream(
+    engine: Engine, source: Source, expectations: list[Expectation]
+) -> list[dict[str, Any]]:
     """Add up the batches' counts, then apply each ``mostly`` to the whole table."""
     counts = ("element_count", "missing_count", "unexpected_count")
     totals: list[dict[str, Any]] = [
-        {**dict.fromkeys(counts, 0), "partial_unexpected_list": [], "error": None} for _ in expectations
+        {**dict.fromkeys(counts, 0), "partial_unexpected_list": [], "error": None}
+        for _ in expectations
     ]
     names = [name for found in expectations for name in _columns(found)]
     for batch in source.batches(names) if names else ():
@@ -76,13 +85,11 @@ def _stream(engine: Engine, source: Source, expectations: list[Expectation]) -> 
             if not outcome["success"] and "unexpected_count" not in outcome:
                 total["error"] = total["error"] or outcome["error"] or f"{outcome}"
     for found, total in zip(expectations, totals, strict=True):
-        allowed = (1 - found["kwargs"].get("mostly", 1)) * (total["element_count"] - total["missing_count"])
+        allowed = (1 - found["kwargs"].get("mostly", 1)) * (
+            total["element_count"] - total["missing_count"]
+        )
         total["success"] = not total["error"] and total["unexpected_count"] <= allowed + 1e-9
     return totals
-
-
-def _is_type(found: Expectation) -> bool:
-    return found["type"] == OF_TYPE and found["kwargs"].get("type_") in _KIND_OF_TYPE
 
 
 def _columns(found: Expectation) -> list[str]:
@@ -127,7 +134,10 @@ def _problem(found: Expectation, outcome: dict[str, Any]) -> str:
     if kind == "table_columns_to_match_set":
         differences = outcome.get("details", {}).get("mismatched", {})
         words = {"unexpected": "has new columns", "missing": "lacks the columns"}
-        return " and ".join(f"{words[key]} {quoted(names)}" for key, names in differences.items()) + "."
+        return (
+            " and ".join(f"{words[key]} {quoted(names)}" for key, names in differences.items())
+            + "."
+        )
     if "unexpected_count" not in outcome:
         limits = ", ".join(f"{key} {value}" for key, value in kwargs.items() if key != "column")
         if kind == "table_row_count_to_be_between":

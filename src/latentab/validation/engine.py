@@ -13,7 +13,8 @@ from great_expectations.data_context.types import base  # noqa: E402
 from great_expectations.expectations import expectation, expectation_configuration  # noqa: E402
 
 from latentab.errors import InputError  # noqa: E402
-from latentab.validation.suite import Expectation  # noqa: E402
+
+Expectation = dict[str, Any]
 
 
 def build(found: Expectation) -> Any:
@@ -24,7 +25,9 @@ def build(found: Expectation) -> Any:
         ).to_domain_obj()
     except (gx.exceptions.GreatExpectationsError, ValueError, TypeError) as error:
         cause = " ".join(str(error).split())
-        raise InputError(f"the suite's {found['type']} {found['kwargs']} is invalid: {cause}") from error
+        raise InputError(
+            f"{found['type']} {found['kwargs']} is invalid: {cause}"
+        ) from error
 
 
 def is_row_wise(found: Expectation) -> bool:

@@ -14,11 +14,11 @@ from latentab.data.source import Source
 from latentab.data.target import MIN_LABELLED_ROWS
 from latentab.errors import InputError, check_format
 from latentab.preparation.columns import feature_names
+from latentab.validation.engine import Expectation, build
 
 FORMAT_VERSION = 1
-Expectation = dict[str, Any]
 
-OF_TYPE = "expect_column_values_to_be_of_type"
+_OF_TYPE = "expect_column_values_to_be_of_type"
 # What each kind of column is converted to before Great Expectations sees it.
 PANDAS_TYPES: dict[Kind, str] = {
     "number": "float64",
@@ -83,9 +83,12 @@ def read_suite(path: Path) -> list[Expectation]:
             for found in suite["expectations"]
             if not (found.get("meta") or {}).get("from_settings")
         ]
+        for found in expectations:
+            if not is_type(found):
+                build(found)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{path} is not a valid suite ({type(error).__name__}: {error}). Correct it, or delete "
+            f"{path} is not a valid suite ({error}). Correct it, or delete "
             "it to have the next run infer a new one."
         ) from error
     check_format(path, version, FORMAT_VERSION)
@@ -121,7 +124,13 @@ class _Profile:
             yield _expect("column_values_to_be_between", "warning", column=self.name, **limits)
         if 0 < len(self.levels) <= self.max_categories:
             levels = sorted(self.levels)
-            yield _expect("column_values_to_be_in_set", "warning", column=self.name, value_set=levels)
+            yield _expect(
+                "column_values_to_be_in_set", "warning", column=self.name, value_set=levels
+            )
+
+
+def is_type(found: Expectation) -> bool:
+    return found["type"] == _OF_TYPE and found["kwargs"].get("type_") in PANDAS_TYPES.values()
 
 
 def canonical(values: pl.Series) -> pl.Series:

@@ -1,0 +1,184 @@
+"""The input layers of the ``auto`` encoder.
+
+They return ``[members, width, rows]``. With rows last, the small product for each column needs no
+transposing, and element-wise work runs along the long axis.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN
+from latentab.encoders.layers import packed, uniform
+
+_N_FREQUENCIES = 16
+_RARE = 3.0
+
+
+class RobustScaler(nn.Module):
+    """Centre on the median, divide by the interquartile range, and clip smoothly to ±3."""
+
+    medians: Tensor
+    spreads: Tensor
+
+    def __init__(self, n_numbers: int) -> None:
+        super().__init__()
+        self.register_buffer("medians", torch.zeros(n_numbers))
+        self.register_buffer("spreads", torch.ones(n_numbers))
+
+    def observe(self, numbers: np.ndarray) -> None:
+        if numbers.size:
+            ordered = torch.from_numpy(numbers).sort(0).values  # NaN sorts last
+            last = (~ordered.isnan()).sum(0).clamp_min(1) - 1
+            places = (torch.linspace(0, 1, 5)[:, None] * last).round().long()
+            low, first, median, third, high = ordered.gather(0, places).nan_to_num()
+            spread = torch.where(third > first, third - first, (high - low) / 2)
+            self.medians.copy_(median)
+            self.spreads.copy_(torch.where(spread > 1e-30, spread, 1))
+
+    def impute(self, numbers: Tensor) -> Tensor:
+        return torch.where(numbers.isnan(), self.medians, numbers)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        x = ((self.impute(numbers) - self.medians) / self.spreads).clamp(-1e4, 1e4)
+        return x / (1 + (x / 3).square()).sqrt()
+
+
+class PiecewiseLinear(nn.Module):
+    """A learned broken line for each number, which can follow the steps that trees find."""
+
+    edges: Tensor
+    means: Tensor
+
+    def __init__(self, n_members: int, n_numbers: int, n_bins: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("edges", torch.full((n_numbers, n_bins + 1), math.inf))
+        self.register_buffer("means", torch.zeros(n_numbers, n_bins, 1))
+        self.weight = packed(torch.zeros(n_numbers, width, n_bins), n_members)
+
+    def observe(self, numbers: Tensor) -> None:
+        """Half the edges are quantiles of the rows, and the rest of the distinct values, so that
+        a column that is mostly zeros still has bins across its tail."""
+        n_edges = self.edges.shape[1]
+        for position, column in enumerate(numbers.T.numpy()):
+            edges = distinct = np.unique(column)
+            if len(distinct) > n_edges:
+                edges = np.unique(np.quantile(column, np.linspace(0, 1, n_edges // 2 + 1)))
+                rest = np.quantile(distinct, np.linspace(0, 1, n_edges + 2 - len(edges))[1:-1])
+                edges = np.unique(np.concatenate([edges, rest]).astype(np.float32))
+            self.edges[position, : len(edges)] = torch.from_numpy(edges)
+        sample = self.positions(numbers[:: max(len(numbers) // 4096, 1)])
+        self.means.copy_(self._fill(sample.T[None])[0].mean(-1, keepdim=True))
+
+    def positions(self, numbers: Tensor) -> Tensor:
+        """``[rows, numbers]``: the bin, plus the fraction of it that lies below the value."""
+        x = numbers.T.contiguous()
+        bins = (torch.searchsorted(self.edges, x, right=True) - 1).clamp(0, self.means.shape[1] - 1)
+        low, high = self.edges.gather(1, bins), self.edges.gather(1, bins + 1)
+        return (bins + ((x - low) / (high - low)).clamp(0, 1)).T.contiguous()
+
+    def forward(self, positions: Tensor) -> Tensor:
+        return self.weight @ self._fill(positions).sub_(self.means)
+
+    def _fill(self, positions: Tensor) -> Tensor:
+        steps = torch.arange(self.means.shape[1], device=positions.device, dtype=positions.dtype)
+        return (positions[:, :, None] - steps[:, None]).clamp_(0, 1)
+
+
+class Periodic(nn.Module):
+    """Learned waves of each number, mixed linearly: smooth where the broken line is sharp."""
+
+    def __init__(
+        self, n_members: int, n_numbers: int, width: int, scale: float, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        size = (n_numbers, _N_FREQUENCIES, 1)
+        self.frequencies = packed(torch.randn(size, generator=generator) * scale, n_members)
+        self.phases = packed(uniform(*size, bound=math.pi, generator=generator), n_members)
+        mix = uniform(
+            n_numbers, width, _N_FREQUENCIES, bound=_N_FREQUENCIES**-0.5, generator=generator
+        )
+        self.weight = packed(mix, n_members)
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        angles = torch.addcmul(self.phases, math.tau * self.frequencies, scaled[:, :, None])
+        return self.weight @ angles.cos()
+
+
+class ExactValues(nn.Module):
+    """Category codes for numbers that take few values, or are sometimes missing."""
+
+    columns: Tensor
+    values: Tensor
+
+    def __init__(self, n_values: dict[int, int]) -> None:
+        """``n_values``: position of a number → how many of its values get a code."""
+        super().__init__()
+        self.n_values = n_values
+        self.cardinalities = tuple(FIRST_LEVEL + n for n in n_values.values())
+        size = (len(n_values), max(n_values.values(), default=0) + 1)
+        self.register_buffer("columns", torch.tensor(list(n_values), dtype=torch.long))
+        self.register_buffer("values", torch.full(size, math.inf))
+
+    def observe(self, numbers: np.ndarray) -> None:
+        for row, (column, n) in enumerate(self.n_values.items()):
+            self.values[row, :n] = torch.from_numpy(np.unique(numbers[:, column])[:n])
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        x = numbers[:, self.columns].T.contiguous()
+        places = torch.searchsorted(self.values, x.nan_to_num())
+        codes = torch.where(self.values.gather(1, places) == x, places + FIRST_LEVEL, UNSEEN)
+        return torch.where(x.isnan(), MISSING, codes).T
+
+
+class EntityTables(nn.Module):
+    """A vector for each category, and how common the category is, all columns in one table.
+
+    Vectors start at zero, and one that is dropped in training is zero too. So a category that a
+    member has never met is a case that it has been trained for.
+    """
+
+    offsets: Tensor
+    counts: Tensor
+    mean_counts: Tensor
+    keep_rates: Tensor
+
+    def __init__(self, n_members: int, cardinalities: tuple[int, ...], width: int) -> None:
+        super().__init__()
+        n_rows = sum(cardinalities)
+        self.register_buffer("offsets", torch.tensor((0, *cardinalities)).cumsum(0)[:-1])
+        self.register_buffer("counts", torch.zeros(n_members, n_rows))
+        self.register_buffer("mean_counts", torch.zeros(len(cardinalities)))
+        self.register_buffer("keep_rates", torch.ones(n_rows), persistent=False)
+        self.weight = packed(torch.zeros(n_rows, width), n_members)
+
+    def observe(self, codes: Tensor, sees: np.ndarray, dropout: float) -> None:
+        """A member counts only the rows that it trains on, so its own fold looks like new rows."""
+
+        def count(rows: Tensor) -> Tensor:
+            counts = torch.bincount(rows.flatten(), minlength=len(self.keep_rates)).float()
+            return counts.index_fill_(0, self.offsets + UNSEEN, 0)
+
+        rows = codes + self.offsets
+        overall = count(rows)
+        self.counts.copy_(torch.stack([count(rows[torch.tensor(mask)]) for mask in sees]))
+        self.mean_counts.copy_(self.counts.mean(0)[rows].log1p().mean(0))
+        self.keep_rates.copy_((1 - dropout) * overall / (overall + _RARE))
+
+    def forward(self, codes: Tensor, generator: torch.Generator | None) -> Tensor:
+        """With a generator, for training: rare categories are dropped most, and a row does not
+        count itself."""
+        n_members, n_rows, width = self.weight.shape
+        rows = codes + self.offsets
+        flat = rows + n_rows * torch.arange(n_members, device=codes.device)[:, None, None]
+        vectors = (
+            self.weight.view(-1, width).index_select(0, flat.flatten()).view(*rows.shape, width)
+        )
+        counts = self.counts.take(flat)
+        if generator is not None:
+            draws = torch.rand(rows.shape, generator=generator, device=rows.device)
+            vectors = vectors * (draws < self.keep_rates.take(rows))[..., None]
+            counts = (counts - 1).clamp_min(0)
+        return torch.cat([vectors.flatten(2), (counts.log1p() - self.mean_counts) / 2], dim=2).mT

@@ -1,0 +1,108 @@
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from latentab.cli.main import main
+from latentab.home import set_library_defaults
+from support import QUICK_FLAGS, free_port, running, table
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# Prefect reads its settings on import, so they are fixed before any test module loads.
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_", "LATENTAB_"))]:
+    del os.environ[name]
+set_library_defaults()
+PREFECT_PORT = free_port()
+PREFECT_HOME = Path(tempfile.mkdtemp(prefix="latentab-tests-"))
+os.environ.update(
+    PREFECT_HOME=str(PREFECT_HOME),
+    PREFECT_API_URL=f"http://127.0.0.1:{PREFECT_PORT}/api",
+    PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
+    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+)
+
+
+def pytest_unconfigure():
+    shutil.rmtree(PREFECT_HOME, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    """One real server for all the tests."""
+    command = [
+        "prefect",
+        "server",
+        "start",
+        "--no-ui",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(PREFECT_PORT),
+    ]
+    with running(command, PREFECT_HOME / "server.log", f"{os.environ['PREFECT_API_URL']}/health"):
+        yield
+        from latentab.cli.servers import flush_prefect
+
+        flush_prefect()
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "a home"
+
+
+@pytest.fixture
+def cli(home, capsys, prefect_server):
+    """Runs a command with ``--json`` in ``home``, checks its status, and returns its document."""
+
+    def call(*arguments, status=0, home=home):
+        quick = QUICK_FLAGS if arguments[0] == "run" else []
+        words = [arguments[0], *quick, *map(str, arguments[1:]), "--home", str(home), "--json"]
+        found = main(words)
+        captured = capsys.readouterr()
+        assert found == status, captured.err
+        return {**json.loads(captured.out), "stderr": captured.err}
+
+    return call
+
+
+@pytest.fixture
+def write(tmp_path):
+    def to_parquet(frame, name="shop"):
+        frame.write_parquet(tmp_path / f"{name}.parquet")
+        return tmp_path / f"{name}.parquet"
+
+    return to_parquet
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory, prefect_server):
+    """The home of one finished run of ``table()``, named shop. Tests must not change it."""
+    home = tmp_path_factory.mktemp("published")
+    table().write_parquet(home / "shop.parquet")
+    command = [
+        "run",
+        str(home / "shop.parquet"),
+        "--target",
+        "y",
+        "--id",
+        "id",
+        "--home",
+        str(home),
+    ]
+    assert main([*command, *QUICK_FLAGS]) == 0
+    return home

@@ -1,0 +1,95 @@
+from datetime import date
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from latentab import InputError
+from latentab.config import CsvSettings
+from latentab.data.source import open_source
+from support import SHARED, needs_shared, table
+
+CLEAN = "code,price,day,ok,country\n007,1.5,2024-02-01,true,NA\n120,,2024-03-04,false,DE\n"
+EXPECTED = pl.DataFrame(
+    {
+        "code": ["007", "120"],
+        "price": [1.5, None],
+        "day": [date(2024, 2, 1), date(2024, 3, 4)],
+        "ok": [True, False],
+        "country": ["NA", "DE"],
+    }
+)
+
+
+def read(tmp_path, text, **settings):
+    (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return open_source(tmp_path / "t.csv", CsvSettings(**settings)).read()
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        (CLEAN, {}),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace(",", " , "), {}),
+        (CLEAN.replace("\n", ",\n") + "\n,,,,,\n", {}),
+        (CLEAN.replace(",,", ",N/A,").replace("true", "TRUE"), {}),
+        (CLEAN.replace(",", ";").replace("1.5", "1,5"), {"separator": ";", "decimal_comma": True}),
+        (CLEAN.replace(",", "\t"), {"separator": "tab"}),
+        ("Prices\n\n" + CLEAN, {"skip_lines": 2}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (
+            CLEAN.replace("2024-02-01", "01/02/2024").replace("2024-03-04", "04/03/2024"),
+            {"date_format": "%d/%m/%Y"},
+        ),
+    ],
+)
+def test_a_csv_as_people_save_it_reads_like_the_clean_one(tmp_path, text, settings):
+    assert_frame_equal(read(tmp_path, text, **settings), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace(",", ";"), "csv.separator=;"),
+        (CLEAN.replace("1.5", '"1,5"'), "'price' looks like numbers.*'1,5'.*decimal_comma"),
+        (
+            CLEAN.replace("2024-02-01", "01/02/2024"),
+            "'day' looks like dates.*'01/02/2024'.*date_format",
+        ),
+        ("Prices\n" + CLEAN, "csv.skip_lines"),
+        ("Prices,,,,\n" + CLEAN, "csv.skip_lines"),
+        (CLEAN.replace("DE", "Köln").encode("cp1252"), "csv.encoding"),
+        (CLEAN.replace("ok", "code"), "repeats the name 'code'"),
+        ("\n\n", "empty"),
+    ],
+)
+def test_an_unclear_csv_names_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"t.csv: .*{message}"):
+        read(tmp_path, text)
+
+
+@needs_shared
+def test_real_csv_files_match_their_parquet():
+    bank = open_source(SHARED / "raw" / "bank_head.csv", CsvSettings(separator=";")).read()
+    assert_frame_equal(bank, pl.read_parquet(SHARED / "bank.parquet").head(len(bank)))
+    churn = open_source(SHARED / "raw" / "blastchar.csv").read()
+    assert_frame_equal(churn, pl.read_parquet(SHARED / "blastchar.parquet"))
+
+
+def test_folders_globs_and_awkward_names(tmp_path):
+    frame = table(40).with_columns(pl.col("x").alias("*"), pl.col("id").alias("^x$"))
+    for year, part in ((2023, frame[:25]), (2024, frame[25:])):
+        (tmp_path / "a[1]" / f"year={year}").mkdir(parents=True)
+        part.write_parquet(tmp_path / "a[1]" / f"year={year}" / "part.parquet")
+    folder = open_source(tmp_path / "a[1]")
+    assert folder.read(["year"]).to_series().to_list() == [2023] * 25 + [2024] * 15
+    assert folder.read(["^x$", "*"]).columns == ["^x$", "*"]
+    assert_frame_equal(open_source(tmp_path / "*" / "*" / "*.parquet").read(), frame)
+
+
+def test_batches_give_every_row_once_in_order(write, monkeypatch):
+    monkeypatch.setattr("latentab.data.source._CELLS_PER_BATCH", 1)
+    batches = list(open_source(write(table(600))).batches())
+    assert [len(batch) for batch in batches] == [256, 256, 88]
+    assert_frame_equal(pl.concat(batches), table(600))

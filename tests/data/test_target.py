@@ -1,0 +1,50 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from latentab import InputError
+from latentab.data.target import Target
+
+
+@pytest.mark.parametrize(
+    ("values", "task", "classes"),
+    [
+        (["b", "a", None, ""], "binary", ("a", "b")),
+        ([True, False], "binary", (False, True)),
+        ([3, 1, 2], "multiclass", (1, 2, 3)),
+        ([3.0, 1.0, 2.0, float("nan")], "multiclass", (1.0, 2.0, 3.0)),
+        ([0, 10, 20, 30], "regression", ()),
+        ([0.1, 0.2, 0.3], "regression", ()),
+    ],
+)
+def test_the_task_is_inferred_and_labels_come_back_as_given(values, task, classes):
+    series = pl.Series("y", values * 20)
+    target = Target.infer(series)
+    assert (target.task, target.classes) == (task, classes)
+    encoded = target.encode(series)
+    known = encoded[~np.isnan(encoded)]
+    certain = (
+        np.eye(len(classes))[known.astype(int)][:, -target.n_outputs :]
+        if classes
+        else known[:, None]
+    )
+    assert (
+        target.decode(certain)["prediction"].to_list()
+        == series.filter(~np.isnan(encoded)).to_list()
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "task", "message"),
+    [
+        (["a"] * 30, None, "only one class"),
+        ([1.0, 2.5, float("inf")] * 10, None, "infinite in 10 rows"),
+        ([1, None, None] * 10, None, "10 labelled rows"),
+        ([1, 2, 3] * 10, "binary", "3 classes"),
+        (["a", "b"] * 15, "regression", "must hold numbers"),
+        ([f"id{i}" for i in range(300)], None, "300 classes"),
+    ],
+)
+def test_an_unusable_target_is_refused(values, task, message):
+    with pytest.raises(InputError, match=f"'y'.*{message}"):
+        Target.infer(pl.Series("y", values), task)

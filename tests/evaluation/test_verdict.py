@@ -1,0 +1,105 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as reference
+
+from latentab.data.split import split_rows
+from latentab.evaluation.cross_validation import fit_and_compare
+from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
+from latentab.evaluation.metrics import METRICS
+from latentab.evaluation.verdict import Lift, measure_lift
+from support import config_of, rows_of, table
+
+
+@given(st.integers(0, 999))
+def test_metrics_agree_with_scikit_learn_under_ties_and_weights(seed):
+    rng = np.random.default_rng(seed)
+    labels, weights = np.arange(50) % 2.0, rng.random(50)
+    predicted = rng.integers(1, 9, 50) / 9
+    expected = {
+        "auroc": reference.roc_auc_score(labels, predicted, sample_weight=weights),
+        "accuracy": reference.accuracy_score(labels, predicted > 0.5, sample_weight=weights),
+        "log_loss": reference.log_loss(labels, predicted, sample_weight=weights),
+        "rmse": reference.root_mean_squared_error(labels, predicted, sample_weight=weights),
+        "mae": reference.mean_absolute_error(labels, predicted, sample_weight=weights),
+    }
+    assert {
+        n: m.score(labels, predicted[:, None], weights) for n, m in METRICS.items()
+    } == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("group", "fewest", "most"), [("shop", 0.9, 1.0), (None, 0.0, 0.7)])
+def test_the_interval_covers_zero_for_equal_models_only_if_groups_are_resampled(
+    group, fewest, most
+):
+    frame = pl.DataFrame({"shop": np.arange(300) // 20, "y": np.linspace(0, 1, 300)})
+    rows, rng, metric = (
+        rows_of(frame, config_of(group=group)),
+        np.random.default_rng(0),
+        METRICS["rmse"],
+    )
+    covered = []
+    for seed in range(150):
+        first, second = ((rows.labels + rng.normal(size=15).repeat(20))[:, None] for _ in range(2))
+        difference = metric.score(rows.labels, first, rows.weights) - metric.score(
+            rows.labels, second, rows.weights
+        )
+        covered.append(abs(difference) <= paired_bootstrap(metric, rows, first, second, 100, seed))
+    assert fewest <= np.mean(covered) <= most
+
+
+def test_time_is_resampled_in_consecutive_blocks():
+    frame = pl.DataFrame({"t": np.arange(200) // 2, "y": np.linspace(0, 1, 200)})
+    units, name = resampling_units(rows_of(frame, config_of(time="t")))
+    assert (units.tolist(), name) == ((np.arange(200) // 20).tolist(), "time blocks")
+
+
+def test_the_correction_for_overlapping_folds():
+    # Variance 2.5, five gains from five folds, and t(4) = 2.7764.
+    assert corrected_t([1, 2, 3, 4, 5], 5) == pytest.approx(
+        2.7764 * (2.5 * (1 / 5 + 1 / 4)) ** 0.5, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict", "words"),
+    [
+        (0.001, 0.007, "helps", "columns help: a lift of +0.0040 in AUROC"),
+        (0.0, 0.008, "no clear difference", "no clear difference"),
+        (-0.7, -0.1, "hurts", "columns hurt: a lift of -0.40 in AUROC"),
+    ],
+)
+def test_the_sentence_follows_the_interval(low, high, verdict, words):
+    lift = Lift((low + high) / 2, low, high, 0, 0, "")
+    assert lift.verdict == verdict
+    assert words in lift.sentence(METRICS["auroc"])
+
+
+def judge(frame, config):
+    rows = rows_of(frame, config)
+    _, comparison = fit_and_compare(rows, split_rows(rows, config), config)
+    return comparison, measure_lift(comparison, rows, config)
+
+
+def test_a_smooth_slanted_target_is_a_clear_lift_in_the_metrics_units():
+    x = np.random.default_rng(0).normal(size=(1500, 8))
+    config = config_of(pretrain__epochs=15, boosting__max_rounds=300)
+    comparison, lift = judge(pl.DataFrame(x).with_columns(y=x.sum(axis=1)), config)
+    assert lift.verdict == "helps"
+    assert lift.value == comparison.best_raw.test["rmse"] - comparison.best_learned.test["rmse"]
+    assert lift.from_embeddings + lift.from_scores == pytest.approx(lift.value)
+    assert lift.from_embeddings > 0
+
+
+def test_raw_is_champion_when_nothing_beats_it():
+    comparison, lift = judge(table().with_columns(y=pl.col("city").eq_missing("Lima")), config_of())
+    assert comparison.best().predictor.candidate.features == "raw"
+    assert lift.verdict == "no clear difference"
+
+
+def test_a_small_table_is_cross_validated():
+    _, lift = judge(table(120), config_of(evaluation__small_table_rows=121, evaluation__folds=3))
+    assert lift.method.startswith("2 × 3-fold")
+    assert lift.low < lift.value < lift.high

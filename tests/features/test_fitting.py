@@ -1,0 +1,125 @@
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing.parametric import dataframes
+
+from latentab import InputError
+from latentab.data.split import TEST, TRAIN, split_rows
+from latentab.evaluation.cross_validation import fit_and_compare
+from latentab.features.fitting import fit_features
+from latentab.features.folds import plan_folds
+from latentab.features.model import FeatureModel
+from latentab.preparation.preparation import Preparation
+from support import config_of, rows_of, table
+
+
+def fit(frame, config):
+    rows = rows_of(frame, config)
+    split = split_rows(rows, config)
+    return *fit_and_compare(rows, split, config), split
+
+
+@pytest.mark.parametrize("encoder", ["auto", "recontab", "recontab-self"])
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_a_saved_model_gives_the_same_columns(tmp_path, encoder, task):
+    fitted, comparison, _ = fit(table(task=task), config_of(encoder=encoder))
+    fitted.model.save(tmp_path)
+    rows = table(50, seed=1).with_columns(city=pl.lit("unseen"), x=None)
+    made, loaded = fitted.model.transform(rows), FeatureModel.load(tmp_path)
+    assert made.equals(loaded.transform(rows))
+    assert np.isfinite(made.to_numpy()).all()
+    assert (
+        loaded.transform(rows[:0]).schema == made.schema == dict.fromkeys(made.columns, pl.Float32)
+    )
+    assert bool(loaded.score_columns) == (encoder != "recontab-self")
+    assert {trial.predictor.candidate.features for trial in comparison.trials} >= {
+        "raw",
+        "embedding",
+        "raw+embedding",
+    }
+
+
+@pytest.mark.parametrize("encoder", ["auto", "recontab"])
+def test_nothing_is_fitted_or_chosen_on_test_rows(encoder):
+    frame, config = table(task="regression"), config_of(encoder=encoder)
+    fitted, comparison, split = fit(frame, config)
+    in_test = pl.Series(split == TEST)
+    spoiled = frame.with_columns(
+        x=pl.when(in_test).then(1e6).otherwise("x"),
+        y=pl.when(in_test).then(-pl.col("y")).otherwise("y"),
+        city=pl.when(in_test).then(pl.lit("Atlantis")).otherwise("city"),
+    )
+    refitted, again = fit_and_compare(rows_of(spoiled, config), split, config)
+    assert refitted.model.transform(frame).equals(fitted.model.transform(frame))
+    assert [trial.validation for trial in again.trials] == [
+        trial.validation for trial in comparison.trials
+    ]
+    assert again.best().predictor.candidate == comparison.best().predictor.candidate
+    assert again.best().test != comparison.best().test
+
+
+def test_folds_keep_groups_whole():
+    frame, config = table().with_columns(shop=pl.col("id") % 30), config_of(group="shop")
+    plan = plan_folds(rows_of(frame, config), config)
+    for member, sees in enumerate(plan.members.sees):
+        assert set(frame["shop"].filter(sees)) == set(frame["shop"]) - set(
+            frame["shop"].filter(plan.folds == member)
+        )
+
+
+def test_folds_in_time_see_only_labels_that_had_arrived():
+    frame, config = table(), config_of(time="day", split__gap="5d")
+    plan = plan_folds(rows_of(frame, config), config)
+    assert not plan.members.sees[0].any()
+    for member in (1, 2):
+        embedded = frame["day"].filter(plan.folds == member)
+        assert frame["day"].filter(plan.members.sees[member]).max() + timedelta(5) < embedded.min()
+    assert plan.members.sees[plan.members.serving].all()
+
+
+def test_the_earliest_rows_have_an_embedding_but_no_score():
+    frame = table()
+    fitted, _, split = fit(frame, config_of(time="day"))
+    made = fitted.model.transform(frame.filter(split == TRAIN), fitted.folds)
+    assert made["score_yes"].is_null().to_list() == (fitted.folds == 0).tolist()
+    assert np.isfinite(made.drop("score_yes").to_numpy()).all()
+
+
+def test_weights_move_the_scores():
+    frame = table(800).with_columns(w=pl.when(pl.col("y") == "yes").then(20).otherwise(1))
+    even, tilted = (
+        fit(frame, config)[0].model.transform(frame)["score_yes"].mean()
+        for config in (config_of(ignore="w"), config_of(weight="w"))
+    )
+    assert tilted > even + 0.1
+
+
+def test_a_class_of_one_row_keeps_its_column():
+    frame = table(task="multiclass")
+    frame[0, "y"] = 4
+    for trial in fit(frame, config_of())[1].trials:
+        found = trial.predictor.predict(frame)
+        assert found.columns == ["prediction", "proba_1", "proba_2", "proba_3", "proba_4"]
+        assert found.drop("prediction").sum_horizontal().to_numpy() == pytest.approx(1, abs=1e-5)
+
+
+@settings(max_examples=25)
+@given(
+    dataframes(min_cols=1, max_cols=4, min_size=40, max_size=40),
+    st.sampled_from(["auto", "recontab"]),
+)
+def test_any_table_gives_finite_columns_or_a_clear_refusal(frame, encoder):
+    config = config_of(encoder=encoder, pretrain__epochs=1, boosting__max_rounds=2)
+    rows = rows_of(frame.with_columns(y=np.arange(40) % 2), config)
+    train, validation = rows.where(np.arange(40) < 30), rows.where(np.arange(40) >= 30)
+    try:
+        preparation = Preparation.fit(train.frame, config)
+    except InputError as error:
+        assert "no column is left" in str(error)  # noqa: PT017
+    else:
+        model = fit_features(preparation, train, validation, config).model
+        assert np.isfinite(model.transform(frame).to_numpy()).all()

@@ -1,0 +1,98 @@
+"""Tables and shortcuts that the tests share."""
+
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from latentab.config import load_config
+from latentab.data.rows import Rows
+from latentab.data.target import Target
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the shared tables are not here")
+
+QUICK = {
+    "pretrain.epochs": 3,
+    "cross_fit.folds": 3,
+    "boosting.max_rounds": 25,
+    "evaluation.small_table_rows": 0,
+    "evaluation.resamples": 100,
+}
+QUICK_FLAGS = [flag for key, value in QUICK.items() for flag in ("--set", f"{key}={value}")]
+
+
+def table(n=400, seed=0, task="binary"):
+    """Every kind of column, with nulls; ``x`` and ``city`` tell of ``y``."""
+    rng = np.random.default_rng(seed)
+    x, city = rng.normal(size=n), rng.choice(["Oslo", "Lima", "Pune", "Köln"], n)
+    signal = 2 * x + 1.5 * (city == "Lima") + rng.normal(size=n)
+    labels = {
+        "binary": np.where(signal > 0, "yes", "no"),
+        "multiclass": np.digitize(signal, [-1, 1]) + 1,
+        "regression": 1000 + 50 * signal,
+    }
+
+    def holed(values):
+        return pl.Series(values).scatter(np.flatnonzero(rng.random(n) < 0.1), None)
+
+    return pl.DataFrame(
+        {
+            "id": np.arange(n) + 1000 * seed,
+            "x": x,
+            "size, cm": holed(rng.integers(0, 9, n)),
+            "city": holed(city),
+            "member": holed(rng.random(n) < 0.5),
+            "day": [date(2024, 1, 1) + timedelta(int(d)) for d in rng.integers(0, 200, n)],
+            "y": labels[task],
+        }
+    )
+
+
+def config_of(**settings):
+    """Quick settings; a double underscore in a keyword stands for a dot."""
+    dotted = {key.replace("__", "."): value for key, value in settings.items()}
+    return load_config({"data": "table", "target": "y"}, QUICK | dotted)
+
+
+def rows_of(frame, config):
+    target = Target.infer(frame[config.target], config.task) if config.target else None
+    return Rows.of(frame, config, target)
+
+
+def learned(frame):
+    return frame.select(pl.col("^(emb|score)_.*$")).to_numpy()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def running(command, log, url=None, **options):
+    """A child process for the length of the block, once ``url`` answers."""
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, **options)
+    try:
+        deadline = time.monotonic() + 240
+        while url:
+            assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            try:
+                urllib.request.urlopen(url, timeout=5).close()
+                break
+            except OSError:
+                time.sleep(0.3)
+        yield process
+    finally:
+        process.terminate()
+        process.wait(60)

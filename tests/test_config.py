@@ -1,0 +1,83 @@
+from datetime import timedelta
+
+import pytest
+
+from latentab import InputError
+from latentab.config import load_config
+from latentab.features.network import encoder_settings
+from support import ROOT, config_of
+
+
+def test_yaml_keeps_text_as_text_and_finds_data_beside_itself(tmp_path):
+    path = tmp_path / "job.yaml"
+    path.write_text("data: t.parquet\ntarget: no\nignore: [010, 1.50]\nseed: 7\nrefit: yes\nid:\n")
+    config = load_config(path, {"split.test": "0.3"})
+    assert (config.target, config.ignore, config.id) == ("no", ["010", "1.50"], None)
+    assert (config.seed, config.refit, config.split.test) == (7, True, 0.3)
+    assert config.data == str(tmp_path / "t.parquet")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"traget": "y"}, "unknown setting 'traget'. Did you mean 'target'"),
+        ({"split__tset": 0.1}, "split: unknown setting 'tset'. Did you mean 'test'"),
+        ({"pretrain__epoch": 1}, "pretrain: unknown setting 'epoch'. Did you mean 'epochs'"),
+        ({"pretrain__epochs": 0}, "pretrain.epochs: .* greater than or equal to 1"),
+        ({"pretrain__learning_rate": "inf"}, "pretrain.learning_rate: .* finite"),
+        ({"encoder": "recontb"}, "Did you mean 'recontab'"),
+        ({"seed": "one"}, "seed: .* got 'one'"),
+        ({"split__test": 0.9}, "no training rows"),
+        ({"ignore": "a,y"}, "'y' cannot be both the target and ignore"),
+        ({"split__gap": "7d"}, "needs a split by time"),
+        ({"target": None, "require_lift": True}, "require_lift needs a target"),
+        ({"format_version": 2}, "Upgrade latentab"),
+    ],
+)
+def test_a_wrong_setting_is_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        encoder_settings(config_of(**settings))
+
+
+@pytest.mark.parametrize("text", ["data: [", "- a list", "", "data: a\n\ttarget: b"])
+def test_broken_yaml_names_the_file(tmp_path, text):
+    (tmp_path / "job.yaml").write_text(text)
+    with pytest.raises(InputError, match=r"job\.yaml"):
+        load_config(tmp_path / "job.yaml")
+
+
+@pytest.mark.parametrize(
+    ("gap", "expected"), [("7d", timedelta(7)), ("PT2H", timedelta(hours=2)), ("3", 3.0)]
+)
+def test_a_gap_survives_the_manifest(gap, expected):
+    stored = config_of(time="day", split__gap=gap).model_dump(mode="json")
+    assert load_config(stored).split.gap == expected
+
+
+def test_the_paper_preset_has_the_papers_settings_and_yields_to_the_user():
+    config = load_config(
+        {"data": "t", "encoder": "recontab", "pretrain": {"preset": "paper", "alpha": 2}}
+    )
+    found = encoder_settings(config)
+    assert (found.epochs, found.batch_size, found.learning_rate, found.patience) == (
+        1000,
+        128,
+        1e-4,
+        None,
+    )
+    assert (found.layers, found.heads, found.margin, found.corruption_ratio) == (3, 2, 2, 0.3)
+    assert (found.corruption, found.noise_penalty, found.alpha, found.beta) == (
+        "gaussian",
+        0.01,
+        2,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name
+)
+def test_examples_run(cli, path):
+    assert cli(
+        "run", path, "--set", "pretrain.epochs=1", "--time-budget", 3, "--models", "lightgbm"
+    )["scores"]

@@ -1,0 +1,35 @@
+import subprocess
+import sys
+import tomllib
+
+from support import ROOT
+
+
+def test_every_package_is_listed_for_the_wheel():
+    tool = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    found = {
+        ".".join([package, *init.parent.relative_to(ROOT / folder).parts])
+        for package, folder in tool["package-dir"].items()
+        for init in (ROOT / folder).rglob("__init__.py")
+    }
+    assert found == set(tool["packages"])
+
+
+def imported_by(code):
+    script = f"import sys\n{code}\nprint(*{{name.partition('.')[0] for name in sys.modules}}, file=sys.stderr)"
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    return set(done.stderr.split())
+
+
+def test_the_encoders_need_only_torch_and_numpy():
+    ours = imported_by("from latentab.encoders import alignment, auto, recontab, training")
+    assert ours - imported_by("import numpy, torch") - sys.stdlib_module_names == {"latentab"}
+
+
+def test_help_loads_no_library():
+    ours = imported_by(
+        "from latentab.cli.main import main\ntry: main(['--help'])\nexcept SystemExit: pass"
+    )
+    assert ours - imported_by("") - sys.stdlib_module_names == {"latentab"}

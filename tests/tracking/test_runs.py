@@ -1,0 +1,79 @@
+import json
+
+import mlflow
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from latentab import FeatureStore
+from latentab.tracking.backend import shown_uri
+from support import learned, table
+
+
+@pytest.fixture
+def manifest(published):
+    found = json.loads((published / "store" / "shop" / "v0001" / "manifest.json").read_text())
+    mlflow.set_tracking_uri(found["mlflow"]["tracking_uri"])
+    yield found
+    mlflow.set_tracking_uri(None)
+
+
+def test_the_parent_records_the_run_and_links_back(published, manifest):
+    client, run_id = mlflow.MlflowClient(), manifest["mlflow"]["run_id"]
+    run = client.get_run(run_id)
+    assert (run.info.run_name, run.info.status) == ("shop v1", "FINISHED")
+    assert run.data.tags["latentab.path"] == str(published / "store" / "shop" / "v0001" / "data")
+    assert run.data.tags["latentab.data_fingerprint"] == manifest["data"]["fingerprint"]
+    assert (run.data.params["task"], run.data.params["pretrain.embedding_size"]) == ("binary", "8")
+    assert run.data.metrics["lift_low"] == manifest["evaluation"]["lift"]["low"]
+    assert len(client.get_metric_history(run_id, "pretrain_validation_loss")) > 3
+    files = {artifact.path for artifact in client.list_artifacts(run_id)}
+    assert files >= {"manifest.json", "settings.json", "validation", "input_weights.json"}
+
+
+def test_children_share_metric_names_and_their_models_reproduce_their_scores(published, manifest):
+    tracked = manifest["mlflow"]
+    children = mlflow.MlflowClient().search_runs(
+        [tracked["experiment_id"]], f"tags.mlflow.parentRunId = '{tracked['run_id']}'"
+    )
+    assert len(children) == len(manifest["evaluation"]["scores"]) == 11
+    assert len({frozenset(child.data.metrics) for child in children}) == 1
+    test = FeatureStore(published).read("shop").filter(_split="test").collect().to_pandas()
+    for child in tracked["children"]:
+        found = mlflow.pyfunc.load_model(child["model_uri"]).predict(test)
+        loss = -np.log(np.where(test["y"] == "yes", found["proba_yes"], found["proba_no"])).mean()
+        assert loss == pytest.approx(
+            mlflow.get_run(child["run_id"]).data.metrics["test_log_loss"], abs=1e-5
+        )
+
+
+def test_embed_the_store_and_the_logged_encoder_agree(cli, published, manifest, write, tmp_path):
+    rows = FeatureStore(published).read("shop").filter(pl.col("_split") != "train").collect()
+    source = rows.select(table().columns).drop("y")
+    cli("embed", "shop@1", write(source), "--out", tmp_path / "out.parquet", home=published)
+    embedded = learned(pl.read_parquet(tmp_path / "out.parquet"))
+    assert embedded == pytest.approx(learned(rows), abs=1e-5)
+    model = mlflow.pyfunc.load_model(manifest["mlflow"]["models"]["encoder"])
+    assert model.metadata.get_input_schema().input_names() == [
+        "x",
+        "size, cm",
+        "city",
+        "member",
+        "day",
+    ]
+    plain = source.to_pandas()
+    nullable = plain.astype({"size, cm": "Int64", "member": "boolean"}).set_axis(
+        plain.index[::-1] * 7
+    )
+    mixed = plain.assign(
+        city=[pd.NA if pd.isna(city) else city for city in plain["city"]],
+        day=plain["day"].astype(str),
+    )
+    for frame in (plain, nullable, mixed.iloc[:, ::-1]):
+        assert model.predict(frame).to_numpy() == pytest.approx(embedded, abs=1e-6)
+
+
+def test_a_password_stays_out_of_the_manifest(home, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://ann:secret@127.0.0.1:5000/path")
+    assert shown_uri(home) == "http://127.0.0.1:5000/path"
