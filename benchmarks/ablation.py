@@ -29,7 +29,7 @@ VARIANTS = (
 
 def measure(folder: Path, case: Record) -> Record:
     pairs = [pair.split("=") for pair in case["variant"].split(",") if "=" in pair]
-    settings = {f"pretrain.{key}": value for key, value in pairs}
+    settings = {key if "." in key else f"pretrain.{key}": value for key, value in pairs}
     rows, split, config = load_table(folder, case["table"], case["seed"], settings)
     assert rows.target is not None
     train, validation, held_out = split == TRAIN, split == VALIDATION, split != TRAIN

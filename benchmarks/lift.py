@@ -37,18 +37,22 @@ def measure(folder: Path, case: Record) -> Record:
     lift = measure_lift(comparison, rows, config)
     seconds = time.process_time() - started
 
-    test, champion = comparison.test_rows, comparison.best()
-    baseline = comparison.best(lambda candidate: candidate == Candidate("lightgbm", "raw"))
+    test, champion = comparison.test_rows, comparison.champion
+    baseline = comparison.leader(lambda candidate: candidate == Candidate("lightgbm", "raw"))
     predictions = champion.test_predictions, baseline.test_predictions
     return {
         "seconds": round(seconds, 1),
         "errors": {
-            _name(trial.predictor.candidate): error(rows.target.task, test.labels, trial.test_predictions)
+            _name(trial.predictor.candidate): error(
+                rows.target.task, test.labels, trial.test_predictions
+            )
             for trial in comparison.trials
         }
         | simple_errors(fitted, rows, split),
         "champion": _name(champion.predictor.candidate),
-        "champion_half_width": paired_bootstrap(comparison.metric, test, *predictions, 1000, config.seed),
+        "champion_half_width": paired_bootstrap(
+            comparison.metric, test, *predictions, 1000, config.seed
+        ),
         "lift": asdict(lift),
         "verdict": lift.verdict,
     }

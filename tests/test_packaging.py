@@ -16,7 +16,8 @@ def test_every_package_is_listed_for_the_wheel():
 
 
 def imported_by(code):
-    script = f"import sys\n{code}\nprint(*{{name.partition('.')[0] for name in sys.modules}}, file=sys.stderr)"
+    report = "print(*{name.partition('.')[0] for name in sys.modules}, file=sys.stderr)"
+    script = f"import sys\n{code}\n{report}"
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )

@@ -53,19 +53,19 @@ class CsvSettings(Section):
         Field(pattern="^[ -~\t]$"),
     ] = ","
     decimal_comma: bool = False
-    skip_lines: int = Field(0, ge=0)
+    skip_lines: int = Field(default=0, ge=0)
     encoding: str = "utf8"
     date_format: str | None = None
 
 
 class ValidationSettings(Section):
-    max_columns: int = Field(200, ge=0)
-    max_categories: int = Field(100, ge=0)
+    max_columns: int = Field(default=200, ge=0)
+    max_categories: int = Field(default=100, ge=0)
 
 
 class SplitSettings(Section):
-    validation: float = Field(0.15, gt=0, lt=1)
-    test: float = Field(0.20, gt=0, lt=1)
+    validation: float = Field(default=0.15, gt=0, lt=1)
+    test: float = Field(default=0.20, gt=0, lt=1)
     column: str | None = None
     gap: Annotated[float | timedelta, Field(union_mode="left_to_right")] | None = None
 
@@ -80,26 +80,26 @@ class SplitSettings(Section):
 
 
 class PreparationSettings(Section):
-    max_levels: int = Field(32, ge=2)
-    max_categories: int = Field(20_000, ge=1)
+    max_levels: int = Field(default=32, ge=2)
+    max_categories: int = Field(default=20_000, ge=1)
 
 
 class CrossFitSettings(Section):
     enabled: bool = True
-    folds: int = Field(5, ge=2, le=20)
+    folds: int = Field(default=5, ge=2, le=20)
 
 
 class BoostingSettings(Section):
-    learning_rate: float | None = Field(None, gt=0, le=1)
-    max_rounds: int | None = Field(None, ge=1)
-    patience: int | None = Field(None, ge=1)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    max_rounds: int | None = Field(default=None, ge=1)
+    patience: int | None = Field(default=None, ge=1)
 
 
 class EvaluationSettings(Section):
-    resamples: int = Field(1000, ge=100)
-    small_table_rows: int = Field(1000, ge=0)
-    folds: int = Field(5, ge=2)
-    repeats: int = Field(2, ge=1)
+    resamples: int = Field(default=1000, ge=100)
+    small_table_rows: int = Field(default=1000, ge=0)
+    folds: int = Field(default=5, ge=2)
+    repeats: int = Field(default=2, ge=1)
 
 
 class RunConfig(Section):
@@ -119,9 +119,9 @@ class RunConfig(Section):
     encoder: str = "auto"
     models: Annotated[Names, Field(min_length=1)] = ["lightgbm", "xgboost"]
     metric: str | None = None
-    seed: int = Field(0, ge=0, lt=2**30)
+    seed: int = Field(default=0, ge=0, lt=2**30)
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    time_budget: float | None = Field(None, gt=0)
+    time_budget: float | None = Field(default=None, gt=0)
     require_lift: bool = False
     refit: bool = False
     csv: CsvSettings = CsvSettings()
@@ -201,7 +201,7 @@ def parse(kind: type[T], values: Mapping[str, Any], section: str = "", where: st
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic to type: a column named ``no`` or ``010`` stays itself."""
+    """Leaves scalars as text for pydantic to type, so a column may be named ``no`` or ``010``."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, rule) for tag, rule in rules if tag.endswith((":null", ":merge"))]

@@ -54,6 +54,7 @@ def test_the_demo_runs_with_nothing_started_and_prints_only_its_own_lines(tmp_pa
             "duplicates in 400 of 400",
         ),
         (lambda path: table().with_columns(_split=1).write_parquet(path), "rename them: '_split'"),
+        (lambda path: table().rename({"x": "^x$"}).write_parquet(path), "for a pattern"),
         (lambda path: table().select("id", "y").write_parquet(path), "no column is left"),
     ],
 )
@@ -99,11 +100,15 @@ def test_people_get_the_scores_the_path_and_the_verdict_last(published, capsys, 
 
 def test_the_ui_serves_the_homes_runs_and_stops_when_told(published, tmp_path):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    with running(
-        ["latentab", "ui", "--home", str(published), "--port", str(port)], tmp_path / "ui.log", url
-    ) as ui:
-        with urllib.request.urlopen(
+    with (
+        running(
+            ["latentab", "ui", "--home", str(published), "--port", str(port)],
+            tmp_path / "ui.log",
+            url,
+        ) as ui,
+        urllib.request.urlopen(
             f"{url}/api/2.0/mlflow/experiments/get-by-name?experiment_name=shop"
-        ) as answer:
-            assert json.load(answer)["experiment"]["name"] == "shop"
+        ) as answer,
+    ):
+        assert json.load(answer)["experiment"]["name"] == "shop"
     assert ui.returncode == 0

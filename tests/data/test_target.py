@@ -48,3 +48,9 @@ def test_the_task_is_inferred_and_labels_come_back_as_given(values, task, classe
 def test_an_unusable_target_is_refused(values, task, message):
     with pytest.raises(InputError, match=f"'y'.*{message}"):
         Target.infer(pl.Series("y", values), task)
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Decimal(4, 2), pl.String, pl.Categorical])
+def test_classes_of_any_type_are_found_again(dtype):
+    values = pl.Series("y", ["0.1", "10"] * 10).cast(dtype)
+    assert Target.infer(values).encode(values).tolist() == [0, 1] * 10

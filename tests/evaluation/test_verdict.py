@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,9 +8,9 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from latentab.data.split import split_rows
+from latentab.downstream.metrics import METRICS
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
-from latentab.evaluation.metrics import METRICS
 from latentab.evaluation.verdict import Lift, measure_lift
 from support import config_of, rows_of, table
 
@@ -95,8 +97,24 @@ def test_a_smooth_slanted_target_is_a_clear_lift_in_the_metrics_units():
 
 def test_raw_is_champion_when_nothing_beats_it():
     comparison, lift = judge(table().with_columns(y=pl.col("city").eq_missing("Lima")), config_of())
-    assert comparison.best().predictor.candidate.features == "raw"
+    assert comparison.champion.predictor.candidate.features == "raw"
     assert lift.verdict == "no clear difference"
+
+
+def test_only_a_clear_lead_on_validation_rows_displaces_the_model_boosted_from_the_scores():
+    comparison, _ = judge(table(task="regression"), config_of())
+    rows, (*_, rival, safe) = comparison.validation_rows, comparison.trials
+
+    def chosen(predictions):
+        score = METRICS["rmse"].score(rows.labels, predictions, rows.weights)
+        assert score < safe.validation["rmse"]
+        challenger = replace(rival, validation={"rmse": score}, validation_predictions=predictions)
+        return replace(comparison, trials=[challenger, safe]).best_learned.predictor.candidate.model
+
+    lucky = safe.validation_predictions.copy()
+    lucky[0] = rows.labels[0]
+    assert chosen(lucky) == "lightgbm-from-scores"
+    assert chosen(rows.labels[:, None]) == "xgboost"
 
 
 def test_a_small_table_is_cross_validated():

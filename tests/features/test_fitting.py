@@ -58,8 +58,8 @@ def test_nothing_is_fitted_or_chosen_on_test_rows(encoder):
     assert [trial.validation for trial in again.trials] == [
         trial.validation for trial in comparison.trials
     ]
-    assert again.best().predictor.candidate == comparison.best().predictor.candidate
-    assert again.best().test != comparison.best().test
+    assert again.champion.predictor.candidate == comparison.champion.predictor.candidate
+    assert again.champion.test != comparison.champion.test
 
 
 def test_folds_keep_groups_whole():

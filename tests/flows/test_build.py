@@ -50,9 +50,8 @@ def test_each_step_is_a_task_and_the_result_keeps_the_contract(cli, home, write)
     assert tried >= {
         (m, f) for m in ("lightgbm", "xgboost") for f in ("raw", "embedding", "raw+embedding")
     }
-    assert result["champion"]["validation"] == max(
-        score["validation"] for score in result["scores"]
-    )
+    finalists = result["best_raw"], result["best_learned"]
+    assert result["champion"] == max(finalists, key=lambda score: score["validation"])
     assert result["lift"]["value"] == result["best_learned"]["test"] - result["best_raw"]["test"]
     assert result["lift"]["low"] <= result["lift"]["value"] <= result["lift"]["high"]
     assert list((home / "work").glob("*/")) == []
@@ -151,12 +150,10 @@ def test_unlabelled_rows_odd_names_and_nested_columns_are_stored(cli, home, writ
         pl.concat_list("id").alias("tags"),
         *(
             pl.col("x").alias(name)
-            for name in ("*", "^x$", "x[0]", "a b", "a_b", 'price ("$")', "[red]", "列")
+            for name in ("*", "x[0]", "a b", "a_b", 'price ("$")', "[red]", "列")
         ),
     )
-    result = cli(
-        "run", write(frame), "--target", "y", "--encoder", "recontab", "--set", "csv.date_format=%d"
-    )
+    result = cli("run", write(frame), "--target", "y", "--encoder", "recontab")
     assert "'tags'" in result["warnings"][0]
     assert_frame_equal(stored(home)[:, : frame.width], frame)
     assert np.isfinite(learned(stored(home))).all()

@@ -56,7 +56,7 @@ def test_order_extra_columns_and_compatible_types_change_nothing(tmp_path):
     frame, config = table(), config_of(encoder="recontab", categorical=["size, cm"])
     Preparation.fit(frame, config).save(tmp_path)
     other = frame.with_columns(
-        pl.col("size, cm").cast(pl.Float32),
+        pl.col("size, cm").cast(pl.Decimal(5, 2)),
         pl.col("city").cast(pl.Categorical),
         pl.col("day").cast(pl.Datetime("ms")),
         pl.col("member").cast(pl.Int8),
@@ -70,7 +70,7 @@ def test_order_extra_columns_and_compatible_types_change_nothing(tmp_path):
 
 def test_unusable_rows_name_the_column():
     columns = Preparation.fit(table(), config_of()).columns
-    with pytest.raises(InputError, match="'x' must hold numbers, but 400 of 400 .* 'tall'"):
+    with pytest.raises(InputError, match=r"'x' must hold numbers, but 400 of 400 .* 'tall'"):
         columns.transform(table().with_columns(x=pl.lit("tall")))
     with pytest.raises(InputError, match="missing columns: 'city'"):
         columns.transform(table().drop("city"))

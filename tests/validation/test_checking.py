@@ -40,7 +40,8 @@ def test_a_table_passes_its_own_suite_in_any_compatible_types(suite, write):
         (
             changed("x", [1, 399], "n/a"),
             True,
-            "'x' should hold number values, but has type String; 2 of 400 values are not, such as 'n/a'",
+            "'x' should hold number values, but has type String; "
+            "2 of 400 values are not, such as 'n/a'",
         ),
         (
             changed("id", [399], 0),
@@ -96,7 +97,7 @@ def test_the_file_is_a_suite_that_great_expectations_loads_and_users_can_extend(
     [
         '{"expectations": [',
         '{"expectations": [{"type": "expect_miracles", "kwargs": {}}]}',
-        '{"expectations": [{"type": "expect_column_values_to_be_between", "kwargs": {"column": "x"}}]}',
+        '{"expectations": [{"type": "expect_column_values_to_be_between", "kwargs": {}}]}',
     ],
 )
 def test_a_broken_suite_is_bad_input(write, tmp_path, text):

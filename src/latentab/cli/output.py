@@ -120,7 +120,8 @@ def _lineage_table(manifest: Document) -> Table:
         "rows": ", ".join(f"{n:,} {name}" for name, n in split["rows"].items())
         + f" ({split['method']})",
         "columns": ", ".join(f"{len(names):,} {kind}" for kind, names in columns.items()),
-        "encoder": f"{encoder['name']}, {fit}, {encoder['epochs']:g} epochs, space {manifest['space']}",
+        "encoder": f"{encoder['name']}, {fit}, {encoder['epochs']:g} epochs",
+        "space": manifest["space"],
         "warnings": "\n".join(manifest["warnings"]) or "none",
     }
     table = Table(box=None, show_header=False)

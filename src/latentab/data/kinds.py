@@ -44,6 +44,8 @@ def as_text(values: pl.Series) -> pl.Series:
         return _whole(values, _nulls(values, pl.String()), "categories")
     if values.dtype == pl.Duration:
         values = as_number(values)
+    if getattr(values.dtype, "scale", 0):
+        return values.cast(pl.String).str.strip_chars_end("0").str.strip_chars_end(".")
     if values.dtype.is_float():
         values = values.fill_nan(None)
         integers = values.cast(pl.Int64, strict=False)

@@ -11,7 +11,7 @@ import polars as pl
 
 from latentab.config import CsvSettings
 from latentab.data.csv_file import read_csv
-from latentab.errors import InputError, did_you_mean
+from latentab.errors import InputError, did_you_mean, quoted
 
 CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 _CELLS_PER_BATCH = 8_000_000
@@ -59,7 +59,7 @@ class Source:
     def _select(self, columns: Sequence[str] | None) -> pl.LazyFrame:
         if columns is None:
             return self.rows
-        # By position: polars would read the names "*" and "^a$" as patterns.
+        # By position: polars would read the name "*" as every column.
         position = {name: i for i, name in enumerate(self.schema)}
         return self.rows.select(pl.nth([position[name] for name in dict.fromkeys(columns)]))
 
@@ -87,9 +87,12 @@ def open_source(
             # Folder names such as year=2024 are columns, but only below the folder given.
             partitioned = path.is_dir() and "=" in str(files[0].parent.relative_to(path))
             rows = pl.scan_parquet(files, glob=False, hive_partitioning=partitioned)
-        return Source(
-            label, files, rows, rows.collect_schema(), rows.select(pl.len()).collect().item()
-        )
+        schema = rows.collect_schema()
+        if patterns := [name for name in schema if name.startswith("^") and name.endswith("$")]:
+            raise InputError(
+                f"polars takes the column name {quoted(patterns)} for a pattern; rename it."
+            )
+        return Source(label, files, rows, schema, rows.select(pl.len()).collect().item())
 
 
 @contextmanager

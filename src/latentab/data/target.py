@@ -77,6 +77,8 @@ class Target:
         """Float64 values or class positions; NaN marks an unlabelled row."""
         if not self.classes:
             return as_number(values).to_numpy(writable=True)
+        if isinstance(self.classes[0], float):
+            values = as_number(values)  # as when the classes were found
         positions = {name: float(i) for i, name in enumerate(self.class_names)}
         encoded = as_text(values).replace_strict(positions, default=None, return_dtype=pl.Float64)
         return encoded.to_numpy(writable=True)

@@ -108,7 +108,7 @@ class AutoEncoder(Encoder):
         if not n_labelled and settings.reconstruction == 0:
             settings = replace(settings, reconstruction=None)  # it is all there is to learn from
         unset = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
-        return replace(settings, **unset)  # type: ignore[arg-type]
+        return replace(settings, **unset)
 
     def observe(self, train: Inputs, sees: np.ndarray) -> None:
         sample = train.sample().numbers

@@ -48,7 +48,11 @@ class TransformerLayer(nn.Module):
         x = tokens.flatten(1, 2)
         projected = self.queries_keys_values(functional.layer_norm(x, (width,)))
         heads = projected.view(n_members * n_rows, n_tokens, 3, self.n_heads, -1).transpose(1, 3)
-        attended = functional.scaled_dot_product_attention(*heads.unbind(2))
+        # Written out, in float32: over so few tokens the fused kernel is slower on a CPU.
+        with torch.autocast(x.device.type, enabled=False):
+            queries, keys, values = heads.float().unbind(2)
+            attention = (queries @ keys.mT * queries.shape[-1] ** -0.5).softmax(-1)
+            attended = attention @ values
         x = x + self.merge(attended.transpose(1, 2).reshape(x.shape))
         x = x + self.contract(self.expand(functional.layer_norm(x, (width,))).relu())
         return x.view(tokens.shape)

@@ -90,7 +90,7 @@ def _train(
     batches = rows.shuffled(schedule.batch_size, schedule.labelled_share, generator)
     held_out = validation and Resident(encoder, _sample(validation, encoder.shape, options.seed))
     average = copy.deepcopy(encoder) if schedule.averaging else encoder
-    parameters, averaged = list(encoder.parameters()), list(average.parameters())
+    parameters, averaged = tuple(encoder.parameters()), tuple(average.parameters())
     apply_gradients, precision = encoder.optimiser(), training_precision(rows.device)
     keeper = _Keeper(averaged)
     history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0

@@ -53,7 +53,7 @@ class Candidate:
 
 
 def list_candidates(models: Sequence[str], has_scores: bool) -> list[Candidate]:
-    """Raw ones first, then by what they need; a tie goes to the earlier."""
+    """Raw ones first, then by what they need."""
     names = list(dict.fromkeys(models))
     found = [Candidate(name, "raw") for name in names]
     found += [Candidate(BAGGED, "raw")] if has_scores else []

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION
 from latentab.downstream.base import Boosting
-from latentab.evaluation.candidates import Candidate, Predictor, list_candidates
-from latentab.evaluation.metrics import Metric, choose_metric, metrics_for
+from latentab.downstream.metrics import Metric, choose_metric, metrics_for
+from latentab.evaluation.candidates import FROM_SCORES, Candidate, Predictor, list_candidates
+from latentab.evaluation.intervals import paired_bootstrap
 from latentab.features.model import FeatureModel, Features
 from latentab.progress import progress_bar
 
@@ -21,6 +23,7 @@ class Trial:
     predictor: Predictor
     validation: dict[str, float]
     """By metric."""
+    validation_predictions: np.ndarray
     test: dict[str, float]
     test_predictions: np.ndarray
     seconds: float
@@ -28,32 +31,58 @@ class Trial:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Every choice here reads validation scores only."""
+
     metric: Metric
     boosting: Boosting
     trials: Sequence[Trial]
+    validation_rows: Rows
     test_rows: Rows
 
-    def best(self, among: Callable[[Candidate], bool] = lambda candidate: True) -> Trial:
-        """The best on validation rows. Raw candidates come first, and so win a tie."""
-        trials = (trial for trial in self.trials if among(trial.predictor.candidate))
-        return max(trials, key=lambda trial: self.metric.sign * trial.validation[self.metric.name])
+    def leader(self, among: Callable[[Candidate], bool]) -> Trial:
+        return max((t for t in self.trials if among(t.predictor.candidate)), key=self._merit)
 
     @property
     def best_raw(self) -> Trial:
-        return self.best(lambda candidate: candidate.is_raw)
-
-    @property
-    def best_learned(self) -> Trial:
-        return self.best(lambda candidate: not candidate.is_raw)
+        return self.leader(lambda candidate: candidate.is_raw)
 
     @property
     def best_without_scores(self) -> Trial:
-        return self.best(lambda candidate: not candidate.is_raw and not candidate.uses("scores"))
+        return self.leader(lambda candidate: not candidate.is_raw and not candidate.uses("scores"))
+
+    @cached_property
+    def best_learned(self) -> Trial:
+        """The model boosted from the scores, unless another is clearly better.
+
+        The top of eight noisy validation scores is often a lucky one, while that model starts
+        from a blend and can lose little.
+        """
+        leader = self.leader(lambda candidate: not candidate.is_raw)
+        safe = next((t for t in self.trials if t.predictor.candidate.model == FROM_SCORES), leader)
+        if safe is leader:
+            return leader
+        predictions = leader.validation_predictions, safe.validation_predictions
+        noise = paired_bootstrap(
+            self.metric, self.validation_rows, *predictions, 200, self.boosting.seed
+        )
+        return (
+            leader
+            if noise is not None and self._merit(leader) - self._merit(safe) > noise
+            else safe
+        )
+
+    @property
+    def champion(self) -> Trial:
+        """Raw wins a tie."""
+        return max(self.best_raw, self.best_learned, key=self._merit)
 
     def gain(self, trial: Trial) -> float:
         """Over the best raw model on test rows, positive when better."""
         name = self.metric.name
         return self.metric.sign * (trial.test[name] - self.best_raw.test[name])
+
+    def _merit(self, trial: Trial) -> float:
+        return self.metric.sign * trial.validation[self.metric.name]
 
 
 def compare(
@@ -66,9 +95,13 @@ def compare(
     train, validation, test = ((rows.where(mask), features[mask]) for mask in masks)
     boosting = Boosting.scaled(config.boosting, train[1].raw, target, config.seed)
 
-    def scored(rows: Rows, predictions: np.ndarray) -> dict[str, float]:
-        metrics = metrics_for(target).items()
-        return {name: m.score(rows.labels, predictions, rows.weights) for name, m in metrics}
+    def scored(
+        predictor: Predictor, rows: Rows, features: Features
+    ) -> tuple[dict[str, float], np.ndarray]:
+        predictions, metrics = predictor.predictions(features), metrics_for(target).values()
+        return {
+            m.name: m.score(rows.labels, predictions, rows.weights) for m in metrics
+        }, predictions
 
     has_scores = bool(np.isfinite(train[1].scores).any(axis=1).sum() >= 2)
     candidates, trials = list_candidates(config.models, has_scores), []
@@ -76,11 +109,9 @@ def compare(
         for candidate in candidates:
             started = time.monotonic()
             predictor = Predictor.fit(candidate, model, train, validation, boosting)
-            on_validation = scored(validation[0], predictor.predictions(validation[1]))
-            predictions = predictor.predictions(test[1])
-            seconds = time.monotonic() - started
-            trials.append(
-                Trial(predictor, on_validation, scored(test[0], predictions), predictions, seconds)
-            )
+            results = *scored(predictor, *validation), *scored(predictor, *test)
+            trials.append(Trial(predictor, *results, seconds=time.monotonic() - started))
             advance(len(trials) / len(candidates))
-    return Comparison(choose_metric(config.metric, target), boosting, trials, test[0])
+    return Comparison(
+        choose_metric(config.metric, target), boosting, trials, validation[0], test[0]
+    )

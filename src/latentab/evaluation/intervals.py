@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from latentab.data.rows import Rows
-from latentab.evaluation.metrics import Metric
+from latentab.downstream.metrics import Metric
 
 _QUANTILE = 0.975
 

@@ -1,4 +1,4 @@
-"""The fitted object that makes the learned columns: for the store, the commands and MLflow alike."""
+"""The fitted object that makes the learned columns for the store, the commands and MLflow."""
 
 import json
 from dataclasses import asdict, dataclass

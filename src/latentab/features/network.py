@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import safetensors.torch
 import torch
+from pydantic import TypeAdapter
 
 from latentab.config import RunConfig, parse
 from latentab.data.rows import Rows
@@ -130,9 +131,7 @@ class Network:
             part, _, name = key.partition(".")
             parts[part][name] = tensor
         kind = encoder_class(stored["name"])
-        shape = Shape(
-            **{k: tuple(v) if isinstance(v, list) else v for k, v in stored["shape"].items()}
-        )
+        shape = TypeAdapter(Shape).validate_python(stored["shape"])
         encoder = kind(kind.Settings(**stored["settings"]), shape, torch.Generator())
         encoder.load_state_dict(parts["encoder"])
         maps = {name: tensor.numpy() for name, tensor in parts["alignment"].items()}

@@ -13,9 +13,9 @@ from latentab.data.target import Target
 from latentab.downstream.base import Boosting, Matrix, Sample
 from latentab.downstream.lightgbm_model import LightGBM
 from latentab.downstream.links import to_predictions
+from latentab.downstream.metrics import loss_metric
 from latentab.encoders.inputs import Members
 from latentab.errors import check_format
-from latentab.evaluation.metrics import loss_metric
 from latentab.features.folds import NO_FOLD
 
 FORMAT_VERSION = 1

@@ -32,12 +32,12 @@ def train(job: Job, target: Target) -> None:
     )
     for position, trial in enumerate(comparison.trials):
         trial.predictor.save(candidate_folder(job, position))
-    comparison.best().predictor.save(job.staged.champion)
+    comparison.champion.predictor.save(job.staged.champion)
     lift = measure_lift(comparison, rows, for_one_fit(job))
     evaluation = {
         "metric": comparison.metric.name,
         "scores": [_score(comparison, trial) for trial in comparison.trials],
-        "champion": _score(comparison, comparison.best()),
+        "champion": _score(comparison, comparison.champion),
         "best_raw": _score(comparison, comparison.best_raw),
         "best_learned": _score(comparison, comparison.best_learned),
         "lift": asdict(lift),

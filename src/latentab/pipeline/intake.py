@@ -10,8 +10,8 @@ from latentab.data.kinds import kind_of
 from latentab.data.source import Source, blaming, open_source
 from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.downstream import check_model_name
+from latentab.downstream.metrics import choose_metric
 from latentab.errors import InputError, quoted
-from latentab.evaluation.metrics import choose_metric
 from latentab.pipeline.job import Job, feature_set_of, log
 
 BOOKKEEPING = ("_key", "_copy", "_split", "_fold", "_written_at")
@@ -39,7 +39,7 @@ def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]
         for setting, column in config.named_columns:
             if setting != "ignore" and kind_of(source.schema[column]) == "other":
                 raise InputError(
-                    f"column {column!r} has type {source.schema[column]}, so it cannot be the {setting}."
+                    f"column {column!r} ({setting}) cannot have type {source.schema[column]}."
                 )
         target = None
         if config.target is not None:

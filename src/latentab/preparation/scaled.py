@@ -26,7 +26,7 @@ class ScaledView:
         contrasts = [_contrasts(codes, max_levels) for codes in train.codes.T]
         coded = zip(columns.category_sources, contrasts, strict=True)
         return cls(
-            means=np.nanmean(train.numbers, axis=0, dtype=np.float64).astype(np.float32),
+            means=np.asarray(np.nanmean(train.numbers, axis=0, dtype=np.float64), np.float32),
             lows=lows,
             spans=np.where(spans > 0, spans, np.float32(1)),
             contrasts=contrasts,

@@ -31,5 +31,5 @@ class RowsModel(PythonModel):
 def _series(name: str, values: pd.Series) -> pl.Series:
     """In a column of Python objects, None, NaN, NA and NaT are all one missing value."""
     if values.dtype != object:
-        return pl.from_pandas(values).alias(name)
+        return pl.Series(name, values, nan_to_null=True)
     return pl.Series(name, values.where(values.notna(), None).tolist(), strict=False)

@@ -146,9 +146,10 @@ def _problem(found: Expectation, outcome: dict[str, Any]) -> str:
     counted = f"{outcome['unexpected_count']:,} of {outcome['element_count']:,} rows"
     if kind == "column_values_to_not_be_null":
         return f"is null in {counted} (allowed: {1 - kwargs.get('mostly', 1):.0%})."
+    low, high = kwargs.get("min_value"), kwargs.get("max_value")
     duplicate = "must be a unique key, but has duplicates"
     what = {
-        "column_values_to_be_between": f"is outside {kwargs.get('min_value')} to {kwargs.get('max_value')}",
+        "column_values_to_be_between": f"is outside {low} to {high}",
         "column_values_to_be_in_set": "has a new category",
         "column_values_to_be_unique": duplicate,
         "compound_columns_to_be_unique": duplicate,

@@ -25,9 +25,7 @@ def build(found: Expectation) -> Any:
         ).to_domain_obj()
     except (gx.exceptions.GreatExpectationsError, ValueError, TypeError) as error:
         cause = " ".join(str(error).split())
-        raise InputError(
-            f"{found['type']} {found['kwargs']} is invalid: {cause}"
-        ) from error
+        raise InputError(f"{found['type']} {found['kwargs']} is invalid: {cause}") from error
 
 
 def is_row_wise(found: Expectation) -> bool:
