@@ -22,6 +22,7 @@ VARIANTS = (
     "bins=0",
     "frequency_scale=0",
     "max_exact_values=0",
+    "max_crosses=0",
     "muon=false",
     "reconstruction=1",
 )

@@ -9,7 +9,6 @@ from torch import tensor
 
 from latentab.encoders import losses
 from latentab.encoders.base import Batch, Shape
-from latentab.encoders.inputs import Inputs
 from latentab.encoders.recontab import ReConTab, ReConTabSettings
 
 
@@ -72,7 +71,7 @@ def test_similarity():
 def test_recontab_adds_its_terms_as_the_paper_does():
     """With its heads zeroed the network decodes 0.5, predicts 0.5 and embeds every row alike."""
     x = np.array([[0, 1, 0, 1], [1, 1, 1, 1], [0, 0, 0, 0], [0.5] * 4], np.float32)
-    shape = Shape.of(Inputs(x, np.empty((4, 0), np.int32), (), (0, 1, 2, 3)), 1, 2)
+    shape = Shape(sources=(0, 1, 2, 3), cardinalities=(), n_members=1, n_classes=2)
     settings = ReConTabSettings(embedding_size=2, alpha=3, beta=5, corruption="gaussian")
     encoder = ReConTab(settings, shape, torch.Generator())
     for layer in (encoder.bottleneck, encoder.decoder, encoder.label_head[2]):

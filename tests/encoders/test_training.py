@@ -105,6 +105,21 @@ def test_unlabelled_rows_are_trained_on(name):
     assert all(check["train_reconstruction"] > 0 for check in fit(name, train)[1].checks)
 
 
+def test_a_label_that_hangs_on_pairs_of_categories_needs_the_crosses():
+    rng = np.random.default_rng(0)
+    pairs, truth = rng.integers(2, 302, (1200, 2), np.int32), rng.integers(0, 2, 1200)
+
+    def drawn(n):
+        picks = rng.integers(0, 1200, n)
+        inputs = Inputs(np.empty((n, 0), np.float32), pairs[picks], (302, 302), ())
+        return Examples(inputs, truth[picks].astype(float), np.ones(n))
+
+    train, new = drawn(5000), drawn(1000)
+    margins = (encode(fit("auto", train, max_crosses=n)[0], new.inputs)[1] for n in (0, 1))
+    without, crossed = (((found[0, :, 0] > 0) == new.labels).mean() for found in margins)
+    assert crossed > max(without + 0.1, 0.9)
+
+
 def test_early_stopping_keeps_the_best_weights_and_a_refit_can_repeat_it():
     train, validation = examples(100), examples(200, seed=1)
     train.labels[::3] = 1 - train.labels[::3]

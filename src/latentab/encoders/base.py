@@ -8,7 +8,7 @@ first axis.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -27,21 +27,12 @@ class Shape:
     """What, beside its settings, it takes to rebuild an encoder."""
 
     sources: tuple[int, ...]
-    n_distinct: tuple[int, ...]
-    has_gaps: tuple[bool, ...]
-    """These three describe the numbers."""
     cardinalities: tuple[int, ...]
     n_members: int
     n_classes: int | None
     """0 for a numeric target; None where no labels are used."""
-
-    @classmethod
-    def of(cls, train: Inputs, n_members: int, n_classes: int | None) -> Self:
-        ordered = np.sort(train.sample().numbers, axis=0)
-        n_distinct = 1 + (ordered[1:] > ordered[:-1]).sum(axis=0)
-        has_gaps = np.isnan(train.numbers).any(axis=0)
-        described = tuple(n_distinct.tolist()), tuple(has_gaps.tolist())
-        return cls(train.sources, *described, train.cardinalities, n_members, n_classes)
+    plan: Mapping[str, Any] = field(default_factory=dict)
+    """What the encoder's ``plan`` returned."""
 
     @property
     def n_outputs(self) -> int:
@@ -93,6 +84,11 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def resolve(cls, settings: Any, shape: Shape, n_rows: int, n_labelled: int) -> Any:
         """The settings with every default that depends on the table filled in."""
+
+    @classmethod
+    def plan(cls, settings: Any, train: Inputs) -> dict[str, Any]:
+        """Any facts about the training rows that decide the sizes of layers, as plain JSON."""
+        return {}
 
     @abstractmethod
     def observe(self, train: Inputs, sees: np.ndarray) -> None:

@@ -5,6 +5,7 @@ transposing, and element-wise work runs along the long axis.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -128,9 +129,7 @@ class ExactValues(nn.Module):
 
     def forward(self, numbers: Tensor) -> Tensor:
         x = numbers[:, self.columns].T.contiguous()
-        places = torch.searchsorted(self.values, x.nan_to_num())
-        codes = torch.where(self.values.gather(1, places) == x, places + FIRST_LEVEL, UNSEEN)
-        return torch.where(x.isnan(), MISSING, codes).T
+        return torch.where(x.isnan(), MISSING, _look_up(self.values, x)).T
 
 
 class EntityTables(nn.Module):
@@ -182,3 +181,39 @@ class EntityTables(nn.Module):
             vectors = vectors * (draws < self.keep_rates.take(rows))[..., None]
             counts = (counts - 1).clamp_min(0)
         return torch.cat([vectors.flatten(2), (counts.log1p() - self.mean_counts) / 2], dim=2).mT
+
+
+class Crosses(nn.Module):
+    """Category codes for pairs of category columns."""
+
+    pairs: Tensor
+    keys: Tensor
+
+    def __init__(self, crosses: Sequence[Sequence[int]]) -> None:
+        """A cross is two positions among the categories, and how many of its values get a code."""
+        super().__init__()
+        self.n_values = [n for _, _, n in crosses]
+        self.cardinalities = tuple(FIRST_LEVEL + n for n in self.n_values)
+        pairs = torch.tensor([cross[:2] for cross in crosses], dtype=torch.long).view(-1, 2)
+        size = (len(crosses), max(self.n_values, default=0) + 1)
+        self.register_buffer("pairs", pairs.T.contiguous())
+        self.register_buffer("keys", torch.full(size, torch.iinfo(torch.long).max))
+
+    def observe(self, codes: Tensor) -> None:
+        for row, (keys, n) in enumerate(zip(self._keys(codes), self.n_values, strict=True)):
+            distinct, counts = keys.unique(return_counts=True)
+            commonest = counts.argsort(descending=True, stable=True)[:n]
+            self.keys[row, :n] = distinct[commonest].sort().values
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return _look_up(self.keys, self._keys(codes)).T
+
+    def _keys(self, codes: Tensor) -> Tensor:
+        first, second = codes.T.long()[self.pairs]
+        return (first * 2**32 + second).contiguous()
+
+
+def _look_up(known: Tensor, values: Tensor) -> Tensor:
+    """Codes for ``[columns, rows]`` values; each row of ``known`` is sorted and ends in padding."""
+    places = torch.searchsorted(known, values).clamp_max(known.shape[1] - 1)
+    return torch.where(known.gather(1, places) == values, places + FIRST_LEVEL, UNSEEN)

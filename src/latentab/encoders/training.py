@@ -55,7 +55,8 @@ def fit_encoder(
     options: Options,
 ) -> tuple[Encoder, History]:
     """Build and train an encoder. It comes back on the device that it was trained on."""
-    shape = Shape.of(train.inputs, len(members.sees), n_classes)
+    inputs, plan = train.inputs, kind.plan(settings, train.inputs)
+    shape = Shape(inputs.sources, inputs.cardinalities, len(members.sees), n_classes, plan)
     settings = kind.resolve(settings, shape, len(train.inputs), train.n_labelled)
     # Generators are explicit throughout, since threads share torch's global one.
     encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))

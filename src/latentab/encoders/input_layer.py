@@ -1,0 +1,154 @@
+"""Every form in which the ``auto`` encoder is shown a row, side by side."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentab.encoders import corruption
+from latentab.encoders.base import Shape
+from latentab.encoders.column_embeddings import (
+    Crosses,
+    EntityTables,
+    ExactValues,
+    Periodic,
+    PiecewiseLinear,
+    RobustScaler,
+)
+from latentab.encoders.inputs import UNSEEN, Inputs
+
+# With more numbers than this, they enter only scaled: embedding each would cost too much.
+_MAX_EMBEDDED_NUMBERS = 100
+_NUMBER_WIDTH, _CATEGORY_WIDTH, _CROSS_WIDTH = 4, 8, 2
+# The network finds for itself how two columns with few levels interact.
+_MIN_CROSSED_LEVELS = 50
+_MAX_CROSSED_COLUMNS, _MAX_CROSS_VALUES = 10, 30_000
+
+
+def plan_inputs(train: Inputs, max_exact_values: int, max_crosses: int) -> dict[str, Any]:
+    """Which numbers also get a table of their exact values, and which categories are crossed."""
+    sample, exact, crosses = train.sample(), [], []
+    if len(train.sources) <= _MAX_EMBEDDED_NUMBERS:
+        for position, values in enumerate(sample.numbers.T):
+            n_distinct = len(np.unique(values[~np.isnan(values)]))
+            n_values = n_distinct if 2 < n_distinct <= max_exact_values else 0
+            if n_values or np.isnan(train.numbers[:, position]).any():
+                exact.append([position, n_values])
+    levels = [len(np.unique(codes)) for codes in sample.codes.T]
+    richest = sorted(range(len(levels)), key=lambda i: -levels[i])[:_MAX_CROSSED_COLUMNS]
+    for first, second in combinations(richest, 2):
+        keys = sample.codes[:, first].astype(np.int64) * 2**32 + sample.codes[:, second]
+        n_distinct = len(np.unique(keys))
+        # A pair with hardly more values than its richer column says nothing new.
+        if levels[first] >= _MIN_CROSSED_LEVELS and n_distinct >= 1.2 * levels[first]:
+            crosses.append([first, second, min(n_distinct, _MAX_CROSS_VALUES)])
+    return {"exact": exact, "crosses": crosses[:max_crosses]}
+
+
+class InputLayer(nn.Module):
+    """Its features are scaled numbers, their positions among the bins, codes, and crossed codes."""
+
+    def __init__(
+        self, shape: Shape, n_bins: int, frequency_scale: float, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        members, n_numbers = shape.n_members, len(shape.sources)
+        plan: Mapping[str, Any] = shape.plan
+        self.n_numbers, self.n_categories = n_numbers, len(shape.cardinalities)
+        self.scaler = RobustScaler(n_numbers)
+        self.piecewise = self.periodic = None
+        if 0 < n_numbers <= _MAX_EMBEDDED_NUMBERS:
+            if n_bins:
+                self.piecewise = PiecewiseLinear(members, n_numbers, n_bins, _NUMBER_WIDTH)
+            if frequency_scale:
+                self.periodic = Periodic(
+                    members, n_numbers, _NUMBER_WIDTH, frequency_scale, generator
+                )
+        self.exact, self.crosses = ExactValues(dict(plan["exact"])), Crosses(plan["crosses"])
+        self.tables = EntityTables(
+            members, shape.cardinalities + self.exact.cardinalities, _CATEGORY_WIDTH
+        )
+        self.cross_tables = EntityTables(members, self.crosses.cardinalities, _CROSS_WIDTH)
+
+    def observe(self, train: Inputs, sees: np.ndarray, dropout: float) -> None:
+        sample = train.sample()
+        self.scaler.observe(sample.numbers)
+        self.exact.observe(sample.numbers)
+        self.crosses.observe(torch.from_numpy(sample.codes))
+        if self.piecewise:
+            self.piecewise.observe(self.scaler.impute(torch.from_numpy(sample.numbers)))
+        _, _, codes, crossed = self.tensors(train)
+        self.tables.observe(codes, sees, dropout)
+        self.cross_tables.observe(crossed, sees, dropout)
+
+    def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        numbers = torch.as_tensor(inputs.numbers, device=self.scaler.medians.device)
+        codes = torch.as_tensor(inputs.codes, device=numbers.device)
+        positions = numbers[:, :0]
+        if self.piecewise:
+            positions = self.piecewise.positions(self.scaler.impute(numbers))
+        with_exact = torch.cat([codes, self.exact(numbers)], dim=1)
+        return self.scaler(numbers), positions, with_exact, self.crosses(codes)
+
+    def forward(self, features: tuple[Tensor, ...], generator: torch.Generator | None) -> Tensor:
+        """``[members, inputs, rows]``; a generator switches category dropout on."""
+        scaled, positions, codes, crossed = features
+        scaled = scaled.mT.contiguous()
+        parts = [scaled, self.tables(codes, generator), self.cross_tables(crossed, generator)]
+        if self.piecewise:
+            parts.append(self.piecewise(positions.mT.contiguous()).flatten(1, 2))
+        if self.periodic:
+            parts.append(self.periodic(scaled).flatten(1, 2))
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(scaled.device.type) else torch.float32
+        return torch.cat([part.to(dtype) for part in parts], dim=1)
+
+    def owners(self) -> Tensor:
+        """For each input, its column: numbers, then categories. A cross counts for its first."""
+        numbers, _, coded = self._columns()
+        crossed = self.n_numbers + self.crosses.pairs[0]
+        tables = (
+            coded.repeat_interleave(_CATEGORY_WIDTH),
+            coded,
+            crossed.repeat_interleave(_CROSS_WIDTH),
+            crossed,
+        )
+        embedded = [
+            numbers.repeat_interleave(_NUMBER_WIDTH)
+            for layer in (self.piecewise, self.periodic)
+            if layer
+        ]
+        return torch.cat([numbers, *tables, *embedded])
+
+    def corrupt(
+        self,
+        features: tuple[Tensor, ...],
+        rows: Tensor,
+        pool: tuple[Tensor, ...],
+        ratio: float,
+        generator: torch.Generator,
+    ) -> tuple[Tensor, ...]:
+        """ReConTab's corruption, on the marked rows. All forms of a column change together."""
+        n_columns = self.n_numbers + self.n_categories
+        chosen = (
+            corruption.choose_columns(rows.shape, n_columns, ratio, generator) & rows[..., None]
+        )
+        donors = corruption.draw_donors(chosen, len(pool[0]), generator)
+        swapped = (
+            corruption.resample(x, donors, source, columns)
+            for x, source, columns in zip(features[:3], pool[:3], self._columns(), strict=True)
+        )
+        spoiled = chosen[..., self.n_numbers + self.crosses.pairs].any(-2)
+        return *swapped, torch.where(spoiled, UNSEEN, features[3])
+
+    def _columns(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The column behind each scaled number, each position and each code."""
+        every = torch.arange(self.n_numbers + self.n_categories, device=self.scaler.medians.device)
+        numbers, categories = every.split([self.n_numbers, self.n_categories])
+        return (
+            numbers,
+            numbers if self.piecewise else numbers[:0],
+            torch.cat([categories, self.exact.columns]),
+        )
