@@ -12,7 +12,8 @@ from latentab.config import BoostingSettings
 from latentab.data.target import Target
 from latentab.encoders.inputs import MISSING, UNSEEN, Inputs
 
-_EASY_WORK = 2e6
+# The cost of a round, in cells. A column's histogram costs about this many rows of it.
+_EASY_WORK, _COLUMN_OVERHEAD = 2e6, 2000
 
 
 @dataclass(frozen=True)
@@ -74,16 +75,16 @@ class Boosting:
         """
         n_rows, n_features = raw.values.shape
         column_share = min(0.8, 3 / np.sqrt(n_features)) if n_features > 100 else 0.8
-        work = n_rows * n_features * column_share * target.n_outputs
+        work = n_features * (n_rows * column_share + _COLUMN_OVERHEAD) * target.n_outputs
         rate = settings.learning_rate or min(0.05 * max(work / _EASY_WORK, 1) ** 0.5, 0.2)
         return cls(
             learning_rate=float(rate),
             max_rounds=settings.max_rounds or int(np.clip(3000 * _EASY_WORK / work, 150, 3000)),
             patience=settings.patience or max(round(2.5 / rate), 10),
-            leaves=31 if n_rows < 100_000 else 127,
+            leaves=min(max(n_rows // 16, 8), 31) if n_rows < 100_000 else 127,
             min_leaf_rows=min(max(n_rows // 25, 2), 20),
             column_share=float(column_share),
-            max_bins=255 if n_features <= 100 else 63,
+            max_bins=255 if n_features <= 100 else min(max(n_rows // 8, 15), 63),
             seed=seed,
         )
 
