@@ -14,8 +14,10 @@ from harness import (
     Record,
     error,
     parser_for,
+    read_results,
     run_cases,
 )
+from report import headline
 from simple_models import simple_errors
 from tables import load_table
 
@@ -71,6 +73,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.quick:
         options.tables, options.seeds = QUICK_TABLES, [DEVELOPMENT_SEED]
+        if options.out == parser.get_default("out"):
+            parser.error("--quick needs an --out of its own, apart from the reported results")
     cases = [
         {"table": table, "seed": seed, "labels": labels, "set": options.set}
         for seed in options.seeds
@@ -78,6 +82,8 @@ def main() -> None:
         for table in options.tables
     ]
     run_cases(partial(measure, options.data), cases, options.out, options.jobs)
+    runs = [run for run in read_results(options.out) if run["case"] in cases]
+    print(headline(runs))
 
 
 if __name__ == "__main__":

@@ -48,10 +48,9 @@ class Section(BaseModel):
 
 class CsvSettings(Section):
     separator: Annotated[
-        str,
-        BeforeValidator(lambda v: "\t" if v in ("tab", r"\t") else v),
-        Field(pattern="^[ -~\t]$"),
-    ] = ","
+        Annotated[str, Field(pattern="^[ -~\t]$")] | None,
+        BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
+    ] = None
     decimal_comma: bool = False
     skip_lines: int = Field(default=0, ge=0)
     encoding: str = "utf8"

@@ -34,8 +34,10 @@ def read(tmp_path, text, **settings):
         (CLEAN.replace(",", " , "), {}),
         (CLEAN.replace("\n", ",\n") + "\n,,,,,\n", {}),
         (CLEAN.replace(",,", ",N/A,").replace("true", "TRUE"), {}),
-        (CLEAN.replace(",", ";").replace("1.5", "1,5"), {"separator": ";", "decimal_comma": True}),
-        (CLEAN.replace(",", "\t"), {"separator": "tab"}),
+        (CLEAN.replace(",", ";").replace("1.5", "1,5"), {"decimal_comma": True}),
+        (CLEAN.replace(",", "\t"), {}),
+        (CLEAN.replace(",", ":"), {"separator": ":"}),
+        (CLEAN.replace("\n", "\r").replace("-", "/"), {}),
         ("Prices\n\n" + CLEAN, {"skip_lines": 2}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (
@@ -51,7 +53,6 @@ def test_a_csv_as_people_save_it_reads_like_the_clean_one(tmp_path, text, settin
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace(",", ";"), "csv.separator=;"),
         (CLEAN.replace("1.5", '"1,5"'), "'price' looks like numbers.*'1,5'.*decimal_comma"),
         (
             CLEAN.replace("2024-02-01", "01/02/2024"),
@@ -71,7 +72,7 @@ def test_an_unclear_csv_names_the_cause(tmp_path, text, message):
 
 @needs_shared
 def test_real_csv_files_match_their_parquet():
-    bank = open_source(SHARED / "raw" / "bank_head.csv", CsvSettings(separator=";")).read()
+    bank = open_source(SHARED / "raw" / "bank_head.csv").read()
     assert_frame_equal(bank, pl.read_parquet(SHARED / "bank.parquet").head(len(bank)))
     churn = open_source(SHARED / "raw" / "blastchar.csv").read()
     assert_frame_equal(churn, pl.read_parquet(SHARED / "blastchar.parquet"))

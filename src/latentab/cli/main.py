@@ -1,5 +1,6 @@
 """The entry point: parse, run a command, and turn its outcome into output and an exit status."""
 
+import io
 import json
 import logging
 import os
@@ -13,6 +14,8 @@ from latentab.errors import InputError, did_you_mean
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a column's letters
     try:
         options, unknown = build_parser().parse_known_args(given or ["--help"])
         if unknown:

@@ -68,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
         if name != "update":
             applying.add_argument("--out", required=True, metavar="FILE", help="a Parquet file")
         applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
-        _add_set(applying, "how to read a CSV, such as 'csv.separator=;'")
+        _add_set(applying, "how to read a CSV, such as csv.decimal_comma=true")
     command("versions", "list a feature set's versions").add_argument("reference", metavar="NAME")
     command("show", "describe a version").add_argument("reference", metavar="NAME[@VERSION]")
     ui = command("ui", "serve the MLflow UI for this home")

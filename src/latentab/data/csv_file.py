@@ -1,6 +1,7 @@
 """CSV files: polars splits the cells, and this module types the columns without guessing."""
 
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
@@ -21,21 +22,25 @@ _LIKE_DATE = (
 def read_csv(path: Path, settings: CsvSettings, text_columns: Collection[str]) -> pl.DataFrame:
     """Read the whole file. ``text_columns`` hold codes or names, and may look like anything."""
     try:
+        with path.open(encoding=settings.encoding, newline="") as file:
+            header = next(
+                (line for line in islice(file, settings.skip_lines, None) if line.strip()), ""
+            )
         cells = pl.read_csv(
             path,
             has_header=False,
             infer_schema=False,
             glob=False,
-            separator=settings.separator,
+            separator=settings.separator or max(",;\t|", key=header.count),
+            eol_char="\r" if header.endswith("\r") else "\n",
             skip_lines=settings.skip_lines,
             encoding=settings.encoding,
         )
     except (pl.exceptions.PolarsError, UnicodeError, LookupError) as error:
         raise InputError(
-            f"cannot be read as CSV ({str(error).splitlines()[0]}). It was read with separator "
-            f"{settings.separator!r} and encoding {settings.encoding}, with the header on line "
-            f"{settings.skip_lines + 1}; --set csv.separator, csv.encoding or csv.skip_lines "
-            "changes that."
+            f"cannot be read as CSV ({str(error).splitlines()[0]}). It was read as "
+            f"{settings.encoding} with the header on line {settings.skip_lines + 1}; "
+            "--set csv.encoding, csv.skip_lines or csv.separator changes that."
         ) from error
     cells = cells.select(pl.all().str.strip_chars().replace("", None))
     cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
@@ -48,12 +53,6 @@ def read_csv(path: Path, settings: CsvSettings, text_columns: Collection[str]) -
 
 
 def _header(cells: tuple[str | None, ...], settings: CsvSettings) -> list[str]:
-    if len(cells) == 1 and (found := [mark for mark in ";\t|," if mark in (cells[0] or "")]):
-        mark = "tab" if found[0] == "\t" else found[0]
-        raise InputError(
-            f"the header {cells[0]!r:.80} is one column. If {mark!r} separates the columns, add "
-            f"--set 'csv.separator={mark}'."
-        )
     names = [cell for cell in cells if cell is not None]
     if len(names) < len(cells):
         raise InputError(
@@ -74,7 +73,8 @@ def _typed(text: pl.Series, settings: CsvSettings, is_text: bool) -> pl.Series:
         return text if is_text else present.cast(pl.Null)
     if lower.filter(present.is_not_null()).is_in(["true", "false"]).all():
         return present.str.to_lowercase() == "true"
-    integers = present.cast(pl.Int64, strict=False)
+    signed = present.str.replace("−", "-", literal=True)
+    integers = signed.cast(pl.Int64, strict=False)
     if is_text:
         return integers if integers.cast(pl.String).equals(text) else text
     if present.str.contains(r"^(0\d+|\d{19,})$").any() and present.str.contains(r"^\d+$").all():
@@ -84,9 +84,7 @@ def _typed(text: pl.Series, settings: CsvSettings, is_text: bool) -> pl.Series:
         if dates.count() == n_present:
             return _narrowed(dates)
     # With decimal commas, a dot becomes a comma so that it fails: 1.234 may mean 1234.
-    spelled = (
-        present.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else present
-    )
+    spelled = signed.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else signed
     for typed in (integers, spelled.cast(pl.Float64, strict=False)):
         if typed.count() == n_present:
             return typed

@@ -8,7 +8,7 @@ from latentab.errors import InputError, quoted
 
 Kind = Literal["number", "boolean", "text", "datetime", "empty", "other"]
 
-ISO_DATE = r"^\d{4}-\d\d-\d\d"
+_YEAR_FIRST = r"^(\d{4})[-/.](\d\d)[-/.](\d\d)"
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S%.f%#z")
 
 
@@ -76,8 +76,10 @@ def as_clock(values: pl.Series) -> pl.Series:
 
 
 def parse_iso(text: pl.Series) -> pl.Series:
-    """ISO 8601 dates and times in UTC; null where the text is anything else."""
-    spelled = pl.when(pl.first().str.contains(ISO_DATE)).then(pl.first().str.replace(" ", "T"))
+    """ISO 8601 and other year-first dates and times, in UTC; null where the text is anything else."""
+    spelled = pl.when(pl.first().str.contains(_YEAR_FIRST)).then(
+        pl.first().str.replace(_YEAR_FIRST, "${1}-${2}-${3}").str.replace(" ", "T")
+    )
     attempts = (
         spelled.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False)
         for form in _ISO_FORMATS
