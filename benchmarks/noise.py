@@ -19,6 +19,7 @@ DESIGNS = {
     "rows": (1000, {}),
     "groups": (1000, {"group": "unit"}),
     "time": (1000, {"time": "unit"}),
+    "rare": (1000, {}),
     "small": (200, {}),
 }
 
@@ -29,9 +30,12 @@ def measure(case: Record) -> Record:
     noise = rng.normal(size=n_rows)
     if settings:
         noise += rng.normal(size=n_rows)[unit]  # rows of one group or day share half their noise
+    target = noise if case["seed"] % 2 else noise > 0
+    if case["design"] == "rare":
+        target = noise > np.quantile(noise, 0.985)  # three positive test rows
     frame = pl.DataFrame(rng.normal(size=(n_rows, 4))).with_columns(
         code=pl.Series(rng.integers(0, 30, n_rows)).cast(pl.String),
-        y=noise if case["seed"] % 2 else noise > 0,
+        y=target,
         **({"unit": unit} if settings else {}),
     )
     config = load_config({"data": "noise", "target": "y", "seed": case["seed"], **settings})

@@ -71,9 +71,9 @@ def verdicts(runs: list[Record]) -> str:
     n_clear = sum(s > run["champion_half_width"] for s, run in zip(shortfalls, runs, strict=True))
     return (
         f"Of the {len(runs)} runs, {counts['helps']} ended with *helps*, "
-        f"{counts['no clear difference']} with *no clear difference* and {counts['hurts']} with *hurts*.\n"
-        f"The champion was worse than raw LightGBM in {sum(s > 0 for s in shortfalls)}, and worse by "
-        f"more than its 95% interval in {n_clear}."
+        f"{counts['no clear difference']} with *no clear difference* and "
+        f"{counts['hurts']} with *hurts*.\nThe champion was worse than raw LightGBM in "
+        f"{sum(s > 0 for s in shortfalls)}, and worse by more than its 95% interval in {n_clear}."
     )
 
 

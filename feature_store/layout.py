@@ -97,7 +97,7 @@ class FeatureSet:
         found = self.current() if number is None else number
         if found is None:
             raise InputError(
-                f"{name!r} has no current version; name one, as in {name}@{numbers[-1]}."
+                f"{name!r} has no current version. Read its latest as {name}@{numbers[-1]}."
             )
         if found not in numbers:
             listed = ", ".join(map(str, numbers[-10:]))

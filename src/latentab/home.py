@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from urllib.parse import quote
 
 from latentab.errors import InputError
 
@@ -27,6 +28,10 @@ def create_home(home: Path) -> None:
         home.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot use {home} as the home folder: {error.strerror}.") from error
+
+
+def sqlite_url(path: Path, driver: str = "sqlite") -> str:
+    return f"{driver}:///" + "".join(quote(c) if c in "%?#" else c for c in str(path))
 
 
 def set_library_defaults() -> None:

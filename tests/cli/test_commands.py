@@ -12,7 +12,16 @@ from support import QUICK_FLAGS, free_port, running, table
 
 def test_the_demo_runs_with_nothing_started_and_prints_only_its_own_lines(tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PREFECT_", "MLFLOW_"))}
-    command = ["latentab", "demo", "--json", *QUICK_FLAGS, "--set", "pretrain.epochs=1"]
+    command = [
+        "latentab",
+        "demo",
+        "--json",
+        "--home",
+        "a%20b #?",
+        *QUICK_FLAGS,
+        "--set",
+        "pretrain.epochs=1",
+    ]
     done = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
     )
@@ -29,8 +38,8 @@ def test_the_demo_runs_with_nothing_started_and_prints_only_its_own_lines(tmp_pa
         "Logged",
     ]
     assert [line.split()[0] for line in done.stderr.splitlines()] == steps
-    assert [path.name for path in tmp_path.iterdir()] == ["latentab-home"]
-    assert (tmp_path / "latentab-home" / "prefect" / "prefect.db").exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["a%20b #?"]
+    assert (tmp_path / "a%20b #?" / "prefect" / "prefect.db").exists()
 
 
 @pytest.mark.parametrize(

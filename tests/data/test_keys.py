@@ -37,3 +37,8 @@ def test_rows_share_a_key_only_if_equal_and_copies_tell_them_apart(rows):
     keys = with_copies(row_hashes(pl.DataFrame(rows, schema=["a", "b", "c"], orient="row")))
     assert keys["_key"].n_unique() == len(set(rows))
     assert keys["_copy"].to_list() == [rows[:i].count(row) for i, row in enumerate(rows)]
+
+
+def test_long_decimal_ids_stay_distinct():
+    ids = pl.DataFrame({"id": [10**17, 10**17 + 1, -5]})
+    assert row_hashes(ids.cast(pl.Decimal(38, 0))).tolist() == row_hashes(ids).tolist()

@@ -70,6 +70,12 @@ def test_an_unclear_csv_names_the_cause(tmp_path, text, message):
         read(tmp_path, text)
 
 
+def test_codes_keep_one_spelling_from_file_to_file(tmp_path):
+    (tmp_path / "t.csv").write_text("code,version,flag,zip\n3.0,1.10,True,12345\n,1.1,True,54321\n")
+    found = open_source(tmp_path / "t.csv", None, ["code", "version"], ["flag", "zip"]).read()
+    assert found.rows() == [(3.0, "1.10", "True", "12345"), (None, "1.1", "True", "54321")]
+
+
 @needs_shared
 def test_real_csv_files_match_their_parquet():
     bank = open_source(SHARED / "raw" / "bank_head.csv").read()

@@ -165,14 +165,14 @@ def test_corruption_swaps_whole_columns_for_their_own_values():
 
 
 def test_alignment_brings_rotated_members_together():
-    rng = np.random.default_rng(0)
-    common = rng.normal(size=(300, 4)) * [4, 3, 2, 1]
-    hidden = np.stack(
-        [common @ np.linalg.qr(rng.normal(size=(4, 4)))[0] + member for member in range(3)]
-    )
-    aligned = Alignment.fit(hidden, np.arange(300) % 3, (0, 1, 2), 2).apply(hidden)
-    assert aligned[0] == pytest.approx(aligned[2], abs=0.01)
-    assert abs(np.corrcoef(aligned[1, :, 0], common[:, 0])[0, 1]) > 0.95
+    rng, inputs = np.random.default_rng(0), examples(300).inputs
+    common = np.sin(inputs.numbers @ rng.normal(size=(6, 10)))
+    hidden = np.stack([common @ np.linalg.qr(rng.normal(size=(10, 10)))[0] + m for m in range(3)])
+    margins = np.stack([common[:, :1]] * 3)
+    aligned = Alignment.shared(hidden, margins, inputs, 4, seed=0).apply(hidden, margins)
+    assert aligned[0] == pytest.approx(aligned[2], abs=1e-4)
+    assert aligned[1, :, 0] == pytest.approx(common[:, 0], abs=1e-6)
+    assert np.linalg.matrix_rank(aligned[1], tol=0.1) == 4
 
 
 @pytest.mark.parametrize("size", [(2, 8, 30), (2, 30, 8)])

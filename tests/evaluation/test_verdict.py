@@ -52,6 +52,19 @@ def test_the_interval_covers_zero_for_equal_models_only_if_groups_are_resampled(
     assert fewest <= np.mean(covered) <= most
 
 
+@pytest.mark.parametrize("n_positive", [1, 2, 3, 5])
+def test_a_few_positive_rows_do_not_make_noise_look_like_lift(n_positive):
+    rows = rows_of(pl.DataFrame({"y": np.arange(200) < n_positive}), config_of())
+    rng, auroc, claims = np.random.default_rng(0), METRICS["auroc"], []
+    for seed in range(150):
+        first, second = rng.random((2, 200, 1))
+        gain = auroc.score(rows.labels, first, rows.weights) - auroc.score(
+            rows.labels, second, rows.weights
+        )
+        claims.append(gain > (paired_bootstrap(auroc, rows, first, second, 100, seed) or np.inf))
+    assert np.mean(claims) <= 0.05
+
+
 def test_time_is_resampled_in_consecutive_blocks():
     frame = pl.DataFrame({"t": np.arange(200) // 2, "y": np.linspace(0, 1, 200)})
     units, name = resampling_units(rows_of(frame, config_of(time="t")))

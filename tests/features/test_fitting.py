@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -13,6 +14,7 @@ from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.features.fitting import fit_features
 from latentab.features.folds import plan_folds
 from latentab.features.model import FeatureModel
+from latentab.features.network import Network
 from latentab.preparation.preparation import Preparation
 from support import config_of, rows_of, table
 
@@ -60,6 +62,34 @@ def test_nothing_is_fitted_or_chosen_on_test_rows(encoder):
     ]
     assert again.champion.predictor.candidate == comparison.champion.predictor.candidate
     assert again.champion.test != comparison.champion.test
+
+
+@pytest.mark.parametrize("encoder", ["auto", "recontab"])
+@pytest.mark.parametrize("by", ["random", "time"])
+def test_changing_a_folds_labels_changes_nothing_in_that_folds_embedding(encoder, by):
+    frame = table()
+    config = config_of(encoder=encoder, time="day" if by == "time" else None)
+    rows, preparation = rows_of(frame, config), Preparation.fit(frame, config)
+    plan, inputs = (
+        plan_folds(rows, config),
+        preparation.for_encoder(preparation.columns.transform(frame)),
+    )
+    own = plan.folds == 1
+    flipped = replace(rows, labels=np.where(own, 1 - rows.labels, rows.labels))
+    before, after = (
+        Network.fit((each, inputs), None, plan, config)[0].run(inputs, plan.folds)[0]
+        for each in (rows, flipped)
+    )
+    unchanged = own | ((plan.folds == 0) & (by == "time"))  # nor, in time, the rows before it
+    assert ((before == after).all(axis=1) == unchanged).all()
+
+
+def test_training_rows_of_one_instant_get_random_folds():
+    frame = table().with_columns(year=np.repeat([2022, 2023, 2024], [260, 60, 80]))
+    fitted, _, split = fit(frame, config_of(time="year"))
+    assert np.isfinite(
+        fitted.model.transform(frame.filter(split == TRAIN), fitted.folds).to_numpy()
+    ).all()
 
 
 def test_folds_keep_groups_whole():

@@ -60,6 +60,9 @@ def test_without_an_id_a_row_is_its_content_and_copy(cli, read, write):
     assert cli("update", "shop", write(table().drop("y")))["added"] == 0
     assert cli("update", "shop", write(table()[[3, 3, 4]]))["added"] == 1
     assert read()[400]["_key", "_copy"].row(0) == (read()["_key"][3], 1)
+    relabelled = cli("update", "shop", write(table().with_columns(y=pl.lit("maybe"))))
+    assert "new class in 400 rows: 'maybe'" in relabelled["warnings"][0]
+    assert learned(read()[-400:]) == pytest.approx(learned(read(1)), abs=1e-5)
 
 
 @pytest.mark.parametrize(

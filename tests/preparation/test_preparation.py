@@ -41,6 +41,9 @@ def test_a_column_of_nulls_is_dropped_for_good_and_a_constant_stays_finite():
 def test_large_numbers_keep_their_detail():
     seconds = {"t": [1_700_000_000, 1_700_000_001, 1_700_000_004]}
     assert scaled(seconds, seconds)[:, 0].tolist() == [0, 0.25, 1]
+    sentinel = pl.DataFrame({"v": [1, 2, *[999_999_999] * 3], "__index_level_0__": range(5)})
+    numbers = Preparation.fit(sentinel, config_of()).columns.transform(sentinel).numbers
+    assert numbers[:2].tolist() == [[0], [1]]
 
 
 def test_dates_become_parts_in_the_zone_of_the_training_rows():

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from latentab.errors import InputError
-from latentab.home import create_home, set_library_defaults
+from latentab.home import create_home, set_library_defaults, sqlite_url
 
 log = logging.getLogger("latentab")
 
@@ -32,7 +32,13 @@ def prefect_running(home: Path) -> Iterator[None]:
     create_home(home)
     set_library_defaults()
     embedded = not os.environ.get("PREFECT_API_URL")
-    defaults = _QUIET | ({"PREFECT_HOME": str(home / "prefect")} if embedded else {})
+    defaults = dict(_QUIET)
+    if embedded and "PREFECT_HOME" not in os.environ:
+        database = sqlite_url(home / "prefect" / "prefect.db", "sqlite+aiosqlite")
+        defaults |= {
+            "PREFECT_HOME": str(home / "prefect"),
+            "PREFECT_SERVER_DATABASE_CONNECTION_URL": database,
+        }
     for key, value in defaults.items():
         os.environ.setdefault(key, value)
     if not embedded:

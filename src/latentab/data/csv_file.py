@@ -19,8 +19,14 @@ _LIKE_DATE = (
 )
 
 
-def read_csv(path: Path, settings: CsvSettings, text_columns: Collection[str]) -> pl.DataFrame:
-    """Read the whole file. ``text_columns`` hold codes or names, and may look like anything."""
+def read_csv(
+    path: Path, settings: CsvSettings, code_columns: Collection[str], text_columns: Collection[str]
+) -> pl.DataFrame:
+    """Read the whole file.
+
+    ``text_columns`` are known to be text. ``code_columns`` may look like anything, and are typed
+    only where that loses nothing.
+    """
     try:
         with path.open(encoding=settings.encoding, newline="") as file:
             header = next(
@@ -49,7 +55,14 @@ def read_csv(path: Path, settings: CsvSettings, text_columns: Collection[str]) -
         raise InputError("the file is empty.")
     names = _header(cells.row(0), settings)
     rows = cells.slice(1).rename(dict(zip(cells.columns, names, strict=True)))
-    return pl.DataFrame([_typed(column, settings, column.name in text_columns) for column in rows])
+    return pl.DataFrame(
+        [
+            column
+            if column.name in text_columns
+            else _typed(column, settings, column.name in code_columns)
+            for column in rows
+        ]
+    )
 
 
 def _header(cells: tuple[str | None, ...], settings: CsvSettings) -> list[str]:
@@ -65,18 +78,19 @@ def _header(cells: tuple[str | None, ...], settings: CsvSettings) -> list[str]:
     return names
 
 
-def _typed(text: pl.Series, settings: CsvSettings, is_text: bool) -> pl.Series:
+def _typed(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Series:
     lower = text.str.to_lowercase()
     present = text.set(lower.is_in(_MISSING).fill_null(False), None)
     n_present = present.count()
     if not n_present:
-        return text if is_text else present.cast(pl.Null)
+        return text if is_code else present.cast(pl.Null)
     if lower.filter(present.is_not_null()).is_in(["true", "false"]).all():
         return present.str.to_lowercase() == "true"
     signed = present.str.replace("−", "-", literal=True)
     integers = signed.cast(pl.Int64, strict=False)
-    if is_text:
-        return integers if integers.cast(pl.String).equals(text) else text
+    if is_code:
+        exact = (integers, signed.cast(pl.Float64, strict=False))
+        return next((typed for typed in exact if typed.cast(pl.String).equals(text)), text)
     if present.str.contains(r"^(0\d+|\d{19,})$").any() and present.str.contains(r"^\d+$").all():
         return text  # codes: a number would lose the leading zeros or the last digits
     if settings.date_format:

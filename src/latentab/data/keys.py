@@ -37,6 +37,8 @@ def _bits(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
         distinct = values.drop_nulls().unique()
         digests = pl.Series([_digest(text) for text in distinct], dtype=pl.UInt64)
         values = values.replace_strict(distinct, digests, default=None, return_dtype=pl.UInt64)
+    elif getattr(values.dtype, "scale", None) == 0:
+        values = values.cast(pl.Int128)  # a warehouse's long ids would not survive a float
     elif not values.dtype.is_integer():
         numbers = as_number(values).to_numpy()
         whole = (np.abs(numbers) < 2.0**63) & (np.floor(numbers) == numbers)

@@ -76,7 +76,7 @@ def as_clock(values: pl.Series) -> pl.Series:
 
 
 def parse_iso(text: pl.Series) -> pl.Series:
-    """ISO 8601 and other year-first dates and times, in UTC; null where the text is anything else."""
+    """Year-first dates and times, in UTC; null where the text is anything else."""
     spelled = pl.when(pl.first().str.contains(_YEAR_FIRST)).then(
         pl.first().str.replace(_YEAR_FIRST, "${1}-${2}-${3}").str.replace(" ", "T")
     )

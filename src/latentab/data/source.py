@@ -67,6 +67,7 @@ class Source:
 def open_source(
     location: str | Path,
     csv: CsvSettings | None = None,
+    code_columns: Collection[str] = (),
     text_columns: Collection[str] = (),
     label: str | None = None,
 ) -> Source:
@@ -82,12 +83,14 @@ def open_source(
             if not file.stat().st_size:
                 raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
         if len(files) == 1 and files[0].suffix.lower() in CSV_SUFFIXES:
-            rows = read_csv(files[0], csv or CsvSettings(), text_columns).lazy()
+            rows = read_csv(files[0], csv or CsvSettings(), code_columns, text_columns).lazy()
         else:
             # Folder names such as year=2024 are columns, but only below the folder given.
             partitioned = path.is_dir() and "=" in str(files[0].parent.relative_to(path))
             rows = pl.scan_parquet(files, glob=False, hive_partitioning=partitioned)
         schema = rows.collect_schema()
+        if "" in schema:
+            raise InputError(f"column {list(schema).index('') + 1} has no name; give it one.")
         if patterns := [name for name in schema if name.startswith("^") and name.endswith("$")]:
             raise InputError(
                 f"polars takes the column name {quoted(patterns)} for a pattern; rename it."

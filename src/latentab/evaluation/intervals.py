@@ -36,11 +36,15 @@ def paired_bootstrap(
     """The interval's half-width, from the same resampled units for both models' predictions.
 
     It is Student's t on the bootstrap's standard error, since percentiles are too narrow when
-    there are few groups or blocks. None where there is only one.
+    there are few groups or blocks. With two classes, the rarer one's units are what is few. None
+    where there is only one.
     """
     units, _ = resampling_units(rows)
     n_units, rng = int(units.max()) + 1, np.random.default_rng(seed)
-    if n_units < 2:
+    n_telling = n_units
+    if rows.target and rows.target.task == "binary":
+        n_telling = min(len(np.unique(units[rows.labels == label])) for label in (0, 1))
+    if n_telling < 2:
         return None
     first, second = metric.bind(rows.labels, better), metric.bind(rows.labels, baseline)
     differences = []
@@ -48,8 +52,8 @@ def paired_bootstrap(
         counts = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
         weights = counts[units] * rows.weights
         differences.append(first(weights) - second(weights))
-    error = np.nanstd(differences, ddof=1) * np.sqrt(n_units / (n_units - 1))
-    return float(stats.t.ppf(_QUANTILE, n_units - 1) * error)
+    error = np.nanstd(differences, ddof=1) * np.sqrt(n_telling / (n_telling - 1))
+    return float(stats.t.ppf(_QUANTILE, n_telling - 1) * error)
 
 
 def corrected_t(gains: Sequence[float], n_folds: int) -> float:

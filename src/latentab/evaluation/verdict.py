@@ -23,7 +23,7 @@ class Lift:
 
     value: float
     low: float | None
-    """None, as is ``high``, where the test rows are a single group."""
+    """None, as is ``high``, where the test rows hold one group, or one row of a class."""
     high: float | None
     from_embeddings: float
     """What the best candidate with embeddings and no scores gains."""
@@ -44,9 +44,7 @@ class Lift:
             "hurts": "The learned columns hurt",
         }[self.verdict]
         if self.low is None or self.high is None:
-            return (
-                f"{opening}: one test group is too few to tell ({self.value:+.4g} {metric.title})."
-            )
+            return f"{opening}: the test rows hold too few groups, or rows of a class, to tell."
         digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
         value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
         return (

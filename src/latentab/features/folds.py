@@ -35,7 +35,9 @@ def plan_folds(train: Rows, config: RunConfig) -> FoldPlan:
         sees = np.full((1, len(train)), uses_labels(config)) & train.labelled
         return FoldPlan(np.full(len(train), NO_FOLD), Members(sees, (0,)))
     shares = [1.0] * n_folds
-    if train.times is None:
+    blocks = None if train.times is None else time_blocks(train, shares)
+    # Training rows that all fall in one block, such as one snapshot, have no order to respect.
+    if blocks is None or train.times is None or not np.ptp(blocks[train.labelled]):
         folds = deal(train, shares, config.seed + 1)
         sees = (folds != np.arange(n_folds)[:, None]) & train.labelled
         if not sees.any(axis=1).all():
@@ -43,10 +45,9 @@ def plan_folds(train: Rows, config: RunConfig) -> FoldPlan:
         return FoldPlan(folds, Members(sees, tuple(range(n_folds))))
     # In time, member k embeds block k and sees only labels that had arrived before it. So the
     # first member sees none, and one more member sees them all and serves every later row.
-    folds = time_blocks(train, shares)
-    starts = block_starts(train, folds, n_folds)[:, None]
-    earlier = (folds < np.arange(n_folds + 1)[:, None]) & (train.times + train.gap < starts)
-    return FoldPlan(folds, Members(earlier & train.labelled, (n_folds,)))
+    starts = block_starts(train, blocks, n_folds)[:, None]
+    earlier = (blocks < np.arange(n_folds + 1)[:, None]) & (train.times + train.gap < starts)
+    return FoldPlan(blocks, Members(earlier & train.labelled, (n_folds,)))
 
 
 def out_of_fold(values: np.ndarray, folds: np.ndarray, serving: tuple[int, ...]) -> np.ndarray:

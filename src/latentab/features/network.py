@@ -80,10 +80,12 @@ class Network:
             Options(config.seed, device, config.time_budget, stop_at, on_progress),
         )
         sample = np.random.default_rng(config.seed).permutation(len(rows))[:_MAX_ALIGNMENT_ROWS]
-        hidden, _ = encode(encoder, inputs[sample])
+        hidden, margins = encode(encoder, inputs[sample])
         size, serving, alignment = encoder.settings.embedding_size, plan.members.serving, None
-        if len(hidden) > 1 or hidden.shape[2] != size:
-            alignment = Alignment.fit(hidden, plan.folds[sample], serving, size)
+        if len(hidden) > 1:
+            alignment = Alignment.shared(hidden, margins, inputs[sample], size, config.seed)
+        elif hidden.shape[2] != size:
+            alignment = Alignment.principal(hidden, margins, size)
         return cls(config.encoder, encoder, alignment, serving, mean, scale), history
 
     def run(self, inputs: Inputs, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +95,7 @@ class Network:
         for start in range(0, len(inputs), 8192):
             part = slice(start, start + 8192)
             hidden, each = encode(self.encoder, inputs[part])
-            aligned = self.alignment.apply(hidden) if self.alignment else hidden
+            aligned = self.alignment.apply(hidden, each) if self.alignment else hidden
             embedding[part] = out_of_fold(aligned, folds[part], self.serving)
             margins[part] = out_of_fold(each, folds[part], self.serving)
         return embedding, margins * self.label_scale + self.label_mean

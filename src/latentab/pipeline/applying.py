@@ -10,12 +10,13 @@ import polars as pl
 from pyarrow import parquet
 
 from latentab.config import RunConfig, load_config
-from latentab.data.source import Source, blaming, open_source
+from latentab.data.source import Source, blaming
 from latentab.encoders.devices import choose_device
 from latentab.errors import InputError
 from latentab.evaluation.candidates import Predictor
 from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.features.model import FeatureModel
+from latentab.pipeline.intake import open_input
 from latentab.pipeline.job import log
 from latentab.progress import progress_bar
 
@@ -40,8 +41,7 @@ def apply_version(
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
     model = FeatureModel.load(version.encoder, str(choose_device(config.device)))
     columns = model.preparation.columns
-    text = [column.name for column in columns.categories]
-    source = open_source(data, config.csv, [*text, *config.ignore, *config.key_columns[:1]])
+    source = open_input(config, manifest["schema"])
     for name in columns.names:
         source.require(name, f"which {label} needs")
     _check_destination(out, source, version)

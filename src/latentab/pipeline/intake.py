@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,9 +19,15 @@ BOOKKEEPING = ("_key", "_copy", "_split", "_fold", "_written_at")
 _MAX_SHOWN = 10
 
 
-def open_input(config: RunConfig) -> Source:
+def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None) -> Source:
+    """``stored_types`` is a version's schema: what was text there is text in a CSV too."""
+    text = [
+        name
+        for name, dtype in (stored_types or {}).items()
+        if dtype.startswith(("String", "Categorical", "Enum"))
+    ]
     codes = [*config.categorical, *config.ignore, *filter(None, (config.id, config.group))]
-    return open_source(config.data, config.csv, codes)
+    return open_source(config.data, config.csv, codes, text)
 
 
 def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]:

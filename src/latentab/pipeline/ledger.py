@@ -9,7 +9,7 @@ from latentab.config import RunConfig
 from latentab.data.keys import row_hashes, with_copies
 from latentab.data.rows import Rows
 from latentab.data.source import blaming
-from latentab.data.split import SPLIT_NAMES, TEST, UNASSIGNED, split_method, split_rows
+from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
 from latentab.data.target import Target
 from latentab.feature_store.layout import FeatureSet
 from latentab.features.folds import NO_FOLD
@@ -29,6 +29,13 @@ def split(job: Job, target: Target | None) -> None:
             source.read(_role_columns(config) or list(source.schema)[:1]), config, target
         )
         codes = split_rows(rows, config, earlier)
+    if rows.times is not None and rows.groups is not None and (codes == TEST).any():
+        early = (rows.times[codes == TEST] < rows.times[codes == TRAIN].max()).mean()
+        if early:
+            job.warn(
+                f"groups span the split by time, so {early:.0%} of test rows are older than the "
+                "last training row, and folds overlap too. For a strict order, drop --group."
+            )
     names = pl.Series(SPLIT_NAMES).gather(codes)
     keys.with_columns(_split=names, _fold=pl.lit(None, pl.Int8)).write_parquet(_path(job))
     counts = {SPLIT_NAMES[code]: int(n) for code, n in enumerate(np.bincount(codes)) if n}

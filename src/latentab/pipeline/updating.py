@@ -14,6 +14,7 @@ from latentab import __version__
 from latentab.data.keys import row_hashes, with_copies
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.source import blaming, open_source
+from latentab.data.target import Target
 from latentab.encoders.devices import choose_device
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import FeatureSet, VersionFolder
@@ -21,7 +22,7 @@ from latentab.feature_store.publishing import publish
 from latentab.features.model import FeatureModel
 from latentab.pipeline.applying import config_for
 from latentab.pipeline.embedding import next_part, stored_rows
-from latentab.pipeline.intake import take_snapshot, validate_snapshot
+from latentab.pipeline.intake import open_input, take_snapshot, validate_snapshot
 from latentab.pipeline.job import Job, open_job
 from latentab.pipeline.ledger import KEY
 from latentab.pipeline.results import summarise
@@ -36,9 +37,7 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
     model = FeatureModel.load(base.encoder, str(choose_device(config.device)))
     stored_schema = pl.scan_parquet(base.parts[0], glob=False).collect_schema()
     schema = {column: stored_schema[column] for column in manifest["columns"]["source"]}
-    source = open_source(
-        data, config.csv, [n for n, dtype in schema.items() if kind_of(dtype) == "text"]
-    )
+    source = open_input(config, manifest["schema"])
     for column in (*model.preparation.columns.names, *config.key_columns):
         source.require(column, f"which {name!r} needs")
     if extra := [column for column in source.schema if column not in schema]:
@@ -52,6 +51,7 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
             given = pl.DataFrame(
                 [_cast(values, schema[values.name]) for values in job.source().read()]
             )
+            _check_labels(job, model.target, given)
             n_added, n_changed = _stage(job, base, model, given, schema)
         if n_added or n_changed:
             for path in (base.encoder, base.champion):
@@ -81,6 +81,17 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
     return {**summarise(feature_set, number), "added": n_added, "changed": n_changed}
 
 
+def _check_labels(job: Job, target: Target | None, given: pl.DataFrame) -> None:
+    if target and target.classes and target.column in given:
+        labels = given.get_column(target.column)
+        unknown = as_text(labels).filter(np.isnan(target.encode(labels))).drop_nulls()
+        if len(unknown):
+            examples = quoted(unknown.unique(maintain_order=True))
+            job.warn(
+                f"column {target.column!r} has a new class in {len(unknown):,} rows: {examples}."
+            )
+
+
 def _stage(
     job: Job,
     base: VersionFolder,
@@ -94,7 +105,8 @@ def _stage(
     keeps its split and fold, so a training row is embedded by the member that never saw its label.
     """
     identity, now = job.config.key_columns or given.columns, datetime.now(UTC)
-    ledger = _stored_ledger(base.parts, identity, given.columns)
+    unlabelled = [name for name in identity if name != job.config.target]
+    ledger = _stored_ledger(base.parts, identity, given.columns, unlabelled)
     incoming = _matching(row_hashes(given, identity), row_hashes(given)).with_row_index("row")
     matched = incoming.join(
         ledger, on=["match", "nth"], how="left", maintain_order="left", suffix="_stored"
@@ -122,21 +134,33 @@ def _stage(
         rows = pl.concat([pl.DataFrame(schema=schema), given[added["row"]]], how="diagonal")
         hashes = row_hashes(rows, job.config.key_columns)
         keys = with_copies(np.concatenate([ledger["_key"].to_numpy().view(np.uint64), hashes]))
-        entries = keys.tail(len(rows)).with_columns(
-            _split=pl.lit("new"), _fold=pl.lit(None, pl.Int8)
-        )
+        # Without a key, a training row with another label is a new row; its fold still applies.
+        fitted = ledger.drop_nulls("_fold").unique("twin", keep="first", maintain_order=True)
+        twins = pl.DataFrame({"twin": row_hashes(rows, unlabelled)})
+        folds = twins.join(fitted, on="twin", how="left", maintain_order="left")["_fold"]
+        entries = keys.tail(len(rows)).with_columns(_split=pl.lit("new"), _fold=folds)
         stored_rows(model, rows, entries, now).write_parquet(next_part(job))
     return len(added), len(changed)
 
 
-def _stored_ledger(parts: Sequence[Path], identity: list[str], compared: list[str]) -> pl.DataFrame:
-    """For each stored row: what it is matched on, its content, and where it is."""
+def _stored_ledger(
+    parts: Sequence[Path], identity: list[str], compared: list[str], unlabelled: list[str]
+) -> pl.DataFrame:
+    """For each stored row: what it is matched on, its content, its fold and where it is."""
     places, matches, contents = [], [], []
     for position, part in enumerate(parts):
-        rows = open_source(part).read([*compared, "_key"])
+        rows = open_source(part).read([*compared, "_key", "_fold"])
         matches.append(row_hashes(rows, identity))
         contents.append(row_hashes(rows, compared))
-        places.append(rows.select("_key", part=position, place=pl.int_range(pl.len())))
+        places.append(
+            rows.select(
+                "_key",
+                "_fold",
+                twin=pl.Series(row_hashes(rows, unlabelled)),
+                part=position,
+                place=pl.int_range(pl.len()),
+            )
+        )
     return _matching(np.concatenate(matches), np.concatenate(contents)).hstack(pl.concat(places))
 
 
@@ -154,7 +178,7 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     try:
         cast = (as_text(values) if kind_of(dtype) == "text" else values).cast(dtype, strict=False)
         altered = cast.is_null() & values.is_not_null()
-        if kind_of(dtype) == kind_of(values.dtype) != "text" and not dtype.is_float():
+        if "text" not in (kind_of(dtype), kind_of(values.dtype)) and not dtype.is_float():
             altered = row_hashes(cast.to_frame()) != row_hashes(values.to_frame())
     except pl.exceptions.PolarsError:
         altered = values.is_not_null()

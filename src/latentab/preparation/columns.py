@@ -29,7 +29,7 @@ class Column:
     dtype: str
     """The type at fit time, as polars names it."""
     offset: float = 0.0
-    """Subtracted in float64, so that values such as Unix times keep their detail in float32."""
+    """Subtracted in float64, so that values far from 0, such as Unix times, survive float32."""
     levels: tuple[str, ...] = ()
     """Categories, commonest first."""
     parts: tuple[str, ...] = ()
@@ -138,7 +138,10 @@ def feature_names(names: list[str], config: RunConfig) -> list[str]:
     """The event time is a feature; an id or a group is one only if listed as categorical."""
     left_out = {config.id, config.group} - set(config.categorical)
     left_out |= {config.target, config.weight, config.split.column, *config.ignore}
-    return [name for name in names if name not in left_out]
+    # pandas saves a frame's row numbers under such names, and they give away any sorting.
+    return [
+        name for name in names if name not in left_out and not name.startswith("__index_level_")
+    ]
 
 
 def _fit_column(values: pl.Series, config: RunConfig) -> Column | str:
@@ -160,7 +163,9 @@ def _fit_column(values: pl.Series, config: RunConfig) -> Column | str:
             offset = float(np.median(parts["days"]))
             return Column(name, "datetime", dtype, offset, parts=varying, time_zone=zone)
     elif (present := ~np.isnan(numbers := _finite(values))).any():
-        return Column(name, "number", dtype, float(np.median(numbers[present])))
+        return Column(
+            name, "number", dtype, float(np.clip(0, numbers[present].min(), numbers[present].max()))
+        )
     return "it is null in every training row"
 
 

@@ -3,13 +3,15 @@
 import os
 import sys
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from filelock import FileLock
 
+from latentab.home import sqlite_url
+
 
 def tracking_uri(home: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _embedded_uri(home)
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_url(home / "mlflow.db")
 
 
 def shown_uri(home: Path) -> str:
@@ -52,8 +54,3 @@ def ui_command(home: Path, port: int) -> tuple[list[str], dict[str, str]]:
     arguments += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     arguments += ["--uvicorn-opts", "--log-level warning"]
     return arguments, {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-
-
-def _embedded_uri(home: Path) -> str:
-    path = str(home / "mlflow.db")
-    return "sqlite:///" + "".join(quote(c) if c in "%?#" else c for c in path)

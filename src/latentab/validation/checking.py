@@ -59,8 +59,10 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
             if needed
             else pl.DataFrame(schema=dict.fromkeys(source.schema, pl.Int8))
         )
-        # Integers stay exact, since as floats two long ids could become one.
-        frame = pl.DataFrame([c if c.dtype.is_integer() else canonical(c) for c in frame])
+        # Whole numbers stay exact, since as floats two long ids could become one.
+        frame = pl.DataFrame(
+            [c if c.dtype.is_integer() or c.dtype.is_decimal() else canonical(c) for c in frame]
+        )
         outcomes += zip(expectations, engine.run(frame, expectations), strict=True)
     return findings + [
         _finding(f, _problem(f, outcome)) for f, outcome in outcomes if not outcome["success"]
