@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,15 +12,13 @@ from torch import Tensor
 
 from latentab.encoders.base import Encoder, Shape
 from latentab.encoders.batches import Resident
+from latentab.encoders.clock import Clock
 from latentab.encoders.devices import training_precision
 from latentab.encoders.inputs import Examples, Inputs, Members
 from latentab.encoders.losses import label_loss
 
 _MAX_VALIDATION_ROWS = 10_000
 _AVERAGE_EVERY = 4
-# The clock counts only after this share of the budget, so that a slow first step cannot change a
-# run that finishes well within it.
-_BUDGET_GRACE = 0.2
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ def _train(
     apply_gradients, precision = encoder.optimiser(), training_precision(rows.device)
     keeper = _Keeper(averaged)
     history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0
-    started = time.monotonic()
+    clock = Clock(options.time_budget)
     while progress < 1:
         with precision:
             terms = encoder.losses(next(batches), rows.features, generator)
@@ -106,17 +103,13 @@ def _train(
             for parameter in parameters:
                 parameter.grad = None
             sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
-            progress = step / schedule.n_steps
-            if options.time_budget:
-                spent = (time.monotonic() - started) / options.time_budget
-                if (by_clock := (spent - _BUDGET_GRACE) / (1 - _BUDGET_GRACE)) > progress:
-                    progress, history.cut_short = min(by_clock, 1.0), True
             if schedule.averaging and (step % _AVERAGE_EVERY == 0 or step < _AVERAGE_EVERY):
                 rate = max(1 - schedule.averaging**_AVERAGE_EVERY, 20 / (step + 19))
                 torch._foreach_lerp_(averaged, parameters, rate)
 
+        progress = clock.progress(step / schedule.n_steps)
         check = math.floor(progress * schedule.n_checks + 1e-9)
-        if check <= keeper.last_check:
+        if check <= keeper.last_check or (progress < 1 and not clock.can_afford_a_check):
             continue
         record = {f"train_{name}": float(total.mean()) / n_summed for name, total in sums.items()}
         record["train_loss"] = sum(record.values())
@@ -126,7 +119,8 @@ def _train(
             )
         record |= {"step": step, "epoch": step * schedule.batch_size / len(rows)}
         if held_out:
-            losses = _validate(average, held_out, rows.features, members.serving, options.seed)
+            with clock.checking():
+                losses = _validate(average, held_out, rows.features, members.serving, options.seed)
             record["validation_loss"] = float(losses[members.serving[0]])
         if options.stop_at:
             keeper.keep(check, keeper.kept < np.array(options.stop_at))
@@ -143,7 +137,11 @@ def _train(
         if not patience_left:
             break
     keeper.restore(parameters)
-    history.kept, history.seconds = keeper.kept.tolist(), time.monotonic() - started
+    history.kept, history.seconds, history.cut_short = (
+        keeper.kept.tolist(),
+        clock.seconds,
+        clock.cut_short,
+    )
     return history
 
 
