@@ -13,6 +13,7 @@ from latentab.data.target import Target
 from latentab.downstream.base import Boosting, Matrix
 from latentab.evaluation.candidates import Candidate, Predictor
 from latentab.evaluation.comparison import Comparison, Trial, compare
+from latentab.evaluation.cross_validation import wants_cross_validation
 from latentab.evaluation.verdict import measure_lift
 from latentab.features.model import FeatureModel, Features
 from latentab.pipeline.job import Job, log
@@ -33,6 +34,10 @@ def train(job: Job, target: Target) -> None:
     for position, trial in enumerate(comparison.trials):
         trial.predictor.save(candidate_folder(job, position))
     comparison.champion.predictor.save(job.staged.champion)
+    if wants_cross_validation(rows, job.config):
+        log.info(
+            "Cross-validating the whole procedure, since the test rows are too few to judge by"
+        )
     lift = measure_lift(comparison, rows, for_one_fit(job))
     evaluation = {
         "metric": comparison.metric.name,
