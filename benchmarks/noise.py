@@ -46,7 +46,7 @@ def measure(case: Record) -> Record:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=40, help="for each design; half for small")
+    parser.add_argument("--runs", type=int, default=30, help="for each design; half for small")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     cases = [
