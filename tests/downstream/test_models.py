@@ -31,3 +31,16 @@ def test_it_stops_at_the_best_round_and_reloads_there(tmp_path, name):
     assert model.n_rounds < 100
     assert np.std(loaded.margins(validation.matrix)[:, 0] - validation.labels) < 1.2
     assert loaded.margins(validation.matrix[np.zeros(400, bool)]).shape == (0, 1)
+
+
+def test_boosting_from_a_confident_start_does_not_blow_up():
+    rng, target = np.random.default_rng(0), Target("y", "multiclass", tuple(range(5)))
+    guesses = rng.integers(0, 5, 3000)
+    labels = np.where(rng.random(3000) < 0.02, (guesses + 1) % 5, guesses)
+    matrix = Matrix(rng.normal(size=(3000, 4)).astype(np.float32))
+    train = Sample(matrix, labels, np.ones(3000), start=9 * np.eye(5)[guesses])
+    boosting = Boosting.scaled(BoostingSettings(learning_rate=0.2, max_rounds=3), matrix, target, 0)
+    margins = train.start + model_class("lightgbm").fit(train, None, target, boosting).margins(
+        matrix
+    )
+    assert (margins.argmax(axis=1) == guesses).all()

@@ -33,6 +33,8 @@ class LightGBM(Model):
             "bagging_freq": 1,
             "max_bin": boosting.max_bins,
             "feature_pre_filter": False,
+            # Among many classes most rows have almost no curvature, and a leaf's step explodes.
+            **({"lambda_l2": 1.0, "max_delta_step": 5.0} if target.task == "multiclass" else {}),
             "seed": boosting.seed,
             # What a good start leaves over is mostly noise, which random thresholds fit less.
             "extra_trees": train.start is not None,
