@@ -16,7 +16,7 @@ MAX_ROWS = 30_000
 
 
 def load_table(
-    folder: Path, name: str, seed: int, settings: dict[str, Any]
+    folder: Path, name: str, seed: int, settings: dict[str, Any], max_rows: int | None = MAX_ROWS
 ) -> tuple[Rows, np.ndarray, RunConfig]:
     entry = read_catalogue(folder)[name]
     roles = {
@@ -24,6 +24,6 @@ def load_table(
     }
     config = load_config({"data": name, "seed": seed, **roles}, settings)
     frame = pl.read_parquet(folder / f"{name}.parquet")
-    frame = frame[np.random.default_rng(seed).permutation(len(frame))[:MAX_ROWS]]
-    rows = Rows.of(frame, config, Target.infer(frame[entry["target"]], config.task))
+    frame = frame[np.random.default_rng(seed).permutation(len(frame))[:max_rows]]
+    rows = Rows.of(frame, config, Target.of(frame[entry["target"]], config))
     return rows, split_rows(rows, config), config

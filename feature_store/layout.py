@@ -39,6 +39,14 @@ class VersionFolder:
         return self.path / "champion"
 
     @property
+    def derived(self) -> Path:
+        return self.path / "derived"
+
+    @property
+    def lookups(self) -> Path:
+        return self.path / "lookups"
+
+    @property
     def validation(self) -> Path:
         return self.path / "validation"
 
@@ -103,6 +111,14 @@ class FeatureSet:
             listed = ", ".join(map(str, numbers[-10:]))
             raise InputError(f"{name!r} has no version {found}; its latest are {listed}.")
         return self.folder(found)
+
+
+def find_version(home: Path, reference: str) -> tuple[FeatureSet, VersionFolder]:
+    match = re.fullmatch(r"([^@]*)(?:@(?:v?([0-9]{1,9})|current))?", reference)
+    if not match:
+        raise InputError(f"{reference!r} must be NAME or NAME@VERSION, as in bank@2.")
+    feature_set = FeatureSet.existing(home, match[1])
+    return feature_set, feature_set.find(int(match[2]) if match[2] else None)
 
 
 def default_name(stem: str) -> str:

@@ -5,5 +5,6 @@ from latentab.home import set_library_defaults
 set_library_defaults()
 
 from latentab.flows.build import build_features  # noqa: E402
+from latentab.flows.sweep import sweep_settings  # noqa: E402
 
-__all__ = ["build_features"]
+__all__ = ["build_features", "sweep_settings"]

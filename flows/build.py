@@ -5,8 +5,9 @@ from typing import Any
 from prefect import flow
 
 from latentab.config import load_config
+from latentab.data.target import Target
 from latentab.home import find_home
-from latentab.pipeline.job import open_job
+from latentab.pipeline.job import Job, open_job
 from latentab.tasks import steps
 
 
@@ -19,14 +20,20 @@ def build_features(config: str | dict[str, Any], home: str | None = None) -> dic
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
     with open_job(load_config(config), find_home(home)) as job:
-        target = steps.validate(job)
-        steps.split(job, target)
-        steps.prepare(job, target)
-        steps.pretrain(job, target)
-        steps.embed(job)
-        if target is not None:
-            steps.train(job, target)
-            if job.config.refit:
-                steps.refit(job, target)
+        target = learn_and_compare(job)
+        if target is not None and job.config.refit:
+            steps.refit(job, target)
         steps.log(job, target)
         return steps.publish(job)
+
+
+def learn_and_compare(job: Job) -> Target | None:
+    target = steps.validate(job)
+    steps.derive(job)
+    steps.split(job, target)
+    steps.prepare(job, target)
+    steps.pretrain(job, target)
+    steps.embed(job)
+    if target is not None:
+        steps.train(job, target)
+    return target

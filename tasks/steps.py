@@ -1,11 +1,13 @@
 """The steps as tasks. Each imports its step on use, so that loading a flow is quick."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from latentab.config import RunConfig
 from latentab.data.target import Target
 from latentab.pipeline.job import Job
 
@@ -21,6 +23,13 @@ def validate(job: Job) -> Target | None:
     target = intake.validate(job)
     open_experiment(job.home, job.feature_set.path.name)  # fail before training, if it will fail
     return target
+
+
+@step
+def derive(job: Job) -> None:
+    from latentab.pipeline import deriving
+
+    deriving.derive(job)
 
 
 @step
@@ -79,3 +88,26 @@ def publish(job: Job) -> dict[str, Any]:
     from latentab.pipeline import recording
 
     return recording.publish(job)
+
+
+@step
+def plan_sweep(
+    config: RunConfig, vary: dict[str, list[Any]], home: Path
+) -> list[tuple[dict[str, Any], RunConfig]]:
+    from latentab.pipeline import sweeping
+
+    return sweeping.plan(config, vary, home)
+
+
+@step
+def score_point(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
+    from latentab.pipeline import sweeping
+
+    return sweeping.score_point(job, settings)
+
+
+@step
+def log_sweep(home: Path, points: list[dict[str, Any]]) -> dict[str, Any]:
+    from latentab.pipeline import sweeping
+
+    return sweeping.conclude(home, points)

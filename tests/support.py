@@ -22,6 +22,7 @@ needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the shared tables
 
 QUICK = {
     "pretrain.epochs": 3,
+    "fine_tune.epochs": 3,
     "cross_fit.folds": 3,
     "boosting.max_rounds": 25,
     "evaluation.small_table_rows": 0,
@@ -64,7 +65,7 @@ def config_of(**settings):
 
 
 def rows_of(frame, config):
-    target = Target.infer(frame[config.target], config.task) if config.target else None
+    target = Target.of(frame[config.target], config) if config.target else None
     return Rows.of(frame, config, target)
 
 

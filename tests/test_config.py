@@ -1,5 +1,7 @@
 from datetime import timedelta
+from pathlib import Path
 
+import polars as pl
 import pytest
 
 from latentab import InputError
@@ -77,7 +79,12 @@ def test_the_paper_preset_has_the_papers_settings_and_yields_to_the_user():
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name
 )
-def test_examples_run(cli, path):
+def test_examples_run(cli, write, path):
+    data = Path(load_config(path).data)
+    if not data.exists():
+        pytest.skip("the shared tables are not here")
+    rows = pl.read_parquet(data)
+    sample = write(rows.filter(pl.col("Store") <= 4) if "Store" in rows else rows[:3000])
     assert cli(
-        "run", path, "--set", "pretrain.epochs=1", "--time-budget", 3, "--models", "lightgbm"
+        "run", path, "--set", "pretrain.epochs=1", "--time-budget", 3, "--set", f"data={sample}"
     )["scores"]

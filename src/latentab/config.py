@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -21,12 +22,27 @@ from latentab.errors import InputError, check_format, did_you_mean
 
 FORMAT_VERSION = 1
 T = TypeVar("T")
+# Unlike the other settings that name columns, these may name derived ones.
+COLUMN_LISTS = ("ignore", "categorical", "known_in_advance")
+_NEED_A_TARGET = (
+    "task",
+    "target_transform",
+    "balance_classes",
+    "metric",
+    "weight",
+    "require_lift",
+    "refit",
+)
 
 Task = Literal["binary", "multiclass", "regression"]
-Names = Annotated[
-    list[str],
-    BeforeValidator(lambda v: [s.strip() for s in v.split(",") if s] if isinstance(v, str) else v),
-]
+Transform = Literal["log", "log1p"]
+
+
+def split_commas(value: Any) -> Any:
+    return [s.strip() for s in value.split(",") if s] if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(split_commas)]
 
 
 def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
@@ -66,6 +82,7 @@ class SplitSettings(Section):
     validation: float = Field(default=0.15, gt=0, lt=1)
     test: float = Field(default=0.20, gt=0, lt=1)
     column: str | None = None
+    max_train_rows: int | None = Field(default=None, ge=20)
     gap: Annotated[float | timedelta, Field(union_mode="left_to_right")] | None = None
 
     @model_validator(mode="after")
@@ -75,6 +92,18 @@ class SplitSettings(Section):
         gap = self.gap.total_seconds() if isinstance(self.gap, timedelta) else self.gap
         if gap is not None and gap < 0:
             raise ValueError("the gap cannot be negative")
+        return self
+
+
+class GroupSettings(Section):
+    collapse: bool = False
+    lead: str | None = None
+    pretrain_on_members: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.lead or self.pretrain_on_members) and not self.collapse:
+            raise ValueError("lead and pretrain_on_members need groups.collapse")
         return self
 
 
@@ -94,6 +123,13 @@ class BoostingSettings(Section):
     patience: int | None = Field(default=None, ge=1)
 
 
+class FineTuneSettings(Section):
+    epochs: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
+    patience: int | None = Field(default=6, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+
+
 class EvaluationSettings(Section):
     resamples: int = Field(default=1000, ge=100)
     small_table_rows: int = Field(default=1000, ge=0)
@@ -109,15 +145,22 @@ class RunConfig(Section):
     name: str | None = None
     target: str | None = None
     task: Task | None = None
+    target_transform: Transform | None = None
+    balance_classes: float = Field(default=0, ge=0, le=1)
     id: str | None = None
     time: str | None = None
     group: str | None = None
     weight: str | None = None
     ignore: Names = []
     categorical: Names = []
+    derive: list[dict[str, Any]] = []
+    """Steps that add columns; ``latentab.derived`` declares their settings."""
+    known_in_advance: Names = []
     encoder: str = "auto"
+    warm_start: Names = []
+    warm_start_is_label_free: bool = False
     models: Annotated[Names, Field(min_length=1)] = ["lightgbm", "xgboost"]
-    metric: str | None = None
+    metric: Annotated[str, AfterValidator(lambda v: v.lower().replace("-", "_"))] | None = None
     seed: int = Field(default=0, ge=0, lt=2**30)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     time_budget: float | None = Field(default=None, gt=0)
@@ -125,24 +168,30 @@ class RunConfig(Section):
     refit: bool = False
     csv: CsvSettings = CsvSettings()
     validation: ValidationSettings = ValidationSettings()
+    groups: GroupSettings = GroupSettings()
     split: SplitSettings = SplitSettings()
     preparation: PreparationSettings = PreparationSettings()
     pretrain: dict[str, Any] = {}
     """The chosen encoder's own settings; its module declares them."""
     cross_fit: CrossFitSettings = CrossFitSettings()
     boosting: BoostingSettings = BoostingSettings()
+    fine_tune: FineTuneSettings = FineTuneSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_format("The config", self.format_version, FORMAT_VERSION)
         if self.target is None:
-            for key in ("task", "metric", "weight", "require_lift", "refit"):
+            for key in _NEED_A_TARGET:
                 if getattr(self, key):
                     raise ValueError(f"{key} needs a target")
         for role, column in self.named_columns:
             if column == self.target and role not in ("target", "categorical"):
                 raise ValueError(f"column {column!r} cannot be both the target and {role}")
+        if self.groups.collapse and self.group is None:
+            raise ValueError("groups.collapse needs a group")
+        if self.warm_start and self.encoder != "entity":
+            raise ValueError(f"warm_start needs the entity encoder, not {self.encoder}")
         if self.split.gap is not None and (self.time is None or self.split.column):
             raise ValueError("split.gap needs a split by time")
         return self
@@ -151,15 +200,19 @@ class RunConfig(Section):
     def named_columns(self) -> list[tuple[str, str]]:
         """(setting, column) for every column that the config mentions."""
         named = [(key, getattr(self, key)) for key in ("target", "id", "time", "group", "weight")]
-        named.append(("split.column", self.split.column))
-        named += [("ignore", column) for column in self.ignore]
-        named += [("categorical", column) for column in self.categorical]
+        named += [("split.column", self.split.column), ("groups.lead", self.groups.lead)]
+        named += [(key, column) for key in COLUMN_LISTS for column in getattr(self, key)]
         return [(key, column) for key, column in named if column is not None]
 
     @property
     def key_columns(self) -> list[str]:
         """The columns that identify a row; none where a row is known by its content."""
         return list(dict.fromkeys(filter(None, (self.id, self.time)))) if self.id else []
+
+    @property
+    def stored_key(self) -> list[str]:
+        """The same for a row of the store, which may stand for a whole group."""
+        return [self.group] if self.group and self.groups.collapse else self.key_columns
 
 
 def load_config(
@@ -176,9 +229,29 @@ def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> d
     for key, value in overrides.items():
         head, _, rest = key.partition(".")
         inner = merged.get(head)
-        section = inner if isinstance(inner, Mapping) else {}
-        merged[head] = with_overrides(section, {rest: value}) if rest else value
+        if rest and head == "derive":
+            merged[head] = _with_step_override(
+                inner if isinstance(inner, list) else [], rest, value
+            )
+        else:
+            section = inner if isinstance(inner, Mapping) else {}
+            merged[head] = with_overrides(section, {rest: value}) if rest else value
     return merged
+
+
+def _with_step_override(steps: list[Any], key: str, value: Any) -> list[Any]:
+    """``NAME.SETTING`` reaches the steps of that name or, where a step has none, of that kind."""
+    wanted, _, setting = key.partition(".")
+    names = [str(s.get("name") or s.get("kind")) if isinstance(s, Mapping) else "" for s in steps]
+    if wanted not in names or not setting:
+        raise InputError(
+            f"derive.{key} must be derive.NAME.SETTING, for a step in the config. "
+            + did_you_mean(wanted, names)
+        )
+    return [
+        with_overrides(step, {setting: value}) if name == wanted else step
+        for name, step in zip(names, steps, strict=True)
+    ]
 
 
 def parse(kind: type[T], values: Mapping[str, Any], section: str = "", where: str = "") -> T:
@@ -217,7 +290,32 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold settings as 'key: value' lines.")
-    if isinstance(values.get("data"), str):
-        # Relative to the file, so that the config means the same from any working folder.
-        values["data"] = str(path.resolve().parent / Path(values["data"]).expanduser())
+    _anchor_paths(values, path.resolve().parent)
     return values
+
+
+def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+    """Relative to the file, so that the config means the same from any working folder."""
+
+    def anchored(value: Any) -> Any:
+        return str(folder / Path(value).expanduser()) if isinstance(value, str) else value
+
+    steps = values["derive"] if isinstance(values.get("derive"), list) else []
+    for section, key in ((values, "data"), *((step, "table") for step in steps)):
+        if isinstance(section, dict) and key in section:
+            section[key] = anchored(section[key])
+    if isinstance(sources := split_commas(values.get("warm_start")), list):
+        values["warm_start"] = [anchored(s) if names_a_file(str(s)) else s for s in sources]
+
+
+def names_a_file(source: str) -> bool:
+    """Whether a warm start's source is a lookup file, and not a version."""
+    return "/" in source or source.lower().endswith((".parquet", ".csv"))
+
+
+def parse_list(text: str) -> list[Any]:
+    """``a,b,null,[c,d]`` as the values that a config file would hold."""
+    try:
+        return yaml.load(f"[{text}]", _TextLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{text!r} is not a list of values such as 0,0.1,0.2.") from error

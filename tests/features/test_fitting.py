@@ -10,6 +10,7 @@ from polars.testing.parametric import dataframes
 
 from latentab import InputError
 from latentab.data.split import TEST, TRAIN, split_rows
+from latentab.encoders import ENCODERS
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.features.fitting import fit_features
 from latentab.features.folds import plan_folds
@@ -25,7 +26,7 @@ def fit(frame, config):
     return *fit_and_compare(rows, split, config), split
 
 
-@pytest.mark.parametrize("encoder", ["auto", "recontab", "recontab-self"])
+@pytest.mark.parametrize("encoder", ENCODERS)
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_a_saved_model_gives_the_same_columns(tmp_path, encoder, task):
     fitted, comparison, _ = fit(table(task=task), config_of(encoder=encoder))
@@ -45,9 +46,12 @@ def test_a_saved_model_gives_the_same_columns(tmp_path, encoder, task):
     }
 
 
-@pytest.mark.parametrize("encoder", ["auto", "recontab"])
+@pytest.mark.parametrize("encoder", ["auto", "recontab", "entity"])
 def test_nothing_is_fitted_or_chosen_on_test_rows(encoder):
-    frame, config = table(task="regression"), config_of(encoder=encoder)
+    frame, config = (
+        table(task="regression"),
+        config_of(encoder=encoder, models="lightgbm,linear,fine-tuned"),
+    )
     fitted, comparison, split = fit(frame, config)
     in_test = pl.Series(split == TEST)
     spoiled = frame.with_columns(
@@ -64,7 +68,7 @@ def test_nothing_is_fitted_or_chosen_on_test_rows(encoder):
     assert again.champion.test != comparison.champion.test
 
 
-@pytest.mark.parametrize("encoder", ["auto", "recontab"])
+@pytest.mark.parametrize("encoder", ["auto", "recontab", "entity", "tabtransformer"])
 @pytest.mark.parametrize("by", ["random", "time"])
 def test_changing_a_folds_labels_changes_nothing_in_that_folds_embedding(encoder, by):
     frame = table()
@@ -140,7 +144,7 @@ def test_a_class_of_one_row_keeps_its_column():
 @settings(max_examples=25)
 @given(
     dataframes(min_cols=1, max_cols=4, min_size=40, max_size=40),
-    st.sampled_from(["auto", "recontab"]),
+    st.sampled_from(["auto", "recontab", "tabtransformer", "vime"]),
 )
 def test_any_table_gives_finite_columns_or_a_clear_refusal(frame, encoder):
     config = config_of(encoder=encoder, pretrain__epochs=1, boosting__max_rounds=2)

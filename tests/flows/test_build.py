@@ -105,7 +105,7 @@ def test_the_same_seed_gives_the_same_version_in_any_batch_size(
     assert learned(stored(home)) == pytest.approx(learned(stored(published)), abs=1e-5)
 
 
-@pytest.mark.parametrize("encoder", ["auto", "recontab"])
+@pytest.mark.parametrize("encoder", ["auto", "recontab", "entity"])
 @pytest.mark.parametrize("cross_fit", [True, False])
 def test_training_rows_do_not_give_away_shuffled_labels_unless_cross_fitting_is_off(
     cli, home, write, encoder, cross_fit
@@ -117,7 +117,7 @@ def test_training_rows_do_not_give_away_shuffled_labels_unless_cross_fitting_is_
     settings = {"cross_fit.enabled": cross_fit, "pretrain.epochs": 60, "pretrain.patience": "null"}
     settings |= {
         "pretrain.batch_size": 32,
-        "pretrain.embedding_size": 8,
+        "pretrain.max_size" if encoder == "entity" else "pretrain.embedding_size": 8,
         "preparation.max_levels": 400,
     }
     flags = [flag for key, value in settings.items() for flag in ("--set", f"{key}={value}")]

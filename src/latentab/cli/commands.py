@@ -1,13 +1,12 @@
 """One function for each command. Each returns the document that ``--json`` prints."""
 
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from latentab.cli.parser import SETTINGS, SWITCHES
 from latentab.errors import InputError
-from latentab.feature_store.layout import FeatureSet, VersionFolder
+from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.home import find_home
 from latentab.pipeline.results import summarise
 
@@ -21,8 +20,33 @@ def demo(options: Namespace) -> Document:
 
 
 def run(options: Namespace) -> Document:
-    is_config = Path(options.data).suffix.lower() in (".yaml", ".yml")
-    return _run(options.data if is_config else {"data": options.data}, options)
+    return _run(_given_settings(options), options)
+
+
+def sweep(options: Namespace) -> Document:
+    from latentab.cli.servers import prefect_running
+    from latentab.config import load_config, parse_list
+    from latentab.pipeline.sweeping import plan
+
+    config, home, vary = (
+        load_config(_given_settings(options), _overrides(options)),
+        _home(options),
+        {},
+    )
+    for pair in options.vary:
+        key, equals, values = pair.partition("=")
+        if not equals or key.strip() in vary:
+            raise InputError(
+                f"--vary takes KEY=A,B once for each key, as in seed=0,1, but got {pair!r}."
+            )
+        vary[key.strip()] = parse_list(values)
+    plan(config, vary, home)  # so that a typing slip does not wait for Prefect
+    with prefect_running(home):
+        from latentab.flows import sweep_settings
+
+        return sweep_settings(
+            config.model_dump(mode="json", exclude_defaults=True), vary, str(home)
+        )
 
 
 def embed(options: Namespace) -> Document:
@@ -47,15 +71,27 @@ def versions(options: Namespace) -> Document:
 
 
 def show(options: Namespace) -> Document:
-    feature_set, version = _find(options)
+    feature_set, version = find_version(_home(options), options.reference)
     manifest = version.manifest()
     return {**summarise(feature_set, manifest["version"]), "manifest": manifest}
+
+
+def neighbours(options: Namespace) -> Document:
+    _, version = find_version(_home(options), options.reference)
+    from latentab.pipeline import lookups
+
+    return lookups.neighbours(version, options.column, options.value, options.top)
 
 
 def ui(options: Namespace) -> Document:
     from latentab.cli.servers import serve_ui
 
     return {"url": serve_ui(_home(options), options.port)}
+
+
+def _given_settings(options: Namespace) -> str | Document:
+    is_config = Path(options.data).suffix.lower() in (".yaml", ".yml")
+    return options.data if is_config else {"data": options.data}
 
 
 def _run(settings: str | Document, options: Namespace) -> Document:
@@ -72,7 +108,7 @@ def _run(settings: str | Document, options: Namespace) -> Document:
 
 
 def _apply(options: Namespace, predict: bool) -> Document:
-    _, version = _find(options)
+    _, version = find_version(_home(options), options.reference)
     from latentab.pipeline.applying import apply_version
 
     out = Path(options.out).expanduser()
@@ -81,14 +117,6 @@ def _apply(options: Namespace, predict: bool) -> Document:
 
 def _home(options: Namespace) -> Path:
     return find_home(getattr(options, "home", None))
-
-
-def _find(options: Namespace) -> tuple[FeatureSet, VersionFolder]:
-    match = re.fullmatch(r"([^@]*)(?:@(?:v?([0-9]{1,9})|current))?", options.reference)
-    if not match:
-        raise InputError(f"{options.reference!r} must be NAME or NAME@VERSION, as in bank@2.")
-    feature_set = FeatureSet.existing(_home(options), match[1])
-    return feature_set, feature_set.find(int(match[2]) if match[2] else None)
 
 
 def _overrides(options: Namespace) -> Document:

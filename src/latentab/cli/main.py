@@ -42,7 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _unknown_argument(argument: str, options: dict[str, object]) -> str:
     if not argument.startswith("-"):
         return f"unexpected argument {argument!r}. A glob needs quotes, as in 'parts/*.parquet'."
-    keys = [key for key in (*SETTINGS, *SWITCHES, "set", "out", "port") if key in options]
+    keys = [
+        key for key in (*SETTINGS, *SWITCHES, "set", "out", "port", "vary", "top") if key in options
+    ]
     flags = map(flag, (*keys, "home", "json"))
     return f"unknown option {argument}. {did_you_mean(argument.partition('=')[0], flags)}"
 

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -13,6 +14,7 @@ from rich.table import Table
 from latentab import progress
 
 Document = dict[str, Any]
+_MAX_WEIGHTS = 20
 
 
 class _ConsoleHandler(logging.Handler):
@@ -49,11 +51,20 @@ def show(command: str, result: Document) -> None:
         console.print(f"{counts}; {result['name']} is at version {result['version']}.")
     elif command == "versions":
         console.print(_versions_table(result["versions"]))
+    elif command == "neighbours":
+        table = Table(result["column"], f"distance from {result['value']}", box=box.SIMPLE_HEAD)
+        for found in result["neighbours"]:
+            table.add_row(found["value"], f"{found['distance']:.4f}")
+        console.print(table)
+    elif command == "sweep":
+        _show_sweep(console, result)
     elif command == "ui":
         console.print(f"MLflow UI: {result['url']}")
     else:
         if command == "show":
             console.print(_lineage_table(result["manifest"]))
+            if weights := result["manifest"]["encoder"]["input_weights"]:
+                console.print(_weights_table(weights))
         _show_version(console, result)
 
 
@@ -64,9 +75,17 @@ def _show_version(console: Console, result: Document) -> None:
     console.print(f"{result['name']} version {result['version']} ({state}): {result['path']}")
     files = "".join(f"[{c}]" if c in "*?[" else c for c in result["path"]) + "/*.parquet"
     console.print(f"Read it:  polars.read_parquet({files!r})")
+    if result["lookups"]:
+        console.print(
+            f"Lookups:  {Path(result['path']).with_name('lookups')}  (they have seen the training "
+            "labels)"
+        )
     console.print(f"Compare:  latentab ui  (run {result['mlflow_run_id']})\n")
     if result["label_exposed"]:
-        console.print("Label-exposed: the training rows' embeddings have seen their own labels.")
+        console.print(
+            "Label-exposed: some rows' embeddings have seen their own labels; the warnings say "
+            "which."
+        )
     if result["refitted"]:
         console.print("Refitted on all labelled rows; the scores are from before the refit.")
     if lift := result["lift"]:
@@ -75,6 +94,40 @@ def _show_version(console: Console, result: Document) -> None:
             f"{lift['from_scores']:+.3g} to score_* ({lift['method']})."
         )
         console.print(result["sentence"], style="bold")
+
+
+def _show_sweep(console: Console, result: Document) -> None:
+    table = Table(*result["best"], box=box.SIMPLE_HEAD, caption="Each point's champion")
+    for header in (f"validation {result['metric']}", f"test {result['metric']}", "lift", ""):
+        table.add_column(header, justify="right")
+    for point in result["summary"]:
+        scores, best = point["champion"], point["settings"] == result["best"]
+        cells = [
+            _number(scores[split])
+            + (f" ± {error:.2g}" if (error := scores[f"{split}_error"]) is not None else "")
+            for split in ("validation", "test")
+        ]
+        mark = "best on validation" if best else ""
+        table.add_row(
+            *map(str, point["settings"].values()),
+            *cells,
+            f"{point['lift']:+.3g}",
+            mark,
+            style="bold" if best else None,
+        )
+    console.print(table)
+    console.print(f"Every model: {result['plot']}")
+    console.print(f"Compare:     latentab ui  (run {result['mlflow_run_id']})")
+
+
+def _weights_table(weights: dict[str, float]) -> Table:
+    rest = len(weights) - _MAX_WEIGHTS
+    caption = f"and {rest:,} more in --json" if rest > 0 else None
+    table = Table("rank", "column", "input weight", "", box=box.SIMPLE_HEAD, caption=caption)
+    largest = max(weights.values()) or 1
+    for rank, (name, weight) in enumerate(list(weights.items())[:_MAX_WEIGHTS], 1):
+        table.add_row(str(rank), name, f"{weight:.3f}", "#" * round(30 * weight / largest))
+    return table
 
 
 def _scores_table(result: Document) -> Table:

@@ -4,6 +4,7 @@ import argparse
 from typing import NoReturn
 
 from latentab import __version__
+from latentab.downstream import FINE_TUNED, MODELS
 from latentab.encoders import ENCODERS
 from latentab.errors import InputError
 
@@ -19,8 +20,15 @@ SETTINGS = {
     "ignore": ("A,B", "columns that are never features"),
     "categorical": ("A,B", "numbers that are really categories"),
     "encoder": ("NAME", f"{', '.join(ENCODERS)} (default: auto)"),
-    "models": ("A,B", "downstream models (default: lightgbm,xgboost)"),
-    "metric": ("NAME", "auroc, accuracy, log_loss, rmse or mae (default: by task)"),
+    "warm_start": (
+        "A,B",
+        "versions (NAME[@VERSION]) or lookup files to start the entity encoder from",
+    ),
+    "models": ("A,B", f"{', '.join([*MODELS, FINE_TUNED])} (default: lightgbm,xgboost)"),
+    "metric": (
+        "NAME",
+        "auroc, accuracy, macro_f1, log_loss, rmse, mae, mape or rmspe (default: by task)",
+    ),
     "seed": ("N", "default: 0"),
     "device": ("DEVICE", "auto, cpu or cuda (default: auto)"),
     "time_budget": ("SECONDS", "a bound on pretraining"),
@@ -55,8 +63,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_settings(command("demo", "run the whole flow on a sample of New York flights"))
     run = command("run", "learn, compare and publish a table's features")
-    run.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
-    _add_settings(run)
+    sweep = command("sweep", "compare values of any setting, and publish nothing")
+    varied = "such as pretrain.corruption_ratio=0,0.3,0.6; give it again for a grid"
+    sweep.add_argument("--vary", action="append", required=True, metavar="KEY=A,B", help=varied)
+    for training in (run, sweep):
+        training.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
+        _add_settings(training)
     for name, summary in (
         ("embed", "write rows with the learned columns that the store would hold"),
         ("predict", "write the champion's predictions"),
@@ -68,9 +80,13 @@ def build_parser() -> argparse.ArgumentParser:
         if name != "update":
             applying.add_argument("--out", required=True, metavar="FILE", help="a Parquet file")
         applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
-        _add_set(applying, "how to read a CSV, such as csv.decimal_comma=true")
+        _add_set(applying, "csv.* for how to read a CSV; derive.NAME.table for a newer side table")
     command("versions", "list a feature set's versions").add_argument("reference", metavar="NAME")
     command("show", "describe a version").add_argument("reference", metavar="NAME[@VERSION]")
+    neighbours = command("neighbours", "list the categories whose vectors are nearest to one")
+    for key, metavar in (("reference", "NAME[@VERSION]"), ("column", "COLUMN"), ("value", "VALUE")):
+        neighbours.add_argument(key, metavar=metavar)
+    neighbours.add_argument("--top", type=int, default=10, metavar="N", help="default: 10")
     ui = command("ui", "serve the MLflow UI for this home")
     ui.add_argument("--port", type=int, default=5000, help="on 127.0.0.1 (default: 5000)")
     return parser

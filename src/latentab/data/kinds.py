@@ -68,6 +68,14 @@ def as_datetime(values: pl.Series) -> pl.Series:
     return values.cast(pl.Datetime("us"))
 
 
+def as_flag(values: pl.Series) -> pl.Series:
+    """True for anything but a missing value, zero, or a word for no."""
+    if kind_of(values.dtype) == "text":
+        words = as_text(values).str.strip_chars().str.to_lowercase()
+        return ~words.is_in(["", "0", "0.0", "false", "f", "no", "n", "none"]).fill_null(True)
+    return (as_number(values) != 0).fill_null(False)
+
+
 def as_clock(values: pl.Series) -> pl.Series:
     """An event-time column as Float64: numbers as they are, dates as seconds since 1970."""
     if kind_of(values.dtype) == "number":

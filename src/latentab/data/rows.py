@@ -48,9 +48,15 @@ class Rows:
         """A row of weight 0 counts as unlabelled."""
         return ~np.isnan(self.labels) & (self.weights > 0)
 
+    @property
+    def fit_labels(self) -> np.ndarray:
+        """What models are fitted to."""
+        return self.target.transformed(self.labels) if self.target else self.labels
+
     def where(self, mask: np.ndarray) -> Self:
+        """The rows that are marked, or that are listed by position."""
         return type(self)(
-            self.frame.filter(mask),
+            self.frame.filter(mask) if mask.dtype == bool else self.frame[mask],
             self.target,
             self.labels[mask],
             self.weights[mask],

@@ -4,8 +4,9 @@ import glob
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import polars as pl
 
@@ -27,6 +28,18 @@ class Source:
     rows: pl.LazyFrame
     schema: pl.Schema
     n_rows: int
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, label: str) -> Self:
+        return cls(label, (), frame.lazy(), frame.schema, len(frame))
+
+    def beside(self, columns: pl.DataFrame) -> Self:
+        """With these columns after its own, and in place of any of the same name."""
+        if not columns.width:
+            return self
+        kept = self._select([name for name in self.schema if name not in columns])
+        rows = pl.concat([kept, columns.lazy()], how="horizontal")
+        return replace(self, rows=rows, schema=rows.collect_schema())
 
     def require(self, column: str, purpose: str) -> None:
         if column not in self.schema:

@@ -11,8 +11,8 @@ from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
 from latentab.errors import InputError, quoted
 
-TRAIN, VALIDATION, TEST, GAP, NEW = range(5)
-SPLIT_NAMES = ("train", "validation", "test", "gap", "new")
+TRAIN, VALIDATION, TEST, GAP, NEW, UNUSED = range(6)
+SPLIT_NAMES = ("train", "validation", "test", "gap", "new", "unused")
 UNASSIGNED = -1
 Method = Literal["column", "time", "group", "stratified"]
 
@@ -41,7 +41,10 @@ def split_rows(rows: Rows, config: RunConfig, earlier: np.ndarray | None = None)
             split[train] = divide(rows.where(train), shares[:2], config.seed)
     else:
         split = divide(rows, shares, config.seed, earlier)
-    _check_usable(rows, split, split_method(config))
+    if limit := config.split.max_train_rows:
+        shuffled = np.random.default_rng(config.seed).permutation(np.flatnonzero(split == TRAIN))
+        split[shuffled[limit:]] = UNUSED
+    _check_usable(rows, split, config)
     return split
 
 
@@ -146,7 +149,8 @@ def _from_column(values: pl.Series, rows: Rows) -> np.ndarray:
     return split
 
 
-def _check_usable(rows: Rows, split: np.ndarray, method: Method) -> None:
+def _check_usable(rows: Rows, split: np.ndarray, config: RunConfig) -> None:
+    method = split_method(config)
     remedy = {
         "column": "Check the split column.",
         "time": "The table needs more distinct times, a shorter gap, or groups that end at "
@@ -159,5 +163,7 @@ def _check_usable(rows: Rows, split: np.ndarray, method: Method) -> None:
         where = f"the {method} split leaves the {SPLIT_NAMES[code]} rows with"
         if here.sum() < 2:
             raise InputError(f"{where} {here.sum()} usable rows. {remedy}")
+        if config.metric in ("mape", "rmspe") and not rows.labels[here].any():
+            raise InputError(f"{where} only labels of 0, which have no {config.metric.upper()}.")
         if rows.target and rows.target.classes and len(np.unique(rows.labels[here])) < 2:
             raise InputError(f"{where} one class of {rows.target.column!r}. {remedy}")

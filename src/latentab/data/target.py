@@ -1,12 +1,12 @@
 """The target column: its task, its classes, and the way from labels to numbers and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from latentab.config import Task
+from latentab.config import RunConfig, Task, Transform
 from latentab.data.kinds import as_number, as_text, kind_of
 from latentab.errors import InputError, quoted
 
@@ -24,6 +24,27 @@ class Target:
     task: Task
     classes: tuple[Any, ...] = ()
     """Sorted, so that the positive class does not depend on the order of rows."""
+    transform: Transform | None = None
+    """Models are fitted to the transformed value; predictions and metrics are in its own units."""
+
+    @classmethod
+    def of(cls, values: pl.Series, config: RunConfig) -> Self:
+        """The target that the settings ask for."""
+        transform = config.target_transform
+        target = cls.infer(values, config.task or ("regression" if transform else None))
+        if config.balance_classes and not target.classes:
+            raise InputError(f"balance_classes needs classes, but {values.name!r} is a quantity.")
+        if transform:
+            if target.classes:
+                raise InputError(f"target_transform is for regression, not a {target.task} task.")
+            floor, numbers = {"log": 0, "log1p": -1}[transform], as_number(values)
+            if len(bad := numbers.filter(numbers <= floor)):
+                raise InputError(
+                    f"target_transform={transform} needs {values.name!r} above {floor}, but it is "
+                    f"not in {len(bad):,} rows, such as {quoted(bad, 3)}."
+                    + (" log1p allows zeros." if transform == "log" else "")
+                )
+        return replace(target, transform=transform)
 
     @classmethod
     def infer(cls, values: pl.Series, task: Task | None = None) -> Self:
@@ -82,6 +103,15 @@ class Target:
         positions = {name: float(i) for i, name in enumerate(self.class_names)}
         encoded = as_text(values).replace_strict(positions, default=None, return_dtype=pl.Float64)
         return encoded.to_numpy(writable=True)
+
+    def transformed(self, values: np.ndarray) -> np.ndarray:
+        return getattr(np, self.transform)(values) if self.transform else values
+
+    def untransformed(self, values: np.ndarray) -> np.ndarray:
+        if not self.transform:
+            return values
+        # The bound keeps a wild extrapolation finite in a Float32 column.
+        return (np.exp if self.transform == "log" else np.expm1)(np.clip(values, -85, 85))
 
     def decode(self, predictions: np.ndarray) -> pl.DataFrame:
         """``prediction`` in the target's own labels or units, and ``proba_<label>``."""

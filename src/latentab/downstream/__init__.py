@@ -1,6 +1,7 @@
 """The models that the features are tried on."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from latentab.errors import InputError, did_you_mean
@@ -12,12 +13,27 @@ if TYPE_CHECKING:
 MODELS = {
     "lightgbm": ("lightgbm_model", "LightGBM"),
     "xgboost": ("xgboost_model", "XGBoost"),
+    "catboost": ("catboost_model", "CatBoost"),
+    "linear": ("layered", "Linear"),
+    "mlp": ("layered", "Perceptron"),
+    "random-forest": ("forest", "RandomForest"),
+    "knn": ("neighbours", "Neighbours"),
+    "tabnet": ("tabnet_model", "TabNet"),
 }
+# The encoder itself with a linear head. It takes rows, not a matrix of features.
+FINE_TUNED = "fine-tuned"
+# Model, which also names its extra → the library that the extra installs.
+EXTRAS = {"catboost": "catboost", "tabnet": "pytorch_tabnet"}
 
 
 def check_model_name(name: str) -> None:
-    if name not in MODELS:
-        raise InputError(f"unknown model {name!r}. {did_you_mean(name, MODELS)}")
+    if name not in (known := [*MODELS, FINE_TUNED]):
+        raise InputError(f"unknown model {name!r}. {did_you_mean(name, known)}")
+    if name in EXTRAS and not find_spec(EXTRAS[name]):
+        raise InputError(
+            f"the model {name!r} needs an extra. In latentab's checkout, run: "
+            f'pip install -c constraints.txt ".[{name}]"'
+        )
 
 
 def model_class(name: str) -> "type[Model]":

@@ -1,12 +1,14 @@
 """The interface of a downstream model, and the matrices that it is given."""
 
 import gzip
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import safetensors.numpy
 
 from latentab.config import BoostingSettings
 from latentab.data.target import Target
@@ -23,6 +25,8 @@ class Matrix:
     values: np.ndarray
     """``[rows, features]`` float32, NaN where missing. Category codes come first."""
     n_categories: int = 0
+    embedding: range = range(0)
+    """Which features are an embedding, whose columns must keep their relative sizes."""
 
     @classmethod
     def raw(cls, typed: Inputs) -> Self:
@@ -56,7 +60,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Boosting:
-    """The settings that both boosters share, scaled to the table."""
+    """The settings that the boosters share, scaled to the table."""
 
     learning_rate: float
     max_rounds: int
@@ -66,6 +70,12 @@ class Boosting:
     column_share: float
     max_bins: int
     seed: int
+
+    @property
+    def n_threads(self) -> int:
+        """For libraries that do not read ``OMP_NUM_THREADS`` themselves; -1 is every core."""
+        given = os.environ.get("OMP_NUM_THREADS", "")
+        return int(given) if given.isdecimal() and int(given) else -1
 
     @classmethod
     def scaled(cls, settings: BoostingSettings, raw: Matrix, target: Target, seed: int) -> Self:
@@ -97,13 +107,18 @@ class Model(ABC):
     ) -> Self:
         """Keep only the rounds up to the best on ``validation``; without it, ``max_rounds``."""
 
+    def refit(self, train: Sample, target: Target, boosting: Boosting) -> Self:
+        """On other rows, repeating what was chosen on validation rows."""
+        return self.fit(train, None, target, replace(boosting, max_rounds=self.n_rounds))
+
     @abstractmethod
     def margins(self, matrix: Matrix) -> np.ndarray:
         """``[rows, n_outputs]``, not counting the ``start`` that it was boosted from."""
 
     @property
     @abstractmethod
-    def n_rounds(self) -> int: ...
+    def n_rounds(self) -> int:
+        """Boosting rounds, trees or epochs; 0 where there is no such thing."""
 
     @abstractmethod
     def to_bytes(self) -> bytes:
@@ -119,3 +134,21 @@ class Model(ABC):
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls.from_bytes(gzip.decompress(path.read_bytes()))
+
+
+class ArrayModel(Model):
+    """Held as named arrays, for libraries whose own format is a pickle or changes with releases."""
+
+    def __init__(self, **arrays: np.ndarray | float) -> None:
+        self.arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
+
+    @property
+    def n_rounds(self) -> int:
+        return int(self.arrays.get("n_rounds", 0))
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save(self.arrays)
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        return cls(**safetensors.numpy.load(stored))

@@ -1,4 +1,4 @@
-"""Between margins (logits, or values) and predictions (probabilities, or values)."""
+"""Between margins (logits, or transformed values) and predictions (probabilities, or values)."""
 
 import numpy as np
 from scipy import special
@@ -10,12 +10,18 @@ _SMALLEST = 1e-7
 
 def to_predictions(margins: np.ndarray, target: Target) -> np.ndarray:
     if target.task == "regression":
-        return margins
+        return target.untransformed(margins)
     return special.expit(margins) if target.task == "binary" else special.softmax(margins, axis=1)
 
 
 def to_margins(predictions: np.ndarray, target: Target) -> np.ndarray:
     if target.task == "regression":
-        return predictions.astype(np.float64)
+        return target.transformed(predictions.astype(np.float64))
     shares = np.clip(predictions.astype(np.float64), _SMALLEST, 1 - _SMALLEST)
     return special.logit(shares) if target.task == "binary" else np.log(shares)
+
+
+def votes_to_margins(shares: np.ndarray, n_votes: int) -> np.ndarray:
+    """``[rows, classes]`` shares of a vote. Half a vote is spread over all, so none is certain."""
+    smoothed = (shares * n_votes + 0.5 / shares.shape[1]) / (n_votes + 0.5)
+    return special.logit(smoothed[:, 1:]) if shares.shape[1] == 2 else np.log(smoothed)

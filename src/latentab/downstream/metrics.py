@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from latentab.data.target import Target, class_probabilities
+from latentab.downstream.base import Sample
+from latentab.downstream.links import to_predictions
 from latentab.errors import InputError, did_you_mean
 
 ByWeights = Callable[[np.ndarray], float]
@@ -60,6 +63,32 @@ def _mae(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
     return _mean_of(np.abs(predictions[:, 0] - labels))
 
 
+def _relative_errors(labels: np.ndarray, predictions: np.ndarray, power: int) -> ByWeights:
+    """A label of 0 has no relative error, and is left out."""
+    counted = labels != 0
+    each = np.abs(predictions[counted, 0] / labels[counted] - 1) ** power
+
+    def score(weights: np.ndarray) -> float:
+        total = weights[counted].sum()
+        return float(each @ weights[counted] / total) ** (1 / power) if total else float("nan")
+
+    return score
+
+
+def _macro_f1(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    """Over the classes that occur among the labels or the predictions."""
+    shares = class_probabilities(predictions)
+    true, guessed = labels.astype(np.int64), shares.argmax(axis=1)
+
+    def score(weights: np.ndarray) -> float:
+        count = partial(np.bincount, minlength=shares.shape[1])
+        hits = count(true, weights * (true == guessed))
+        sizes = count(true, weights) + count(guessed, weights)
+        return float((2 * hits[sizes > 0] / sizes[sizes > 0]).mean())
+
+    return score
+
+
 # The first that suits a task is its default.
 METRICS = {
     metric.name: metric
@@ -67,8 +96,11 @@ METRICS = {
         Metric("auroc", "AUROC", ("binary",), 1, _auroc),
         Metric("accuracy", "accuracy", ("binary", "multiclass"), 1, _accuracy),
         Metric("log_loss", "log loss", ("binary", "multiclass"), -1, _log_loss),
+        Metric("macro_f1", "macro-F1", ("binary", "multiclass"), 1, _macro_f1),
         Metric("rmse", "RMSE", ("regression",), -1, _rmse),
         Metric("mae", "MAE", ("regression",), -1, _mae),
+        Metric("mape", "MAPE", ("regression",), -1, partial(_relative_errors, power=1)),
+        Metric("rmspe", "RMSPE", ("regression",), -1, partial(_relative_errors, power=2)),
     )
 }
 
@@ -81,13 +113,15 @@ def choose_metric(name: str | None, target: Target) -> Metric:
     suitable = metrics_for(target)
     if name is None:
         return next(iter(suitable.values()))
-    if name.lower() not in suitable:
+    if name not in suitable:
         raise InputError(
             f"no metric {name!r} for a {target.task} task. {did_you_mean(name, suitable)}"
         )
-    return suitable[name.lower()]
+    return suitable[name]
 
 
-def loss_metric(target: Target) -> Metric:
-    """The loss that every model is trained on."""
-    return METRICS["log_loss" if target.classes else "rmse"]
+def training_loss(margins: np.ndarray, rows: Sample, target: Target) -> float:
+    """What every model is trained on: log loss, or the RMSE of the transformed value."""
+    if target.classes:
+        return _log_loss(rows.labels, to_predictions(margins, target))(rows.weights)
+    return _rmse(rows.labels, margins)(rows.weights)

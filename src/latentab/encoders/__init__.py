@@ -13,6 +13,9 @@ ENCODERS = {
     "auto": ("auto", "AutoEncoder"),
     "recontab": ("recontab", "ReConTab"),
     "recontab-self": ("recontab", "SelfSupervisedReConTab"),
+    "entity": ("entity", "EntityEncoder"),
+    "tabtransformer": ("tabtransformer", "TabTransformer"),
+    "vime": ("vime", "Vime"),
 }
 
 

@@ -16,9 +16,9 @@ from latentab.encoders.input_layer import InputLayer, plan_inputs
 from latentab.encoders.inputs import Inputs
 from latentab.encoders.layers import packed, uniform
 from latentab.encoders.muon import Muon
+from latentab.encoders.supervised import warm_then_cosine
 
 _RECONSTRUCTED_LEVELS = 16
-_WARM_UP = 0.03
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,10 @@ class AutoEncoder(Encoder):
         hidden, outputs = self._run(features, None)
         return Output(hidden, outputs[..., : self.shape.n_outputs])
 
+    def noisy(self, features: tuple[Tensor, ...], generator: torch.Generator) -> Output:
+        hidden, outputs = self._run(features, generator)
+        return Output(hidden, outputs[..., : self.shape.n_outputs])
+
     def losses(
         self, batch: Batch, pool: tuple[Tensor, ...], generator: torch.Generator
     ) -> dict[str, Tensor]:
@@ -166,8 +170,7 @@ class AutoEncoder(Encoder):
         muon = Muon([*self.weights] if settings.muon else [], decay)
 
         def step(progress: float) -> None:
-            warm, cool = min(0.03 + progress / _WARM_UP, 1), (1 + math.cos(math.pi * progress)) / 2
-            rate = settings.learning_rate * warm * cool
+            rate = settings.learning_rate * warm_then_cosine(progress)
             for group in adam.param_groups:
                 group["lr"] = rate * group["multiple"]
             adam.step()
@@ -180,6 +183,10 @@ class AutoEncoder(Encoder):
         squares = (self.weights[0] * self.scales.mT).detach().square().sum(1)
         sums = squares.new_zeros(len(squares), self.inputs.n_numbers + self.inputs.n_categories)
         return sums.index_add_(1, self.inputs.owners(), squares).sqrt()
+
+    def category_vectors(self) -> list[Tensor]:
+        sizes = self.shape.cardinalities
+        return list(self.inputs.tables.weight.detach()[:, : sum(sizes)].split(list(sizes), dim=1))
 
     def _run(
         self, features: tuple[Tensor, ...], generator: torch.Generator | None
@@ -200,7 +207,7 @@ class AutoEncoder(Encoder):
     def _mask(self, like: Tensor, generator: torch.Generator) -> Tensor:
         """A moving window on one long dropout mask: fresh draws would cost as much as the layer."""
         rate, size = self.settings.dropout or 0.0, like.numel()
-        if self._masks is None:
+        if self._masks is None or len(self._masks) != 8 * size:
             draws = torch.rand(8 * size, generator=generator, device=like.device)
             self._masks = ((draws >= rate) / (1 - rate)).to(like.dtype)
         self._mask_offset = (self._mask_offset + 1_000_003) % (7 * size)

@@ -67,6 +67,8 @@ class Output(NamedTuple):
     """``[members, rows, width]``."""
     margins: Tensor
     """``[members, rows, n_outputs]``: logits, or the standardised value."""
+    embedding: Tensor | None = None
+    """What to publish as it is, where that is not made from ``hidden``."""
 
 
 class Encoder(nn.Module, ABC):
@@ -75,6 +77,7 @@ class Encoder(nn.Module, ABC):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     view: ClassVar[Literal["typed", "scaled"]]
     uses_labels: ClassVar[bool] = True
+    needs_labels: ClassVar[bool] = False
 
     def __init__(self, settings: Any, shape: Shape, generator: torch.Generator) -> None:
         super().__init__()
@@ -102,6 +105,10 @@ class Encoder(nn.Module, ABC):
     def forward(self, features: tuple[Tensor, ...]) -> Output:
         """Encode ``[members, rows, ...]`` features, without noise, each row on its own."""
 
+    def noisy(self, features: tuple[Tensor, ...], generator: torch.Generator) -> Output:
+        """``forward`` with whatever dropout the encoder trains with."""
+        return self(features)
+
     @abstractmethod
     def losses(
         self, batch: Batch, pool: tuple[Tensor, ...], generator: torch.Generator
@@ -124,3 +131,12 @@ class Encoder(nn.Module, ABC):
     def input_weights(self) -> Tensor | None:
         """``[members, numbers + categories]``, if the encoder learns a weight for each input."""
         return None
+
+    def category_vectors(self) -> list[Tensor] | None:
+        """``[members, codes, width]`` for each category column, if the encoder has such tables."""
+        return None
+
+    @property
+    def publishes_vectors(self) -> bool:
+        """Whether the embedding is a row's category vectors side by side."""
+        return False

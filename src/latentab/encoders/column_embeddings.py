@@ -150,7 +150,7 @@ class EntityTables(nn.Module):
         self.register_buffer("offsets", torch.tensor((0, *cardinalities)).cumsum(0)[:-1])
         self.register_buffer("counts", torch.zeros(n_members, n_rows))
         self.register_buffer("mean_counts", torch.zeros(len(cardinalities)))
-        self.register_buffer("keep_rates", torch.ones(n_rows), persistent=False)
+        self.register_buffer("keep_rates", torch.ones(n_rows))
         self.weight = packed(torch.zeros(n_rows, width), n_members)
 
     def observe(self, codes: Tensor, sees: np.ndarray, dropout: float) -> None:

@@ -18,6 +18,7 @@ class Inputs:
     cardinalities: tuple[int, ...]
     sources: tuple[int, ...]
     """For each number, the position of its source column; one column's numbers are adjacent."""
+    category_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)

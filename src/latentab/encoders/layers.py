@@ -19,7 +19,9 @@ class PackedLinear(nn.Module):
 
     def __init__(self, n_members: int, d_in: int, d_out: int, generator: torch.Generator) -> None:
         super().__init__()
-        self.weight = packed(uniform(d_in, d_out, bound=d_in**-0.5, generator=generator), n_members)
+        self.weight = packed(
+            uniform(d_in, d_out, bound=max(d_in, 1) ** -0.5, generator=generator), n_members
+        )
         self.bias = packed(torch.zeros(1, d_out), n_members)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -29,6 +29,8 @@ class Options:
     stop_at: Sequence[int] | None = None
     """For a refit without validation rows: the check at which each member's weights are kept."""
     on_progress: Callable[[float], None] = lambda share: None
+    start: Callable[[Encoder], None] = lambda encoder: None
+    """Sets weights before training, for a warm start."""
 
 
 @dataclass
@@ -58,24 +60,26 @@ def fit_encoder(
     # Generators are explicit throughout, since threads share torch's global one.
     encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
     encoder.observe(train.inputs, members.sees)
+    options.start(encoder)
     encoder.to(options.device)
-    history = _train(encoder, train, validation, members, options)
+    history = train_encoder(encoder, train, validation, members, options)
     return encoder.requires_grad_(False), history
 
 
 @torch.no_grad()
 def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-    """Every member's hidden values and margins, each ``[members, rows, width]``."""
+    """Every member's embedding, or else hidden values, and margins: ``[members, rows, width]``."""
     size, outputs = _inference_rows(encoder.shape), []
     for start in range(0, len(inputs), size):
         tensors = encoder.tensors(inputs[start : start + size])
         output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
-        outputs.append([tensor.cpu().numpy() for tensor in output])
+        values = output.hidden if output.embedding is None else output.embedding
+        outputs.append([tensor.cpu().numpy() for tensor in (values, output.margins)])
     hidden, margins = (np.concatenate(parts, axis=1) for parts in zip(*outputs, strict=True))
     return hidden, margins
 
 
-def _train(
+def train_encoder(
     encoder: Encoder,
     train: Examples,
     validation: Examples | None,

@@ -10,10 +10,12 @@ import numpy as np
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION
+from latentab.downstream import FINE_TUNED
 from latentab.downstream.base import Boosting
 from latentab.downstream.metrics import Metric, choose_metric, metrics_for
-from latentab.evaluation.candidates import FROM_SCORES, Candidate, Predictor, list_candidates
+from latentab.evaluation.candidates import FROM_SCORES, Candidate, list_candidates
 from latentab.evaluation.intervals import paired_bootstrap
+from latentab.evaluation.predictor import Predictor
 from latentab.features.model import FeatureModel, Features
 from latentab.progress import progress_bar
 
@@ -48,7 +50,7 @@ class Comparison:
 
     @property
     def best_without_scores(self) -> Trial:
-        return self.leader(lambda candidate: not candidate.is_raw and not candidate.uses("scores"))
+        return self.leader(lambda candidate: candidate.is_learned and not candidate.uses("scores"))
 
     @cached_property
     def best_learned(self) -> Trial:
@@ -57,7 +59,7 @@ class Comparison:
         The top of eight noisy validation scores is often a lucky one, while that model starts
         from a blend and can lose little.
         """
-        leader = self.leader(lambda candidate: not candidate.is_raw)
+        leader = self.leader(lambda candidate: candidate.is_learned)
         safe = next((t for t in self.trials if t.predictor.candidate.model == FROM_SCORES), leader)
         if safe is leader:
             return leader
@@ -74,7 +76,8 @@ class Comparison:
     @property
     def champion(self) -> Trial:
         """Raw wins a tie."""
-        return max(self.best_raw, self.best_learned, key=self._merit)
+        tuned = (trial for trial in self.trials if trial.predictor.candidate.model == FINE_TUNED)
+        return max(self.best_raw, self.best_learned, *tuned, key=self._merit)
 
     def gain(self, trial: Trial) -> float:
         """Over the best raw model on test rows, positive when better."""
@@ -105,10 +108,10 @@ def compare(
 
     has_scores = bool(np.isfinite(train[1].scores).any(axis=1).sum() >= 2)
     candidates, trials = list_candidates(config.models, has_scores), []
-    with progress_bar("Training the trees") as advance:
+    with progress_bar("Training the models") as advance:
         for candidate in candidates:
             started = time.monotonic()
-            predictor = Predictor.fit(candidate, model, train, validation, boosting)
+            predictor = Predictor.fit(candidate, model, train, validation, config, boosting)
             results = *scored(predictor, *validation), *scored(predictor, *test)
             trials.append(Trial(predictor, *results, seconds=time.monotonic() - started))
             advance(len(trials) / len(candidates))

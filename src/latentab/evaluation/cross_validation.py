@@ -8,9 +8,8 @@ from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, deal, split_method
 from latentab.evaluation.comparison import Comparison, compare
-from latentab.features.fitting import Fitted, fit_features
+from latentab.features.fitting import NO_AIDS, Aids, Fitted, fit_features
 from latentab.features.folds import NO_FOLD
-from latentab.preparation.preparation import Preparation
 
 
 def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:
@@ -33,17 +32,19 @@ def n_fits(rows: Rows, config: RunConfig) -> int:
     return 1 + config.refit + (folds if wants_cross_validation(rows, config) else 0)
 
 
-def fit_and_compare(rows: Rows, split: np.ndarray, config: RunConfig) -> tuple[Fitted, Comparison]:
+def fit_and_compare(
+    rows: Rows, split: np.ndarray, config: RunConfig, aids: Aids = NO_AIDS
+) -> tuple[Fitted, Comparison]:
     """A run's learning steps in memory, from the preparation to the scored candidates."""
     train, validation = rows.where(split == TRAIN), rows.where(split == VALIDATION)
-    fitted = fit_features(Preparation.fit(train.frame, config), train, validation, config)
+    fitted = fit_features(aids.prepare(train, config), train, validation, config, aids)
     folds = np.full(len(rows), NO_FOLD)
     folds[split == TRAIN] = fitted.folds
     features = fitted.model.features(rows.frame, folds)
     return fitted, compare(fitted.model, rows, features, split, config)
 
 
-def cross_validate(rows: Rows, config: RunConfig) -> Iterator[Comparison]:
+def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Iterator[Comparison]:
     """Each fold fits and chooses afresh, so no choice has seen the rows that judge it."""
     n_folds, shares = config.evaluation.folds, config.split
     inner = (1 - shares.validation - shares.test, shares.validation)
@@ -54,4 +55,6 @@ def cross_validate(rows: Rows, config: RunConfig) -> Iterator[Comparison]:
             split, rest = np.full(len(rows), TEST), folds != fold
             split[rest] = deal(rows.where(rest), inner, seed)
             if all(rows.labelled[split == code].sum() >= 2 for code in (TRAIN, VALIDATION, TEST)):
-                yield fit_and_compare(rows, split, config.model_copy(update={"seed": seed}))[1]
+                yield fit_and_compare(rows, split, config.model_copy(update={"seed": seed}), aids)[
+                    1
+                ]

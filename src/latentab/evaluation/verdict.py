@@ -12,6 +12,7 @@ from latentab.downstream.metrics import Metric
 from latentab.evaluation.comparison import Comparison
 from latentab.evaluation.cross_validation import cross_validate, wants_cross_validation
 from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
+from latentab.features.fitting import NO_AIDS, Aids
 from latentab.progress import progress_bar
 
 Verdict = Literal["helps", "no clear difference", "hurts"]
@@ -53,13 +54,15 @@ class Lift:
         )
 
 
-def measure_lift(comparison: Comparison, rows: Rows, config: RunConfig) -> Lift:
+def measure_lift(
+    comparison: Comparison, rows: Rows, config: RunConfig, aids: Aids = NO_AIDS
+) -> Lift:
     """From the run's test rows; for a small table, from cross-validation over all of ``rows``."""
     if wants_cross_validation(rows, config):
         n_folds, repeats = config.evaluation.folds, config.evaluation.repeats
         gains = []
         with progress_bar("Cross-validating") as advance:
-            for fold in cross_validate(rows, config):
+            for fold in cross_validate(rows, config, aids):
                 gains.append(_gains(fold))
                 advance(len(gains) / (n_folds * repeats))
         scored = np.array([gain for gain in gains if not np.isnan(gain).any()])

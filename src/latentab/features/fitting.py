@@ -1,17 +1,22 @@
 """Fitting a feature model on training rows, with every choice made on validation rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from latentab.config import RunConfig
+from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
 from latentab.downstream.base import Boosting, Matrix, Sample
 from latentab.encoders.training import History
-from latentab.features.folds import NO_FOLD, is_cross_fitted, plan_folds
+from latentab.features.folds import NO_FOLD, FoldPlan, is_cross_fitted, plan_folds
 from latentab.features.model import FeatureModel
-from latentab.features.network import Network
+from latentab.features.network import Network, encoder_settings
 from latentab.features.scorer import Scorer
+from latentab.features.warm_start import WarmStart
 from latentab.preparation.preparation import Preparation
 from latentab.progress import progress_bar
 
@@ -32,8 +37,40 @@ class Choices:
     scorer: Scorer | None
 
 
+@dataclass(frozen=True)
+class Aids:
+    """What pretraining may draw on beside the training rows."""
+
+    members: pl.DataFrame | None = None
+    """Where rows stand for groups: the rows of every group's members."""
+    warm_start: WarmStart | None = None
+
+    def pretraining_rows(self, train: Rows, config: RunConfig) -> tuple[Rows, np.ndarray]:
+        """The training groups' members, each with its group's label, and the row of its group."""
+        if self.members is None or config.group is None:
+            return train, np.arange(len(train))
+        own, theirs = (
+            as_text(frame.get_column(config.group)) for frame in (train.frame, self.members)
+        )
+        owners = theirs.replace_strict(own, np.arange(len(own)), default=-1).to_numpy()
+        inside = owners >= 0
+        return replace(train.where(owners[inside]), frame=self.members.filter(inside)), owners[
+            inside
+        ]
+
+    def prepare(self, train: Rows, config: RunConfig) -> Preparation:
+        return Preparation.fit(self.pretraining_rows(train, config)[0].frame, config)
+
+
+NO_AIDS = Aids()
+
+
 def fit_features(
-    preparation: Preparation, train: Rows, guide: Rows | Choices, config: RunConfig
+    preparation: Preparation,
+    train: Rows,
+    guide: Rows | Choices,
+    config: RunConfig,
+    aids: Aids = NO_AIDS,
 ) -> Fitted:
     """``guide`` is the validation rows, or the choices to repeat."""
     plan, target = plan_folds(train, config), train.target
@@ -44,19 +81,32 @@ def fit_features(
     else:
         held_out = preparation.columns.transform(guide.frame)
         validation = (guide, preparation.for_encoder(held_out))
+    taught, owners = aids.pretraining_rows(train, config)
+    inputs = preparation.for_encoder(
+        typed if taught is train else preparation.columns.transform(taught.frame)
+    )
+    # A member of a group is in its group's fold.
+    own_plan = FoldPlan(
+        plan.folds[owners], replace(plan.members, sees=plan.members.sees[:, owners])
+    )
+    warm: dict[str, Any] = {}
+    if aids.warm_start:
+        warm["settings"] = aids.warm_start.sized(encoder_settings(config), preparation.columns)
+        warm["start"] = partial(aids.warm_start.apply, columns=preparation.columns, target=target)
     with progress_bar("Training the encoder") as advance:
-        inputs = preparation.for_encoder(typed)
-        network, history = Network.fit((train, inputs), validation, plan, config, stop_at, advance)
+        network, history = Network.fit(
+            (taught, inputs), validation, own_plan, config, stop_at, advance, **warm
+        )
     model = FeatureModel(preparation, target, network, None)
     if target is None or not is_cross_fitted(config):
         return Fitted(model, plan.folds, history)
 
-    sample = Sample(Matrix.raw(typed), train.labels, train.weights)
+    sample = Sample(Matrix.raw(typed), train.fit_labels, train.weights)
     boosting = Boosting.scaled(config.boosting, sample.matrix[train.labelled], target, config.seed)
     stopping = None
     if validation is not None and held_out is not None:
         rows = validation[0]
-        stopping = Sample(Matrix.raw(held_out), rows.labels, rows.weights)[rows.labelled]
+        stopping = Sample(Matrix.raw(held_out), rows.fit_labels, rows.weights)[rows.labelled]
     with progress_bar("Cross-fitting the scores") as advance:
         rounds = earlier.rounds if earlier else None
         scorer = Scorer.fit(sample, stopping, plan.members, target, boosting, rounds, advance)

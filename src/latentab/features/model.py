@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ import polars as pl
 from latentab.data.target import Target
 from latentab.downstream.base import Matrix
 from latentab.downstream.links import to_predictions
+from latentab.encoders.inputs import Inputs
 from latentab.errors import check_format
 from latentab.features.folds import NO_FOLD
 from latentab.features.network import Network
@@ -25,13 +27,17 @@ _DESCRIPTION = "model.json"
 class Features:
     """Everything that a downstream model may be given about some rows."""
 
-    raw: Matrix
+    typed: Inputs
     embedding: np.ndarray
     scores: np.ndarray
     """No columns where the model makes no scores; NaN where a row has none."""
 
+    @cached_property
+    def raw(self) -> Matrix:
+        return Matrix.raw(self.typed)
+
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(self.raw[rows], self.embedding[rows], self.scores[rows])
+        return type(self)(self.typed[rows], self.embedding[rows], self.scores[rows])
 
 
 @dataclass(frozen=True)
@@ -51,18 +57,30 @@ class FeatureModel:
     def score_columns(self) -> list[str]:
         return self.target.score_columns if self.target and self.scorer and self.network else []
 
+    def input_weights(self) -> dict[str, float] | None:
+        """The mean size of each source column's learned input weights, largest first."""
+        if self.network is None or (weights := self.network.encoder.input_weights()) is None:
+            return None
+        shape, columns = self.network.encoder.shape, self.preparation.columns
+        sources = [*shape.sources, *(columns.category_sources if shape.cardinalities else ())]
+        sizes = weights[list(self.network.serving)].abs().mean(0).cpu().numpy()
+        means = np.bincount(sources, sizes) / np.bincount(sources)
+        names = columns.names
+        return {names[i]: float(f"{means[i]:.4g}") for i in np.argsort(-means, kind="stable")}
+
     def features(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> Features:
         """``folds`` gives training rows their out-of-fold values."""
         folds = np.full(len(frame), NO_FOLD) if folds is None else folds
         typed = self.preparation.columns.transform(frame)
-        raw = Matrix.raw(typed)
         embedding = scores = np.empty((len(frame), 0), np.float32)
         if self.network:
             embedding, margins = self.network.run(self.preparation.for_encoder(typed), folds)
             if self.scorer and self.target:
-                blend = self.scorer.blend(margins, self.scorer.tree_margins(raw, folds))
+                blend = self.scorer.blend(
+                    margins, self.scorer.tree_margins(Matrix.raw(typed), folds)
+                )
                 scores = to_predictions(blend, self.target).astype(np.float32)
-        return Features(raw, embedding, scores)
+        return Features(typed, embedding, scores)
 
     def transform(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> pl.DataFrame:
         """The ``emb_*`` and ``score_*`` columns."""
@@ -87,7 +105,7 @@ class FeatureModel:
         stored = json.loads((folder / _DESCRIPTION).read_bytes())
         check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
         found = stored["target"]
-        target = found and Target(found["column"], found["task"], tuple(found["classes"]))
+        target = found and Target(**{**found, "classes": tuple(found["classes"])})
         return cls(
             Preparation.load(folder), target, Network.load(folder, device), Scorer.load(folder)
         )

@@ -19,7 +19,7 @@ from latentab.encoders.base import Encoder, Shape
 from latentab.encoders.devices import choose_device
 from latentab.encoders.inputs import Examples, Inputs
 from latentab.encoders.training import History, Options, encode, fit_encoder
-from latentab.errors import check_format
+from latentab.errors import InputError, check_format
 from latentab.features.folds import FoldPlan, out_of_fold, uses_labels
 
 FORMAT_VERSION = 1
@@ -30,8 +30,23 @@ _MAX_ALIGNMENT_ROWS = 20_000
 def encoder_settings(config: RunConfig) -> Any:
     """The ``pretrain`` section, over its preset, as the chosen encoder's settings."""
     kind = encoder_class(config.encoder)
+    if kind.needs_labels and config.target is None:
+        raise InputError(f"the {config.encoder} encoder learns from labels, so it needs --target.")
     preset = kind.presets.get(str(config.pretrain.get("preset")), {})
     return parse(kind.Settings, {**preset, **config.pretrain}, "pretrain")
+
+
+def label_scaling(rows: Rows) -> tuple[float, float]:
+    """The mean and spread of a numeric target; classes are left as they are."""
+    if rows.target is None or rows.target.classes:
+        return 0, 1
+    known = rows.fit_labels[rows.labelled]
+    return float(known.mean()), float(known.std()) or 1.0
+
+
+def labelled_examples(rows: Rows, inputs: Inputs, mean: float, scale: float) -> Examples:
+    labels = np.where(rows.labelled, (rows.fit_labels - mean) / scale, np.nan)
+    return Examples(inputs, labels, rows.weights / rows.weights[rows.labelled].mean())
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,7 @@ class Network:
     name: str
     encoder: Encoder
     alignment: Alignment | None
-    """None where one member's hidden values are the embedding as they are."""
+    """None where the encoder's values are the embedding as they are."""
     serving: tuple[int, ...]
     label_mean: float
     label_scale: float
@@ -57,36 +72,31 @@ class Network:
         config: RunConfig,
         stop_at: Sequence[int] | None = None,
         on_progress: Callable[[float], None] = lambda share: None,
+        settings: Any = None,
+        start: Callable[[Encoder], None] = lambda encoder: None,
     ) -> tuple[Self, History]:
+        """``settings`` take the place of the config's, and ``start`` sets the first weights."""
         rows, inputs = train
         n_classes = len(rows.target.classes) if rows.target and uses_labels(config) else None
-        known = rows.labels[rows.labelled]
-        mean, scale = (float(known.mean()), float(known.std()) or 1.0) if n_classes == 0 else (0, 1)
+        mean, scale = (0, 1) if n_classes is None else label_scaling(rows)
 
         def examples(rows: Rows, inputs: Inputs) -> Examples:
             if n_classes is None:
                 return Examples(inputs, np.full(len(rows), np.nan), rows.weights)
-            labels = np.where(rows.labelled, (rows.labels - mean) / scale, np.nan)
-            return Examples(inputs, labels, rows.weights / rows.weights[rows.labelled].mean())
+            return labelled_examples(rows, inputs, mean, scale)
 
         device = str(choose_device(config.device))
         encoder, history = fit_encoder(
             encoder_class(config.encoder),
-            encoder_settings(config),
+            settings or encoder_settings(config),
             n_classes,
             examples(*train),
             validation and examples(*validation),
             plan.members,
-            Options(config.seed, device, config.time_budget, stop_at, on_progress),
+            Options(config.seed, device, config.time_budget, stop_at, on_progress, start),
         )
-        sample = np.random.default_rng(config.seed).permutation(len(rows))[:_MAX_ALIGNMENT_ROWS]
-        hidden, margins = encode(encoder, inputs[sample])
-        size, serving, alignment = encoder.settings.embedding_size, plan.members.serving, None
-        if len(hidden) > 1:
-            alignment = Alignment.shared(hidden, margins, inputs[sample], size, config.seed)
-        elif hidden.shape[2] != size:
-            alignment = Alignment.principal(hidden, margins, size)
-        return cls(config.encoder, encoder, alignment, serving, mean, scale), history
+        alignment = _align(encoder, inputs, config.seed)
+        return cls(config.encoder, encoder, alignment, plan.members.serving, mean, scale), history
 
     def run(self, inputs: Inputs, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The embedding and the networks' margins, out of fold for rows that have a fold."""
@@ -145,3 +155,13 @@ class Network:
             stored["label_mean"],
             stored["label_scale"],
         )
+
+
+def _align(encoder: Encoder, inputs: Inputs, seed: int) -> Alignment | None:
+    if encoder.publishes_vectors:
+        return None
+    sample = inputs[np.random.default_rng(seed).permutation(len(inputs))[:_MAX_ALIGNMENT_ROWS]]
+    (hidden, margins), size = encode(encoder, sample), encoder.settings.embedding_size
+    if len(hidden) > 1:
+        return Alignment.shared(hidden, margins, sample, size, seed)
+    return None if hidden.shape[2] == size else Alignment.principal(hidden, margins, size)

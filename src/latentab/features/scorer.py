@@ -12,8 +12,7 @@ from scipy import special
 from latentab.data.target import Target
 from latentab.downstream.base import Boosting, Matrix, Sample
 from latentab.downstream.lightgbm_model import LightGBM
-from latentab.downstream.links import to_predictions
-from latentab.downstream.metrics import loss_metric
+from latentab.downstream.metrics import training_loss
 from latentab.encoders.inputs import Members
 from latentab.errors import check_format
 from latentab.features.folds import NO_FOLD
@@ -58,12 +57,9 @@ class Scorer:
         that stays near a half, and with many it is the best one anyway.
         """
         trees = self.tree_margins(validation.matrix, np.full(len(network_margins), NO_FOLD))
-        shares, metric = np.linspace(0, 1, 41), loss_metric(target)
+        shares = np.linspace(0, 1, 41)
         blends = (replace(self, network_share=s).blend(network_margins, trees) for s in shares)
-        predictions = (to_predictions(margins, target) for margins in blends)
-        losses = np.array(
-            [metric.score(validation.labels, p, validation.weights) for p in predictions]
-        )
+        losses = np.array([training_loss(margins, validation, target) for margins in blends])
         # With Gaussian errors, a row's negative log-likelihood is log(RMSE) plus a constant.
         surprise = losses if target.classes else np.log(losses + 1e-300)
         share = special.softmax(-len(trees) * surprise) @ shares

@@ -1,7 +1,9 @@
 """``embed`` and ``predict``: a stored version applied to a file of new rows."""
 
+import re
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,10 @@ from latentab.config import RunConfig, load_config
 from latentab.data.source import Source, blaming
 from latentab.encoders.devices import choose_device
 from latentab.errors import InputError
-from latentab.evaluation.candidates import Predictor
+from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.features.model import FeatureModel
+from latentab.pipeline.deriving import stored_derivation
 from latentab.pipeline.intake import open_input
 from latentab.pipeline.job import log
 from latentab.progress import progress_bar
@@ -23,9 +26,12 @@ from latentab.progress import progress_bar
 
 def config_for(manifest: Manifest, data: str, overrides: Mapping[str, Any]) -> RunConfig:
     """The version's settings, pointed at other rows."""
-    if fixed := [key for key in overrides if key != "device" and not key.startswith("csv.")]:
+    if fixed := [
+        key for key in overrides if not re.fullmatch(r"device|csv\..*|derive\..*\.table", key)
+    ]:
         raise InputError(
-            f"{fixed[0]} was fixed when the version was made; only csv.* can be set here."
+            f"{fixed[0]} was fixed when the version was made; only csv.* and derive.NAME.table can "
+            "be set here."
         )
     return load_config(manifest["config"], {"data": data, "device": "auto", **overrides})
 
@@ -42,9 +48,13 @@ def apply_version(
     model = FeatureModel.load(version.encoder, str(choose_device(config.device)))
     columns = model.preparation.columns
     source = open_input(config, manifest["schema"])
-    for name in columns.names:
+    derivation = stored_derivation(version, config, overrides)
+    for name in derivation.needed_for(columns.types):
         source.require(name, f"which {label} needs")
     _check_destination(out, source, version)
+    source = source.beside(derivation.replay(source, partial(log.warning, "%s"))[1])
+    # Where the store holds one row a group, every member gets its group's values.
+    groups = source.read(columns.names)[derivation.leads(source)] if derivation.group else None
     convert = Predictor.load(version.champion, model).predict if predict else model.transform
     training, n_seen, n_done, writer = np.load(version.training_hashes), 0, 0, None
     with (
@@ -53,11 +63,12 @@ def apply_version(
     ):
         draft = Path(scratch) / "draft.parquet"
         for batch in source.batches():
+            judged = batch if groups is None else groups.slice(n_done, len(batch))
             with blaming(source.label):
-                made = convert(batch)
-                n_seen += int(np.isin(columns.hashes(batch), training).sum())
+                made = convert(judged)
+                n_seen += int(np.isin(columns.hashes(judged), training).sum())
             # Predictions carry the row's key; embeddings, as in the store, the whole row.
-            kept = config.key_columns if predict else batch.columns
+            kept = {*config.key_columns, *config.stored_key} if predict else batch.columns
             table = pl.DataFrame(
                 [*(c for c in batch if c.name in kept and c.name not in made), *made]
             ).to_arrow()

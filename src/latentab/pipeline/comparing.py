@@ -1,7 +1,7 @@
 """The steps that try the staged columns on downstream models."""
 
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +10,22 @@ import polars as pl
 
 from latentab.data.rows import Rows
 from latentab.data.target import Target
-from latentab.downstream.base import Boosting, Matrix
-from latentab.evaluation.candidates import Candidate, Predictor
+from latentab.downstream.base import Boosting
 from latentab.evaluation.comparison import Comparison, Trial, compare
 from latentab.evaluation.cross_validation import wants_cross_validation
+from latentab.evaluation.predictor import Predictor
 from latentab.evaluation.verdict import measure_lift
 from latentab.features.model import FeatureModel, Features
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import load_rows, read_ledger, split_codes
-from latentab.pipeline.training import for_one_fit
+from latentab.pipeline.training import aids_of, for_one_fit
 
 
 def train(job: Job, target: Target) -> None:
     """Fit every candidate, choose the champion and measure the lift."""
     model, codes = FeatureModel.load(job.staged.encoder), split_codes(read_ledger(job))
     rows, features = _staged_rows(job, model, target)
-    comparison = compare(model, rows, features, codes, job.config)
+    comparison = compare(model, rows, features, codes, for_one_fit(job))
     log.info(
         "Trained %d models in %.0f s",
         len(comparison.trials),
@@ -38,7 +38,7 @@ def train(job: Job, target: Target) -> None:
         log.info(
             "Cross-validating the whole procedure, since the test rows are too few to judge by"
         )
-    lift = measure_lift(comparison, rows, for_one_fit(job))
+    lift = measure_lift(comparison, rows, for_one_fit(job), aids_of(job))
     evaluation = {
         "metric": comparison.metric.name,
         "scores": [_score(comparison, trial) for trial in comparison.trials],
@@ -54,12 +54,14 @@ def train(job: Job, target: Target) -> None:
 
 
 def refit_champion(job: Job, target: Target) -> None:
-    """On every labelled row of the refitted version, for as many rounds as it had."""
-    model, evaluation = FeatureModel.load(job.staged.encoder), job.read("evaluation")
-    champion = evaluation["champion"]
-    boosting = replace(Boosting(**evaluation["boosting"]), max_rounds=champion["rounds"])
-    candidate = Candidate(champion["model"], champion["features"])
-    predictor = Predictor.fit(candidate, model, _staged_rows(job, model, target), None, boosting)
+    """On every labelled row of the refitted version, with what it chose on validation rows."""
+    model, boosting = (
+        FeatureModel.load(job.staged.encoder),
+        Boosting(**job.read("evaluation")["boosting"]),
+    )
+    earlier = Predictor.load(job.staged.champion, FeatureModel.load(job.folder / "evaluated"))
+    rows = _staged_rows(job, model, target)
+    predictor = Predictor.fit(earlier.candidate, model, rows, earlier, for_one_fit(job), boosting)
     shutil.rmtree(job.staged.champion)
     predictor.save(job.staged.champion)
 
@@ -70,26 +72,29 @@ def candidate_folder(job: Job, position: int) -> Path:
 
 def _staged_rows(job: Job, model: FeatureModel, target: Target) -> tuple[Rows, Features]:
     """The learned columns are read back, so that what is judged is what is published."""
-    rows = load_rows(job, target, np.ones(job.read("data")["n_rows"], bool))
+    rows = load_rows(job, target, np.ones(job.source().n_rows, bool))
     names = model.embedding_columns + model.score_columns
     learned = pl.scan_parquet(job.staged.parts, glob=False).select(pl.selectors.by_name(names))
     embedding, scores = np.hsplit(
         learned.collect().to_numpy(order="c"), [len(model.embedding_columns)]
     )
-    return rows, Features(
-        Matrix.raw(model.preparation.columns.transform(rows.frame)), embedding, scores
-    )
+    return rows, Features(model.preparation.columns.transform(rows.frame), embedding, scores)
 
 
 def _score(comparison: Comparison, trial: Trial) -> dict[str, Any]:
-    name, booster = comparison.metric.name, trial.predictor.booster
-    metrics = {f"validation_{key}": value for key, value in trial.validation.items()}
+    name, model = comparison.metric.name, trial.predictor.model
+    scores = {"validation": trial.validation, "test": trial.test}
     return {
         **asdict(trial.predictor.candidate),
         "validation": trial.validation[name],
         "test": trial.test[name],
         "gain_over_raw": comparison.gain(trial),
-        "rounds": booster.n_rounds if booster else 0,
+        "rounds": model.n_rounds if model else 0,
         "seconds": round(trial.seconds, 2),
-        "metrics": metrics | {f"test_{key}": value for key, value in trial.test.items()},
+        "metrics": {
+            f"{split}_{key}": value
+            for split, found in scores.items()
+            for key, value in found.items()
+            if np.isfinite(value)
+        },
     }

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from latentab.config import RunConfig
+import polars as pl
+
+from latentab.config import COLUMN_LISTS, RunConfig
 from latentab.data.kinds import kind_of
 from latentab.data.source import Source, blaming, open_source
 from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.derived.derivation import Derivation
 from latentab.downstream import check_model_name
 from latentab.downstream.metrics import choose_metric
 from latentab.errors import InputError, quoted
@@ -37,23 +40,28 @@ def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]
         check_model_name(name)
     source = open_input(config)
     for setting, column in config.named_columns:
-        source.require(column, f"given as {setting}")
+        if setting not in COLUMN_LISTS:
+            source.require(column, f"given as {setting}")
+    header = Source.of(pl.DataFrame(schema=source.schema), source.label)
+    header = header.beside(Derivation.declared(config, header, lambda message: None)[1])
+    for setting, column in config.named_columns:
+        header.require(column, f"given as {setting}")
     with blaming(source.label):
         if source.n_rows < MIN_LABELLED_ROWS:
             raise InputError(
                 f"it has {source.n_rows} rows, and at least {MIN_LABELLED_ROWS} are needed."
             )
         for setting, column in config.named_columns:
-            if setting != "ignore" and kind_of(source.schema[column]) == "other":
+            if setting != "ignore" and kind_of(header.schema[column]) == "other":
                 raise InputError(
-                    f"column {column!r} ({setting}) cannot have type {source.schema[column]}."
+                    f"column {column!r} ({setting}) cannot have type {header.schema[column]}."
                 )
         target = None
         if config.target is not None:
-            target = Target.infer(source.read([config.target]).to_series(), config.task)
+            target = Target.of(source.read([config.target]).to_series(), config)
             choose_metric(config.metric, target)
         ours = {*BOOKKEEPING, *(target.score_columns if target else ())}
-        if taken := [n for n in source.schema if n in ours or re.fullmatch(r"emb_\d{3,}", n)]:
+        if taken := [n for n in header.schema if n in ours or re.fullmatch(r"emb_\d{3,}", n)]:
             raise InputError(
                 f"the store needs these column names, so rename them: {quoted(taken)}."
             )
@@ -63,6 +71,10 @@ def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]
 
     encoder_settings(config)
     choose_device(config.device)
+    if config.warm_start:
+        from latentab.pipeline.warm_sources import open_sources
+
+        open_sources(config, home)
     return source, target
 
 
@@ -80,7 +92,7 @@ def validate_snapshot(job: Job, training: bool) -> None:
     from latentab.validation.checking import check
     from latentab.validation.suite import infer_suite, read_suite, role_expectations, write_suite
 
-    config, source, stored = job.config, job.source(), job.feature_set.suite
+    config, source, stored = job.config, job.given(), job.feature_set.suite
     if stored.exists():
         suite = read_suite(stored)
     else:

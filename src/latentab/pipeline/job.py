@@ -36,8 +36,22 @@ class Job:
         """A copy of the input, so that a file replaced during the run cannot misalign the steps."""
         return self.folder / "input.parquet"
 
-    def source(self) -> Source:
+    @property
+    def table(self) -> Path:
+        """The rows to store, with their derived columns, where that is not just the input."""
+        return self.folder / "table.parquet"
+
+    @property
+    def members(self) -> Path:
+        return self.folder / "members.parquet"
+
+    def given(self) -> Source:
         return open_source(self.snapshot, label=self.config.data)
+
+    def source(self) -> Source:
+        return (
+            open_source(self.table, label=self.config.data) if self.table.exists() else self.given()
+        )
 
     def warn(self, message: str) -> None:
         """Tell the user now, and keep it for the manifest."""

@@ -21,7 +21,7 @@ KEY = ["_key", "_copy"]
 
 def split(job: Job, target: Target | None) -> None:
     config, source = job.config, job.source()
-    batches = source.batches(config.key_columns or None)
+    batches = source.batches(config.stored_key or list(job.given().schema))
     keys = with_copies(np.concatenate([row_hashes(batch) for batch in batches]))
     earlier = _earlier_splits(keys, job.feature_set, config)
     with blaming(source.label):
@@ -91,7 +91,7 @@ def _role_columns(config: RunConfig) -> list[str]:
 
 def _identity(config: RunConfig) -> dict[str, object]:
     """Splits carry over between versions that agree on this."""
-    return {"method": split_method(config), "key": config.key_columns, "group": config.group}
+    return {"method": split_method(config), "key": config.stored_key, "group": config.group}
 
 
 def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConfig) -> np.ndarray:
@@ -100,6 +100,7 @@ def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConf
     if split_method(config) in ("time", "column"):
         return earlier
     codes = {name: code for code, name in enumerate(SPLIT_NAMES) if code <= TEST}
+    codes["unused"] = TRAIN
     for number in reversed(feature_set.numbers()):
         if (earlier != UNASSIGNED).all():
             break

@@ -7,19 +7,25 @@ from typing import Any
 import polars as pl
 
 from latentab import __version__
+from latentab.data.source import open_source
 from latentab.data.target import Target
-from latentab.evaluation.candidates import Predictor
+from latentab.derived.derivation import Derivation
+from latentab.evaluation.predictor import Predictor
 from latentab.feature_store import publishing
 from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.features.model import FeatureModel
+from latentab.features.warm_start import lookups_of
 from latentab.pipeline.comparing import candidate_folder
 from latentab.pipeline.job import Job, log
+from latentab.pipeline.lookups import write_lookups
 from latentab.pipeline.results import summarise
-from latentab.tracking.runs import link_to_version, log_run
+from latentab.pipeline.warm_sources import spaces_behind
+from latentab.tracking.runs import Models, link_to_version, log_run
 
 
 def log_to_mlflow(job: Job, target: Target | None) -> None:
     details, model = _details(job, target), FeatureModel.load(job.staged.encoder)
+    details["lookups"] = _publish_lookups(job, model, details)
     champion, predictors = None, []
     if evaluation := details["evaluation"]:
         champion = Predictor.load(job.staged.champion, model)
@@ -27,21 +33,38 @@ def log_to_mlflow(job: Job, target: Target | None) -> None:
         evaluated = FeatureModel.load(job.folder / "evaluated") if job.config.refit else model
         folders = (candidate_folder(job, position) for position in range(len(evaluation["scores"])))
         predictors = [Predictor.load(folder, evaluated) for folder in folders]
-    artifacts = [job.staged.validation, *job.folder.glob("input_weights.json")]
-    tracked = log_run(job.home, details, model, champion, predictors, job.read("curves"), artifacts)
+    models = Models(Derivation.load(job.staged.derived), model, champion, predictors)
+    artifacts = [path for path in (job.staged.validation, job.staged.lookups) if path.exists()]
+    tracked = log_run(job.home, details, models, job.read("curves"), artifacts)
     job.write("details", {**details, "mlflow": tracked})
     log.info("Logged MLflow run %s", tracked["run_id"])
 
 
 def publish(job: Job) -> dict[str, Any]:
     details = job.read("details")
-    promote = not job.config.require_lift or details["evaluation"]["verdict"] == "helps"
+    # A lift that a warm start may owe to held-out labels is no evidence.
+    warm = details["encoder"]["warm_start"]
+    tainted = warm and (warm["held_out_rows_seen"] or warm["untraced"])
+    promote = not job.config.require_lift or (
+        details["evaluation"]["verdict"] == "helps" and not tainted
+    )
     suite = shutil.copyfile(job.staged.validation / "suite.json", job.folder / "suite.json")
     number = publishing.publish(
         job.feature_set, job.staged, details, promote=promote, first_suite=suite
     )
     link_to_version(job.home, job.feature_set.folder(number))
     return summarise(job.feature_set, number)
+
+
+def _publish_lookups(job: Job, model: FeatureModel, details: Manifest) -> dict[str, Any]:
+    assert model.network is not None
+    if not model.network.encoder.publishes_vectors:
+        return {}
+    table = open_source(job.members) if job.members.exists() else job.source()
+    spaces = spaces_behind(details["space"], details["encoder"])
+    return write_lookups(
+        job.staged, lookups_of(model, model.network.serving), model.embedding_columns, table, spaces
+    )
 
 
 def _details(job: Job, target: Target | None) -> Manifest:
@@ -55,11 +78,18 @@ def _details(job: Job, target: Target | None) -> Manifest:
         "latentab_version": __version__,
         "parent_version": None,
         "space": _space(job.staged),
-        "n_rows": job.read("data")["n_rows"],
+        "n_rows": job.source().n_rows,
         "schema": {name: str(dtype) for name, dtype in schema.items()},
-        "columns": {"source": list(job.source().schema), **job.read("columns")},
+        "columns": {
+            "source": list(job.given().schema),
+            "derived": (job.read("derivation") or {}).get("columns", []),
+            **job.read("columns"),
+        },
         "config": {"data": job.read("data")["location"], **config},
-        **{record: job.read(record) for record in ("data", "validation", "split", "encoder")},
+        **{
+            record: job.read(record)
+            for record in ("data", "validation", "derivation", "split", "encoder")
+        },
         "evaluation": evaluation,
         "warnings": job.read("warnings", []),
     }

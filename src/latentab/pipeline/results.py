@@ -20,6 +20,10 @@ def summarise(feature_set: FeatureSet, number: int) -> dict[str, Any]:
         "current": feature_set.current() == number,
         "encoder": manifest["encoder"]["name"],
         "label_exposed": manifest["encoder"]["label_exposed"],
+        "lookups": {
+            column: str(version.path / found["file"])
+            for column, found in manifest["lookups"].items()
+        },
         "refitted": manifest["encoder"]["refitted"],
         "scores": evaluation.get("scores", []),
         **{key: evaluation.get(key) for key in _EVALUATION},

@@ -6,19 +6,19 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
-from latentab.data.source import blaming
+from latentab.data.source import blaming, open_source
 from latentab.data.split import TRAIN, VALIDATION
 from latentab.data.target import Target
 from latentab.errors import quoted
 from latentab.evaluation.cross_validation import n_fits
-from latentab.features.fitting import Choices, Fitted, fit_features
+from latentab.features.fitting import Aids, Choices, Fitted, fit_features
 from latentab.features.folds import is_cross_fitted, uses_labels
 from latentab.features.model import FeatureModel
+from latentab.pipeline import warm_sources
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import load_rows, read_ledger, record_folds, split_codes
 from latentab.preparation.preparation import Preparation
@@ -27,7 +27,7 @@ from latentab.preparation.preparation import Preparation
 def prepare(job: Job, target: Target | None) -> None:
     train = load_rows(job, target, split_codes(read_ledger(job)) == TRAIN)
     with blaming(job.config.data):
-        preparation = Preparation.fit(train.frame, job.config)
+        preparation = aids_of(job).prepare(train, job.config)
     preparation.save(job.staged.encoder)
     dropped = preparation.columns.dropped
     for cause in dict.fromkeys(dropped.values()):
@@ -39,6 +39,7 @@ def prepare(job: Job, target: Target | None) -> None:
         f"{len(columns.names):,}",
         len(columns.categories),
     )
+    job.write("warm_start", warm_sources.review(job, columns))
 
 
 def pretrain(job: Job, target: Target | None) -> None:
@@ -49,7 +50,7 @@ def pretrain(job: Job, target: Target | None) -> None:
         job.write("n_fits", n_fits(every, job.config))
     with blaming(job.config.data):
         fitted = fit_features(
-            Preparation.load(job.staged.encoder), train, validation, for_one_fit(job)
+            Preparation.load(job.staged.encoder), train, validation, for_one_fit(job), aids_of(job)
         )
     _keep(job, fitted, codes == TRAIN, train, [train, validation])
     job.write("curves", fitted.history.checks)
@@ -67,10 +68,16 @@ def refit(job: Job, target: Target) -> None:
     choices = Choices(
         job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer
     )
-    fitted = fit_features(Preparation.fit(rows.frame, job.config), rows, choices, for_one_fit(job))
+    aids = aids_of(job)
+    fitted = fit_features(aids.prepare(rows, job.config), rows, choices, for_one_fit(job), aids)
     job.staged.encoder.rename(job.folder / "evaluated")
     shutil.rmtree(job.staged.data)
     _keep(job, fitted, every, rows, [rows])
+
+
+def aids_of(job: Job) -> Aids:
+    members = open_source(job.members).read() if job.members.exists() else None
+    return Aids(members, warm_sources.combine(warm_sources.pinned(job)))
 
 
 def for_one_fit(job: Job) -> RunConfig:
@@ -86,20 +93,29 @@ def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: li
     record_folds(job, mask, fitted.folds)
     seen = train.frame.filter(train.labelled)
     np.save(job.staged.training_hashes, np.unique(model.preparation.columns.hashes(seen)))
-    _write_input_weights(job, model)
-    epochs = history.checks[-1]["epoch"]
+    epochs, warm = history.checks[-1]["epoch"], job.read("warm_start")
+    if warm and (start := aids_of(job).warm_start):
+        warm["layers"] = start.carries_layers(
+            model.network.encoder, model.preparation.columns, model.target
+        )
     record = {
         "name": config.encoder,
         "settings": asdict(model.network.encoder.settings),
         "uses_labels": uses_labels(config),
         "cross_fitted": is_cross_fitted(config),
-        "label_exposed": uses_labels(config) and not is_cross_fitted(config),
+        "label_exposed": (uses_labels(config) and not is_cross_fitted(config))
+        or bool(warm and warm["exposed"]),
+        "warm_start": warm,
         "latest_label_time": _latest_label_time(config, consulted),
         "refitted": bool(mask.all()),
         "network_share": model.scorer and model.scorer.network_share,
         "dropped_columns": model.preparation.columns.dropped,
+        "input_weights": model.input_weights(),
         "device": next(model.network.encoder.parameters()).device.type,
         "epochs": round(epochs, 2),
+        "validation_loss": min(
+            (c["validation_loss"] for c in history.checks if "validation_loss" in c), default=None
+        ),
         "kept_checks": history.kept,
         "seconds": round(history.seconds, 1),
         "cut_short": history.cut_short,
@@ -125,17 +141,3 @@ def _latest_label_time(config: RunConfig, consulted: list[Rows]) -> Any:
     if kind_of(consulted[0].frame.schema[config.time]) == "number":
         return latest
     return (datetime.fromtimestamp(0, UTC) + timedelta(seconds=latest)).isoformat()
-
-
-def _write_input_weights(job: Job, model: FeatureModel) -> None:
-    """The mean size of each source column's learned input weights, largest first."""
-    assert model.network is not None
-    weights = model.network.encoder.input_weights()
-    if weights is None:
-        return
-    shape, columns = model.network.encoder.shape, model.preparation.columns
-    sources = [*shape.sources, *(columns.category_sources if shape.cardinalities else ())]
-    sizes = weights[list(model.network.serving)].abs().mean(0).cpu().numpy()
-    table = pl.DataFrame({"column": pl.Series(columns.names).gather(sources), "weight": sizes})
-    ranked = table.group_by("column", maintain_order=True).mean().sort("weight", descending=True)
-    job.write("input_weights", {"columns": ranked.columns, "data": ranked.rows()})

@@ -21,6 +21,7 @@ from latentab.feature_store.layout import FeatureSet, VersionFolder
 from latentab.feature_store.publishing import publish
 from latentab.features.model import FeatureModel
 from latentab.pipeline.applying import config_for
+from latentab.pipeline.deriving import collapse, stored_derivation
 from latentab.pipeline.embedding import next_part, stored_rows
 from latentab.pipeline.intake import open_input, take_snapshot, validate_snapshot
 from latentab.pipeline.job import Job, open_job
@@ -36,9 +37,13 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
     config, number = config_for(manifest, data, overrides), manifest["version"]
     model = FeatureModel.load(base.encoder, str(choose_device(config.device)))
     stored_schema = pl.scan_parquet(base.parts[0], glob=False).collect_schema()
-    schema = {column: stored_schema[column] for column in manifest["columns"]["source"]}
+    derivation = stored_derivation(base, config, overrides)
+    schema = {
+        column: stored_schema[column]
+        for column in (*manifest["columns"]["source"], *derivation.columns)
+    }
     source = open_input(config, manifest["schema"])
-    for column in (*model.preparation.columns.names, *config.key_columns):
+    for column in (*derivation.needed_for(model.preparation.columns.types), *config.key_columns):
         source.require(column, f"which {name!r} needs")
     if extra := [column for column in source.schema if column not in schema]:
         raise InputError(
@@ -48,13 +53,15 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
         take_snapshot(job, source)
         validate_snapshot(job, training=False)
         with blaming(source.label):
-            given = pl.DataFrame(
-                [_cast(values, schema[values.name]) for values in job.source().read()]
-            )
+            derivation, columns = derivation.replay(job.given(), job.warn)
+            table = job.given().beside(columns)
+            rows = collapse(job, derivation, table) if derivation.group else table.read()
+            given = pl.DataFrame([_cast(values, schema[values.name]) for values in rows])
             _check_labels(job, model.target, given)
-            n_added, n_changed = _stage(job, base, model, given, schema)
+            n_added, n_changed = _stage(job, base, model, given, schema, derivation.columns)
         if n_added or n_changed:
-            for path in (base.encoder, base.champion):
+            derivation.save(job.staged.derived)
+            for path in (base.encoder, base.champion, base.lookups):
                 if path.exists():
                     shutil.copytree(path, job.staged.path / path.name, copy_function=_share)
             _share(base.training_hashes, job.staged.training_hashes)
@@ -71,6 +78,7 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
                 "n_rows": manifest["n_rows"] + n_added,
                 "data": {**job.read("data"), "added": n_added, "changed": n_changed},
                 "validation": job.read("validation"),
+                "derivation": derivation.describe() if derivation else None,
                 "split": {
                     **manifest["split"],
                     "rows": {**counts, "new": counts.get("new", 0) + n_added},
@@ -98,13 +106,15 @@ def _stage(
     model: FeatureModel,
     given: pl.DataFrame,
     schema: dict[str, pl.DataType],
+    derived: Sequence[str],
 ) -> tuple[int, int]:
     """Write the new version's data, and count the rows added and changed.
 
     Rows are matched on the key, or without one on all the columns that were given. A changed row
     keeps its split and fold, so a training row is embedded by the member that never saw its label.
     """
-    identity, now = job.config.key_columns or given.columns, datetime.now(UTC)
+    key, now = job.config.stored_key, datetime.now(UTC)
+    identity = key or [name for name in given.columns if name not in derived]
     unlabelled = [name for name in identity if name != job.config.target]
     ledger = _stored_ledger(base.parts, identity, given.columns, unlabelled)
     incoming = _matching(row_hashes(given, identity), row_hashes(given)).with_row_index("row")
@@ -132,7 +142,7 @@ def _stage(
 
     if len(added):
         rows = pl.concat([pl.DataFrame(schema=schema), given[added["row"]]], how="diagonal")
-        hashes = row_hashes(rows, job.config.key_columns)
+        hashes = row_hashes(rows, key or [name for name in schema if name not in derived])
         keys = with_copies(np.concatenate([ledger["_key"].to_numpy().view(np.uint64), hashes]))
         # Without a key, a training row with another label is a new row; its fold still applies.
         fitted = ledger.drop_nulls("_fold").unique("twin", keep="first", maintain_order=True)

@@ -12,6 +12,7 @@ import polars as pl
 from latentab.config import RunConfig
 from latentab.data.keys import row_hashes
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+from latentab.derived import category_names, left_out_names
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
 from latentab.errors import InputError, quoted
 
@@ -66,9 +67,9 @@ class Columns:
 
     @classmethod
     def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
-        columns, dropped = [], {}
+        columns, dropped, categories = [], {}, category_names(config)
         for name in feature_names(train.columns, config):
-            fitted = _fit_column(train.get_column(name), config)
+            fitted = _fit_column(train.get_column(name), name in categories, config)
             if isinstance(fitted, Column):
                 columns.append(fitted)
             else:
@@ -81,6 +82,10 @@ class Columns:
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def types(self) -> dict[str, str]:
+        return {column.name: column.dtype for column in self.columns}
 
     @property
     def categories(self) -> list[Column]:
@@ -108,6 +113,7 @@ class Columns:
             codes=_matrix(codes, len(frame), np.int32),
             cardinalities=tuple(FIRST_LEVEL + len(column.levels) for column in self.categories),
             sources=tuple(self.number_sources),
+            category_names=tuple(column.name for column in self.categories),
         )
 
     def hashes(self, frame: pl.DataFrame) -> np.ndarray:
@@ -135,21 +141,19 @@ class Columns:
 
 
 def feature_names(names: list[str], config: RunConfig) -> list[str]:
-    """The event time is a feature; an id or a group is one only if listed as categorical."""
-    left_out = {config.id, config.group} - set(config.categorical)
-    left_out |= {config.target, config.weight, config.split.column, *config.ignore}
+    left_out = left_out_names(config)
     # pandas saves a frame's row numbers under such names, and they give away any sorting.
     return [
         name for name in names if name not in left_out and not name.startswith("__index_level_")
     ]
 
 
-def _fit_column(values: pl.Series, config: RunConfig) -> Column | str:
+def _fit_column(values: pl.Series, is_category: bool, config: RunConfig) -> Column | str:
     """The column's treatment, or the reason to drop it."""
     name, dtype, kind = values.name, str(values.dtype), kind_of(values.dtype)
     if kind == "other":
         return f"its type is {values.dtype.base_type()}"
-    if kind == "text" or name in config.categorical:
+    if kind == "text" or is_category:
         counts = as_text(values).drop_nulls().rename("level").value_counts()
         levels = counts.sort(["count", "level"], descending=[True, False])["level"]
         if len(levels):

@@ -13,41 +13,48 @@ from mlflow.types.schema import AnyType, ColSpec, DataType, Schema
 
 from latentab import __version__
 from latentab.data.target import Target
-from latentab.evaluation.candidates import Predictor
+from latentab.derived.derivation import Derivation
+from latentab.downstream import EXTRAS
+from latentab.evaluation.predictor import Predictor
 from latentab.features.model import FeatureModel
-from latentab.preparation.columns import Column
 from latentab.tracking.serving import ARTIFACT
 
 _PINNED = ("lightgbm", "numpy", "pandas", "polars", "torch")
 
 
-def log_model(name: str, model: FeatureModel | Predictor) -> str:
+def log_model(name: str, model: FeatureModel | Predictor, derivation: Derivation) -> str:
     """Log to the active run, and return the model's URI."""
     features = model.feature_model if isinstance(model, Predictor) else model
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / ARTIFACT
         features.save(folder)
+        derivation.save(folder / "derived")
         if isinstance(model, Predictor):
             assert features.target is not None
             model.save(folder / "predictor")
             outputs = _prediction_specs(features.target)
         else:
             outputs = [ColSpec("float", n) for n in model.embedding_columns + model.score_columns]
-        inputs = [_input_spec(column) for column in features.preparation.columns.columns]
+        library = EXTRAS.get(model.candidate.model) if isinstance(model, Predictor) else None
+        extras = [f"{library}=={metadata.version(library)}"] if library else []
+        inputs = [
+            _input_spec(*pair)
+            for pair in derivation.needed_for(features.preparation.columns.types).items()
+        ]
         return mlflow.pyfunc.log_model(
             name=name,
             python_model=str(Path(__file__).with_name("model_script.py")),
             artifacts={ARTIFACT: str(folder)},
             signature=ModelSignature(Schema(inputs), Schema(outputs)),
-            pip_requirements=list(_requirements()),
+            pip_requirements=[*_requirements(), *extras],
         ).model_uri
 
 
-def _input_spec(column: Column) -> ColSpec:
+def _input_spec(name: str, dtype: str) -> ColSpec:
     """MLflow refuses int64 for ``double`` and nulls for ``long``, and neither nullable booleans
     nor zoned times pass its types. Those columns are ``any``, and the preparation checks them."""
     exact = {"String": DataType.string, "Float32": DataType.double, "Float64": DataType.double}
-    return ColSpec(exact.get(column.dtype, AnyType()), column.name)
+    return ColSpec(exact.get(dtype, AnyType()), name)
 
 
 def _prediction_specs(target: Target) -> list[ColSpec]:

@@ -4,37 +4,47 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import mlflow
+import pandas as pd
 from mlflow.entities import Metric
 
-from latentab.evaluation.candidates import Predictor
+from latentab.derived.derivation import Derivation
+from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import MANIFEST, Manifest, VersionFolder
 from latentab.features.model import FeatureModel
 from latentab.tracking.backend import open_experiment, shown_uri, tracking_uri
 from latentab.tracking.models import log_model
+from latentab.tracking.plots import plot_input_weights
 
 _MAX_PARAMETER = 500
+
+
+@dataclass(frozen=True)
+class Models:
+    derivation: Derivation
+    encoder: FeatureModel
+    champion: Predictor | None
+    candidates: Sequence[Predictor]
 
 
 def log_run(
     home: Path,
     details: Manifest,
-    encoder: FeatureModel,
-    champion: Predictor | None,
-    predictors: Sequence[Predictor],
+    models: Models,
     curves: Sequence[Mapping[str, float]],
     artifacts: Sequence[Path],
 ) -> dict[str, Any]:
     """Log a staged version, and return what its manifest records of the run."""
     name = details["config"]["name"]
     experiment = open_experiment(home, name)
-    with _using(home), _parent_run(experiment) as parent:
+    with using(home), parent_run(experiment, "unpublished") as parent:
         run_id = parent.info.run_id
         settings = {**details["config"], "pretrain": details["encoder"]["settings"]}
-        mlflow.log_params(dict(_parameters(settings)))
+        mlflow.log_params(dict(parameters(settings)))
         mlflow.log_dict(settings, "settings.json")
         mlflow.set_tags(_tags(details))
         for path in artifacts:
@@ -47,25 +57,27 @@ def log_run(
             if key != "step"
         ]
         mlflow.MlflowClient().log_batch(run_id, metrics=points)
-        models = {"encoder": log_model("encoder", encoder)}
+        if weights := details["encoder"]["input_weights"]:
+            ranked = [[rank, *pair] for rank, pair in enumerate(weights.items(), 1)]
+            mlflow.log_table(
+                pd.DataFrame(ranked, columns=["rank", "column", "weight"]), "input_weights.json"
+            )
+            mlflow.log_figure(plot_input_weights(weights), "input_weights.png")
+        uris = {"encoder": log_model("encoder", models.encoder, models.derivation)}
         children = []
         if evaluation := details["evaluation"]:
-            assert champion is not None
-            models["champion"] = log_model("champion", champion)
-            lift = {
-                f"lift_{key}".removesuffix("_value"): v for key, v in evaluation["lift"].items()
-            }
-            numbers = {key: value for key, value in lift.items() if isinstance(value, float)}
-            mlflow.log_metrics(numbers | _metrics(evaluation["champion"]))
+            assert models.champion is not None
+            uris["champion"] = log_model("champion", models.champion, models.derivation)
+            mlflow.log_metrics(headline_metrics(evaluation))
             children = [
-                _log_child(parent.info.experiment_id, details, score, predictor)
-                for score, predictor in zip(evaluation["scores"], predictors, strict=True)
+                _log_child(parent.info.experiment_id, details, score, predictor, models.derivation)
+                for score, predictor in zip(evaluation["scores"], models.candidates, strict=True)
             ]
     return {
         "tracking_uri": shown_uri(home),
         "experiment_id": parent.info.experiment_id,
         "run_id": run_id,
-        "models": models,
+        "models": uris,
         "children": children,
     }
 
@@ -82,7 +94,7 @@ def link_to_version(home: Path, version: VersionFolder) -> None:
 
 
 @contextmanager
-def _using(home: Path) -> Iterator[None]:
+def using(home: Path) -> Iterator[None]:
     """Logging a model goes through MLflow's global URI, which it also writes to the environment."""
     before = os.environ.get("MLFLOW_TRACKING_URI")
     mlflow.set_tracking_uri(tracking_uri(home))
@@ -92,15 +104,19 @@ def _using(home: Path) -> Iterator[None]:
         mlflow.set_tracking_uri(before)
 
 
-def _parent_run(experiment: str) -> Any:
+def parent_run(experiment: str, name: str) -> Any:
     """Under ``mlflow run`` there is a run already, in an experiment of the user's choice."""
     if "MLFLOW_RUN_ID" in os.environ:
         return mlflow.start_run()
-    return mlflow.start_run(experiment_id=experiment, run_name="unpublished", nested=True)
+    return mlflow.start_run(experiment_id=experiment, run_name=name, nested=True)
 
 
 def _log_child(
-    experiment: str, details: Manifest, score: dict[str, Any], predictor: Predictor
+    experiment: str,
+    details: Manifest,
+    score: dict[str, Any],
+    predictor: Predictor,
+    derivation: Derivation,
 ) -> dict[str, str]:
     which = {"model": score["model"], "features": score["features"]}
     name = "{model} on {features}".format(**which)
@@ -110,7 +126,18 @@ def _log_child(
         is_champion = score == details["evaluation"]["champion"]
         mlflow.set_tags(_identity(details) | {"latentab.champion": str(is_champion).lower()})
         mlflow.log_metrics(_metrics(score))
-        return {**which, "run_id": child.info.run_id, "model_uri": log_model("model", predictor)}
+        return {
+            **which,
+            "run_id": child.info.run_id,
+            "model_uri": log_model("model", predictor, derivation),
+        }
+
+
+def headline_metrics(evaluation: dict[str, Any]) -> dict[str, float]:
+    """The lift, and the champion's metrics."""
+    lift = {f"lift_{key}".removesuffix("_value"): v for key, v in evaluation["lift"].items()}
+    numbers = {key: value for key, value in lift.items() if isinstance(value, float)}
+    return numbers | _metrics(evaluation["champion"])
 
 
 def _metrics(score: dict[str, Any]) -> dict[str, float]:
@@ -136,10 +163,11 @@ def _tags(details: Manifest) -> dict[str, str]:
     return tags
 
 
-def _parameters(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def parameters(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _parameters(value, f"{prefix}{key}.")
+        # Keys that are the user's column names may not be legal in MLflow.
+        if isinstance(value, Mapping) and key != "sizes":
+            yield from parameters(value, f"{prefix}{key}.")
         elif value is not None:
-            text = ",".join(value) if isinstance(value, list) else str(value)
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             yield prefix + key, text if len(text) <= _MAX_PARAMETER else "see settings.json"

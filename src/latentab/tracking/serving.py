@@ -1,5 +1,6 @@
 """The class behind every logged model. Logged models import it by this name: it must not move."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,9 @@ import pandas as pd
 import polars as pl
 from mlflow.pyfunc import PythonModel
 
-from latentab.evaluation.candidates import Predictor
+from latentab.data.source import Source
+from latentab.derived.derivation import Derivation
+from latentab.evaluation.predictor import Predictor
 from latentab.features.model import FeatureModel
 
 ARTIFACT = "latentab"
@@ -19,11 +22,20 @@ class RowsModel(PythonModel):
     def load_context(self, context: Any) -> None:
         folder = Path(context.artifacts[ARTIFACT])
         self.features = FeatureModel.load(folder)
+        self.derivation = Derivation.load(folder / "derived")
         nested = folder / "predictor"
         self.predictor = Predictor.load(nested, self.features) if nested.exists() else None
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         frame = pl.DataFrame([_series(name, values) for name, values in model_input.items()])
+        if self.derivation:
+            rows = Source.of(frame, "the input")
+            rows = rows.beside(
+                self.derivation.replay(rows, logging.getLogger("latentab").warning)[1]
+            )
+            frame = (
+                rows.read()[self.derivation.leads(rows)] if self.derivation.group else rows.read()
+            )
         result = self.predictor.predict(frame) if self.predictor else self.features.transform(frame)
         return result.to_pandas().set_axis(model_input.index)
 

@@ -1,0 +1,66 @@
+"""Columns derived from a table's own: declared in the config, and replayed on later rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from latentab.config import RunConfig, parse
+from latentab.derived.aggregate import Aggregate
+from latentab.derived.base import Step
+from latentab.derived.cross import Cross
+from latentab.derived.date_parts import DateParts
+from latentab.derived.events import Flag, Holidays
+from latentab.derived.join import Join
+from latentab.derived.missing import Missing, cleaned_name
+from latentab.errors import InputError, did_you_mean
+
+# Kinds are stored with every version, so they never change meaning.
+STEPS: dict[str, type[Step]] = {
+    "missing": Missing,
+    "date_parts": DateParts,
+    "holidays": Holidays,
+    "flag": Flag,
+    "join": Join,
+    "cross": Cross,
+    "aggregate": Aggregate,
+}
+
+
+def parse_step(values: Mapping[str, Any], position: int) -> Step:
+    where, kind = f"derive[{position}]", values.get("kind")
+    if not isinstance(kind, str) or kind not in STEPS:
+        problem = "needs a kind" if kind is None else f"has the unknown kind {kind!r}"
+        raise InputError(f"{where} {problem}. {did_you_mean(str(kind or ''), STEPS)}")
+    return parse(STEPS[kind], values, where)
+
+
+def declared_steps(config: RunConfig) -> list[Step]:
+    steps = (parse_step(values, position) for position, values in enumerate(config.derive))
+    return [step for step in steps if step.enabled]
+
+
+def category_names(config: RunConfig) -> set[str]:
+    """The columns that are categories whatever their type."""
+    declared = {name for step in declared_steps(config) for name in step.categories(config)}
+    return _with_cleaned({*config.categorical, *declared}, config)
+
+
+def left_out_names(config: RunConfig) -> set[str]:
+    """The event time is a feature; an id or a group is one only if listed as categorical."""
+    left_out = {config.id, config.group} - set(config.categorical)
+    left_out |= {config.target, config.weight, config.split.column, *config.ignore}
+    left_out |= {name for step in declared_steps(config) for name in step.replaces}
+    return _with_cleaned(set(filter(None, left_out)), config) | _cleaned(config)
+
+
+def _cleaned(config: RunConfig) -> set[str]:
+    return {
+        name
+        for step in declared_steps(config)
+        if isinstance(step, Missing)
+        for name in step.columns
+    }
+
+
+def _with_cleaned(names: set[str], config: RunConfig) -> set[str]:
+    """What is said of a column holds for its cleaned copy."""
+    return names | {cleaned_name(name) for name in names & _cleaned(config)}

@@ -1,0 +1,92 @@
+"""What a row's group is like: counts and statistics of its members, whole or by bands."""
+
+import math
+from itertools import pairwise
+from typing import Annotated, Self
+
+import polars as pl
+from pydantic import BeforeValidator, model_validator
+
+from latentab.config import Names, RunConfig, split_commas
+from latentab.data.kinds import as_number, as_text
+from latentab.derived.base import Columns, Step, Warn
+from latentab.errors import InputError
+
+_STATISTICS = ("sum", "mean", "min", "max", "std")
+
+
+class Aggregate(Step):
+    by: str | None = None
+    """Always the run's group, so that no statistic crosses a split."""
+    count: bool = True
+    sum: Names = []
+    mean: Names = []
+    min: Names = []
+    max: Names = []
+    std: Names = []
+    band_by: str | None = None
+    edges: Annotated[list[float], BeforeValidator(split_commas)] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.band_by) != bool(self.edges):
+            raise ValueError("band_by and edges go together")
+        if self.edges != sorted(set(self.edges)):
+            raise ValueError("edges must rise")
+        return self
+
+    @property
+    def reads(self) -> list[str]:
+        summarised = (name for statistic in _STATISTICS for name in getattr(self, statistic))
+        return [*filter(None, (self.by, self.band_by)), *summarised]
+
+    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+        if config.group is None or self.by not in (None, config.group):
+            raise InputError(
+                "it aggregates over --group, which keeps each group on one side of a split. Set "
+                "that."
+            )
+        if config.time:
+            rows = pl.DataFrame(
+                {"group": as_text(columns[config.group]), "time": columns[config.time]}
+            )
+            spans = rows.drop_nulls("group").group_by("group").agg(pl.col("time").n_unique() > 1)
+            if n_spanning := spans["time"].sum():
+                raise InputError(
+                    f"{n_spanning:,} groups have rows at different times, so a row's aggregate "
+                    "would look ahead. Give each group's rows one time, or drop --time."
+                )
+        return self.model_copy(update={"by": config.group})
+
+    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+        groups = pl.DataFrame({"group": as_text(columns[str(self.by)])})
+        # A row with no group is a group of its own.
+        groups = groups.with_columns(
+            alone=pl.when(pl.col("group").is_null()).then(pl.int_range(pl.len()))
+        )
+        made = {}
+        for prefix, inside in self._bands(columns, len(groups)).items():
+            if self.count:
+                counted = groups.with_columns(x=inside).select(
+                    pl.col("x").sum().over("group", "alone")
+                )
+                made[f"{prefix}_count"] = counted.to_series().cast(pl.Int64)
+            for statistic in _STATISTICS:
+                for name in getattr(self, statistic):
+                    members = groups.with_columns(x=pl.when(inside).then(as_number(columns[name])))
+                    summary = getattr(pl.col("x"), statistic)().over("group", "alone")
+                    made[f"{prefix}_{statistic}_{name}"] = members.select(summary).to_series()
+        return made
+
+    def _bands(self, columns: Columns, n_rows: int) -> dict[str, pl.Series]:
+        """Each band holds its lower edge."""
+        name = self.name or "group"
+        if self.band_by is None:
+            return {name: pl.repeat(True, n_rows, eager=True)}
+        values, bands = as_number(columns[self.band_by]), {}
+        for low, high in pairwise((-math.inf, *self.edges, math.inf)):
+            label = f"under_{high:.15g}" if low == -math.inf else f"from_{low:.15g}"
+            bands[f"{name}_{self.band_by}_{label}"] = values.is_between(
+                low, high, "left"
+            ).fill_null(False)
+        return bands

@@ -1,0 +1,33 @@
+"""Several columns as one category."""
+
+from typing import Annotated
+
+import polars as pl
+from pydantic import Field
+
+from latentab.config import Names
+from latentab.data.kinds import as_text
+from latentab.derived.base import Columns, Step, Warn
+
+
+class Cross(Step):
+    columns: Annotated[Names, Field(min_length=2)]
+    replace: bool = False
+
+    @property
+    def reads(self) -> list[str]:
+        return self.columns
+
+    @property
+    def replaces(self) -> list[str]:
+        return self.columns if self.replace else []
+
+    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+        # Escaped, so that "a|b" with "c" is not "a" with "b|c".
+        texts = (
+            as_text(columns[name]).str.replace_all(r"[|\\]", r"\$0").fill_null("")
+            for name in self.columns
+        )
+        parts = pl.DataFrame({str(i): text for i, text in enumerate(texts)})
+        crossed = parts.select(pl.concat_str(pl.all(), separator="|")).to_series()
+        return {self.name or "_x_".join(self.columns): crossed}

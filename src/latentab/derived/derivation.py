@@ -1,0 +1,177 @@
+"""A run's steps with the calendars and side tables that they need: applied, saved and replayed."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.kinds import as_flag, as_text
+from latentab.data.source import Source, blaming
+from latentab.derived import declared_steps, parse_step
+from latentab.derived.base import Step, Warn
+from latentab.derived.missing import Missing, cleaned_name
+from latentab.errors import InputError, check_format, did_you_mean
+
+FORMAT_VERSION = 1
+_DESCRIPTION = "derivation.json"
+
+
+@dataclass(frozen=True)
+class Derivation:
+    steps: Sequence[Step] = ()
+    references: Mapping[int, pl.DataFrame] = field(default_factory=dict)
+    """By the position of their step."""
+    needs: Mapping[str, str] = field(default_factory=dict)
+    """The source columns that a replay reads, with the types that they first had."""
+    columns: Sequence[str] = ()
+    group: str | None = None
+    """Set where one row stands for each group."""
+    lead: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.steps or self.group)
+
+    @classmethod
+    def declared(cls, config: RunConfig, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:
+        """Resolve the config's steps on the source, and return their columns too."""
+        group = config.group if config.groups.collapse else None
+        work, steps, references = _Work(source, warn), [], dict[int, pl.DataFrame]()
+        for position, step in enumerate(declared_steps(config)):
+            with blaming(step.label):
+                steps.append(step := step.resolved(config, work))
+                if config.target in step.reads:
+                    raise InputError(
+                        f"it reads the target {config.target!r}, which would leak into the "
+                        "features."
+                    )
+                if taken := [n for n in work.run(step, position, references) if n in source.schema]:
+                    raise InputError(
+                        f"the table has a column {taken[0]!r} already. Rename it, or give the step "
+                        "another name."
+                    )
+        read = (*(name for step in steps for name in step.reads), group, config.groups.lead)
+        needs = {
+            name: str(source.schema[name]) for name in filter(None, read) if name in source.schema
+        }
+        return cls(steps, references, needs, list(work.made), group, config.groups.lead), work.frame
+
+    def replay(self, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:
+        """The derived columns, and this derivation with what the rows add to its calendars."""
+        work, references = _Work(source, warn), dict(self.references)
+        for position, step in enumerate(self.steps):
+            with blaming(step.label):
+                work.run(step, position, references)
+        return replace(self, references=references), work.frame
+
+    def with_tables(self, paths: Mapping[int, str]) -> Self:
+        """With these steps' side tables to be read afresh."""
+        steps = list(self.steps)
+        for position, path in paths.items():
+            steps[position] = steps[position].model_copy(
+                update={"table": str(Path(path).expanduser().absolute())}
+            )
+        kept = {
+            position: table for position, table in self.references.items() if position not in paths
+        }
+        return replace(self, steps=steps, references=kept)
+
+    def needed_for(self, features: Mapping[str, str]) -> dict[str, str]:
+        """The source columns, with their types, from which these features come."""
+        own = {name: dtype for name, dtype in features.items() if name not in self.columns}
+        return {**own, **self.needs}
+
+    def leads(self, source: Source) -> np.ndarray:
+        """For each row, the row that stands for its group: the first flagged, else the first."""
+        assert self.group is not None
+        rows = source.read(list(filter(None, (self.group, self.lead))))
+        groups = as_text(rows.get_column(self.group))
+        if n_missing := groups.null_count():
+            raise InputError(
+                f"{source.label}: group column {self.group!r} is missing in {n_missing:,} rows."
+            )
+        with blaming(source.label):
+            flags = as_flag(rows.get_column(self.lead)) if self.lead else groups.is_null()
+        table = pl.DataFrame({"group": groups, "flag": flags}).with_row_index("row")
+        first = pl.coalesce(pl.col("row").filter("flag").first(), pl.col("row").first())
+        return table.select(first.over("group")).to_series().to_numpy()
+
+    def describe(self) -> dict[str, Any]:
+        fields = {key: getattr(self, key) for key in ("needs", "columns", "group", "lead")}
+        return {"steps": [step.model_dump(mode="json") for step in self.steps], **fields}
+
+    def save(self, folder: Path) -> None:
+        """Nothing, where there is nothing to replay."""
+        if self:
+            folder.mkdir(parents=True)
+            for position, table in self.references.items():
+                table.write_parquet(folder / f"step-{position}.parquet")
+            stored = {
+                "format_version": FORMAT_VERSION,
+                **self.describe(),
+                "references": list(self.references),
+            }
+            (folder / _DESCRIPTION).write_text(json.dumps(stored))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not folder.exists():
+            return cls()
+        stored = json.loads((folder / _DESCRIPTION).read_bytes())
+        check_format(folder / _DESCRIPTION, stored.pop("format_version"), FORMAT_VERSION)
+        stored["steps"] = [parse_step(step, i) for i, step in enumerate(stored["steps"])]
+        stored["references"] = {
+            i: pl.read_parquet(folder / f"step-{i}.parquet", glob=False)
+            for i in stored["references"]
+        }
+        return cls(**stored)
+
+
+class _Work(Mapping[str, pl.Series]):
+    """The columns that steps see: the source's, read on demand, and those made so far."""
+
+    def __init__(self, source: Source, warn: Warn) -> None:
+        self.source, self.warn = source, warn
+        self.made: dict[str, pl.Series] = {}
+        self._held: dict[str, pl.Series] = {}
+
+    def __getitem__(self, name: str) -> pl.Series:
+        if name not in self._held:
+            if name not in self.source.schema:
+                raise KeyError(name)
+            self._held[name] = self.source.read([name]).to_series()
+        return self._held[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.source.schema, **self.made})
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame(self.made)
+
+    def run(self, step: Step, position: int, references: dict[int, pl.DataFrame]) -> list[str]:
+        for name in step.reads:
+            if name not in self:
+                raise InputError(
+                    f"{self.source.label} has no column {name!r}. {did_you_mean(name, self)}"
+                )
+        if (reference := step.reference(self, references.get(position))) is not None:
+            references[position] = reference
+        made = step.apply(self, references.get(position, pl.DataFrame()), self.warn)
+        cleaned = {cleaned_name(name): name for name in step.reads if isinstance(step, Missing)}
+        for name, values in made.items():
+            if name in self.made and name not in cleaned:
+                raise InputError(
+                    f"an earlier step makes {name!r} too. Give one of them another name."
+                )
+            self.made[name] = self._held[name] = values.alias(name)
+            if name in cleaned:  # later steps see a cleaned column under its own name too
+                self._held[cleaned[name]] = values.alias(cleaned[name])
+        return list(made)

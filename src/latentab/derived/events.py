@@ -1,0 +1,141 @@
+"""Days since the last event and until the next: public holidays, or a column's flags."""
+
+from datetime import date
+from typing import Literal, Self
+
+import polars as pl
+from pydantic import model_validator
+
+from latentab.config import RunConfig
+from latentab.data.kinds import as_datetime, as_flag, as_text
+from latentab.derived.base import Columns, DatedStep, Warn, nearest_in_time
+from latentab.errors import InputError, did_you_mean, quoted
+
+_YEARS_BEFORE, _YEARS_AFTER = 10, 30
+
+
+class Holidays(DatedStep):
+    """The calendar is saved, so a new release of the ``holidays`` package changes no feature."""
+
+    country: str
+    region: str | None = None
+    region_column: str | None = None
+    aliases: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.region and self.region_column:
+            raise ValueError("give region or region_column, not both")
+        return self
+
+    @property
+    def reads(self) -> list[str]:
+        return [*super().reads, *filter(None, [self.region_column])]
+
+    def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
+        """A calendar for each region, and under the empty name the one for rows without any."""
+        if saved is not None:
+            return saved
+        import holidays
+
+        known, country = holidays.list_supported_countries(), self.country.upper()
+        if country not in known:
+            raise InputError(
+                f"no holidays for the country {self.country!r}; give its ISO code, such as DE or "
+                "US."
+            )
+        for region in filter(None, (self.region, *self.aliases.values())):
+            if region not in known[country]:
+                raise InputError(
+                    f"{country} has no region {region!r}. {did_you_mean(region, known[country])}"
+                )
+        years = self.local_times(columns).dt.year().drop_nulls().unique().to_list() or [
+            date.today().year
+        ]
+        # A sentinel such as 9999-12-31 must not stretch the calendar.
+        first, last = max(min(years), 1900), min(max(years), 2100)
+        span = range(first - _YEARS_BEFORE, last + _YEARS_AFTER + 1)
+        regions = {"": self.region, **{r: r for r in known[country] if self.region_column}}
+        events = [
+            (name, day)
+            for name, region in regions.items()
+            for day in holidays.country_holidays(country, region, span)
+        ]
+        table = pl.DataFrame(events, {"entity": pl.String, "at": pl.Date}, orient="row")
+        return table.cast({"at": pl.Datetime("us")}).sort("entity", "at")
+
+    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+        rows = pl.DataFrame({"at": self.local_times(columns).dt.truncate("1d")}).with_columns(
+            entity=pl.lit("")
+        )
+        if self.region_column:
+            regions = as_text(columns[self.region_column]).replace(self.aliases).fill_null("")
+            known = regions.is_in(reference["entity"].unique().implode())
+            if len(unknown := regions.filter(~known)):
+                warn(
+                    f"column {self.region_column!r} names no region of {self.country} in "
+                    f"{len(unknown):,} rows, such as "
+                    f"{quoted(unknown.unique(maintain_order=True))}. They get national holidays "
+                    "only; 'aliases' can map them."
+                )
+            rows = rows.with_columns(entity=pl.when(known).then(regions).otherwise("entity"))
+        since, until = (_days_to(rows, reference, way) for way in ("backward", "forward"))
+        # Past either end of the calendar, the nearest holiday in it is not the nearest.
+        covered, unknown = since.is_not_null() & until.is_not_null(), since.clear(len(since))
+        if n_outside := (~covered & rows["at"].is_not_null()).sum():
+            warn(
+                f"{n_outside:,} rows of {self.date!r} lie outside the calendar of holidays, and "
+                "get nulls."
+            )
+        name = self.name or "holiday"
+        return {
+            f"{name}_days_since": since.zip_with(covered, unknown),
+            f"{name}_days_until": until.zip_with(covered, unknown),
+        }
+
+
+class Flag(DatedStep):
+    column: str
+    by: str | None = None
+    until: bool | None = None
+
+    @property
+    def reads(self) -> list[str]:
+        return [*super().reads, self.column, *filter(None, [self.by])]
+
+    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+        ahead = self.column in config.known_in_advance
+        if self.until and not ahead:
+            raise InputError(
+                f"days until {self.column!r} would look ahead. If its values are fixed before "
+                "their day, list it under known_in_advance."
+            )
+        by = self.by if "by" in self.model_fields_set else config.id
+        update = {"by": by, "until": ahead if self.until is None else self.until}
+        return super().resolved(config, columns).model_copy(update=update)
+
+    def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
+        """Every flagged moment that was saved or is among these rows."""
+        events = self._rows(columns).filter(as_flag(columns[self.column])).drop_nulls()
+        return (
+            pl.concat([events] if saved is None else [saved, events]).unique().sort("entity", "at")
+        )
+
+    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+        rows, name = self._rows(columns), self.name or self.column
+        made = {f"{name}_days_since": _days_to(rows, reference, "backward")}
+        if self.until:
+            made[f"{name}_days_until"] = _days_to(rows, reference, "forward")
+        return made
+
+    def _rows(self, columns: Columns) -> pl.DataFrame:
+        times = pl.DataFrame({"at": as_datetime(columns[str(self.date)])})
+        return times.with_columns(entity=as_text(columns[self.by]) if self.by else pl.lit(""))
+
+
+def _days_to(
+    rows: pl.DataFrame, events: pl.DataFrame, way: Literal["backward", "forward"]
+) -> pl.Series:
+    """From each row to its entity's nearest event in that direction; 0 at an event."""
+    found = nearest_in_time(rows, events.with_columns(event="at"), ["entity"], way)
+    return (found["event"] - rows["at"]).cast(pl.Int64).abs() / 86_400e6

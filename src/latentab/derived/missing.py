@@ -1,0 +1,58 @@
+"""Sentinel and out-of-range values, made missing in a copy of the column."""
+
+from typing import Annotated, Self
+
+import polars as pl
+from pydantic import Field, model_validator
+
+from latentab.config import Names
+from latentab.data.kinds import as_datetime, as_number, as_text, kind_of, parse_iso
+from latentab.derived.base import Columns, Step, Warn
+
+
+def cleaned_name(column: str) -> str:
+    return f"{column}_clean"
+
+
+class Missing(Step):
+    columns: Annotated[Names, Field(min_length=1)]
+    values: Names = []
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.values and self.min is None and self.max is None:
+            raise ValueError("give values, min or max")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+    @property
+    def reads(self) -> list[str]:
+        return self.columns
+
+    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+        return {cleaned_name(name): self._cleaned(columns[name]) for name in self.columns}
+
+    def _cleaned(self, values: pl.Series) -> pl.Series:
+        sentinels, kind = pl.Series(self.values, dtype=pl.String), kind_of(values.dtype)
+        if kind == "datetime":
+            bad = as_datetime(values).is_in(parse_iso(sentinels).implode())
+        else:
+            if kind == "number":  # so that -9.90 is -9.9, in a Float32 too
+                numbers = sentinels.cast(pl.Float64, strict=False)
+                sentinels = sentinels.append(as_text(numbers))
+            bad = as_text(values).is_in(sentinels.implode())
+        values = values.zip_with(~bad.fill_null(False), values.clear(len(values)))
+        if self.min is not None or self.max is not None:
+            low, high = (
+                (-float("inf") if self.min is None else self.min),
+                (float("inf") if self.max is None else self.max),
+            )
+            numbers = as_number(values)
+            values = numbers if kind == "text" else values
+            values = values.zip_with(
+                numbers.is_between(low, high).fill_null(False), values.clear(len(values))
+            )
+        return values

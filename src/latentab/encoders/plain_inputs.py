@@ -1,0 +1,73 @@
+"""The inputs of the entity encoder and TabTransformer: category vectors, and scaled numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentab.encoders.base import Shape
+from latentab.encoders.column_embeddings import RobustScaler
+from latentab.encoders.inputs import UNSEEN, Inputs
+from latentab.encoders.layers import packed, uniform
+
+
+class PlainInputs(nn.Module):
+    """A table holds the unknown category's vector, and for every other its difference from that.
+
+    Differences start at zero. So a category, or the missing value, that a member never trained on
+    is the unknown one; and members, which start alike, move each category the same way.
+    """
+
+    counts: Tensor
+    offsets: Tensor
+
+    def __init__(
+        self, shape: Shape, widths: Sequence[int], spread: float, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.scaler, self.tables = RobustScaler(len(shape.sources)), nn.ParameterList()
+        for n_codes, width in zip(shape.cardinalities, widths, strict=True):
+            table = torch.zeros(n_codes, width)
+            table[UNSEEN] = uniform(width, bound=spread, generator=generator)
+            self.tables.append(packed(table, shape.n_members))
+        self.register_buffer("offsets", torch.tensor((0, *shape.cardinalities)).cumsum(0)[:-1])
+        self.register_buffer("counts", torch.zeros(sum(shape.cardinalities)))
+
+    def observe(self, train: Inputs) -> None:
+        self.scaler.observe(train.sample().numbers)
+        rows = (train.codes + self.offsets.numpy()).ravel()
+        self.counts.copy_(torch.from_numpy(np.bincount(rows, minlength=len(self.counts))))
+
+    def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        numbers, codes = (
+            torch.as_tensor(x, device=self.counts.device) for x in (inputs.numbers, inputs.codes)
+        )
+        return self.scaler(numbers), codes.long()
+
+    def forward(
+        self, codes: Tensor, dropout: float, generator: torch.Generator | None
+    ) -> list[Tensor]:
+        """``[members, rows, width]`` for each column. In training, a category is sometimes shown
+        as unknown, the more often the rarer it is."""
+        known = codes != UNSEEN
+        if generator is not None:
+            counts = self.counts[codes + self.offsets]
+            draws = torch.rand(codes.shape, generator=generator, device=codes.device)
+            known &= draws < (1 - dropout) * counts / (counts + 1)
+        members, vectors = torch.arange(len(codes), device=codes.device)[:, None], []
+        for column, table in enumerate(self.tables):
+            rows = (codes[..., column] + members * table.shape[1]).flatten()
+            own = table.flatten(0, 1).index_select(0, rows).view(*codes.shape[:2], -1)
+            vectors.append(table[:, UNSEEN, None] + own * known[..., column, None])
+        return vectors
+
+    def vectors(self) -> list[Tensor]:
+        whole = [(table + table[:, UNSEEN, None]).detach() for table in self.tables]
+        for vectors in whole:
+            vectors[:, UNSEEN] /= 2
+        return whole
+
+    def set_vectors(self, column: int, codes: Tensor, vectors: Tensor, unknown: Tensor) -> None:
+        table = self.tables[column].data
+        table[:, UNSEEN], table[:, codes] = unknown, vectors - unknown
