@@ -1,5 +1,6 @@
 """Table 1 of the ReConTab paper: its models and baselines on its tables, with the plain fit."""
 
+import argparse
 import time
 from functools import partial
 from pathlib import Path
@@ -92,13 +93,21 @@ def measure(folder: Path, volkert: Path | None, case: Record) -> Record:
     }
 
 
-def main() -> None:
-    parser = parser_for(__doc__, [], "paper.jsonl")
+def add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(tables=TABLES)
     parser.add_argument("data", type=Path, help="a folder with catalogue.tsv and its tables")
     parser.add_argument(
         "--volkert", type=Path, help="OpenML 41166 as Parquet, with its 'class' column"
     )
+
+
+def chosen_tables(options: argparse.Namespace) -> list[str]:
+    return [table for table in options.tables if table != "volkert" or options.volkert]
+
+
+def main() -> None:
+    parser = parser_for(__doc__, [], "paper.jsonl")
+    add_data_options(parser)
     parser.add_argument("--methods", nargs="+", default=NETWORKS[::-1])
     parser.add_argument("--models", nargs="*", default=list(MODELS))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
@@ -106,8 +115,7 @@ def main() -> None:
     cases = [
         {"table": table, "seed": seed, "method": method, "set": options.set}
         | ({"models": options.models} if method == "recontab" else {})
-        for table in options.tables
-        if table != "volkert" or options.volkert
+        for table in chosen_tables(options)
         for seed in options.seeds or range(N_SEEDS.get(table, 3))
         for method in options.methods
     ]

@@ -136,7 +136,10 @@ class ReConTab(Encoder):
         # that the token layer could have learned, only slowly.
         x = (features[0] - self.centres) / self.spreads * self.weights[:, None]
         gathered = x.mT[:, self.slots] * self.slot_used[..., None]
-        tokens = gathered.mT @ self.token_weight
+        # Each input's projection has a fixed length. A free one would take over from its weight,
+        # and the penalty would then select nothing.
+        lengths = (self.token_weight.shape[-1] / 3 / self.slot_used.sum(1)).sqrt()[:, None, None]
+        tokens = gathered.mT @ (functional.normalize(self.token_weight, dim=-1) * lengths)
         tokens = self.transformer(
             (tokens + self.token_bias.to(tokens.dtype)).transpose(1, 2).contiguous()
         )
@@ -197,13 +200,18 @@ class ReConTab(Encoder):
 
     def optimiser(self) -> Callable[[float], None]:
         rate = self.settings.learning_rate
-        optimiser = torch.optim.RMSprop(self.parameters(), rate, foreach=True)
+        others = [tensor for tensor in self.parameters() if tensor is not self.weights]
+        optimiser = torch.optim.RMSprop(
+            [{"params": others}, {"params": [self.weights]}], rate, foreach=True
+        )
 
         def step(progress: float) -> None:
             if self.settings.anneal:
                 # RMSProp has no bias correction: its first steps are ten times the rate.
                 warm = min(0.1 + 20 * progress, 1)
-                optimiser.param_groups[0]["lr"] = rate * warm * (1 - progress)
+                # The input weights start at 1, far above the others, so they get larger steps.
+                for group, multiple in zip(optimiser.param_groups, (1, 5), strict=True):
+                    group["lr"] = multiple * rate * warm * (1 - progress)
             optimiser.step()
 
         return step

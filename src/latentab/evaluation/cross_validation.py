@@ -46,6 +46,12 @@ def fit_and_compare(
 
 def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Iterator[Comparison]:
     """Each fold fits and chooses afresh, so no choice has seen the rows that judge it."""
+    for split, seeded in fold_splits(rows, config):
+        yield fit_and_compare(rows, split, seeded, aids)[1]
+
+
+def fold_splits(rows: Rows, config: RunConfig) -> Iterator[tuple[np.ndarray, RunConfig]]:
+    """For each fold of each repeat, a split that tests it, and the config with its own seed."""
     n_folds, shares = config.evaluation.folds, config.split
     inner = (1 - shares.validation - shares.test, shares.validation)
     for repeat in range(config.evaluation.repeats):
@@ -55,6 +61,4 @@ def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Itera
             split, rest = np.full(len(rows), TEST), folds != fold
             split[rest] = deal(rows.where(rest), inner, seed)
             if all(rows.labelled[split == code].sum() >= 2 for code in (TRAIN, VALIDATION, TEST)):
-                yield fit_and_compare(rows, split, config.model_copy(update={"seed": seed}), aids)[
-                    1
-                ]
+                yield split, config.model_copy(update={"seed": seed})

@@ -1,0 +1,112 @@
+"""Guo and Berkhahn's comparison on Rossmann: models on integer codes and on entity embeddings."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from harness import Record, parser_for, run_cases
+from tables import load_example
+
+from latentab.data.split import TEST, TRAIN, VALIDATION, split_rows
+from latentab.downstream import FINE_TUNED
+from latentab.downstream.base import Boosting
+from latentab.downstream.links import to_predictions
+from latentab.downstream.metrics import METRICS
+from latentab.encoders.inputs import FIRST_LEVEL, Inputs
+from latentab.evaluation.candidates import Candidate
+from latentab.evaluation.predictor import Predictor
+from latentab.features.fitting import fit_features
+from latentab.features.folds import NO_FOLD
+from latentab.preparation.columns import Columns
+from latentab.preparation.preparation import Preparation
+
+# "codes" are the categories as plain integers, as in their baseline; "raw" has native categories.
+CANDIDATES = {
+    "rossmann": (
+        *(
+            f"{model} on {x}"
+            for model in ("knn", "random-forest", "xgboost")
+            for x in ("codes", "embedding")
+        ),
+        "lightgbm on raw",
+        "lightgbm on embedding",
+        f"{FINE_TUNED} on embedding",
+    ),
+    "rossmann-dates": (
+        "lightgbm on raw",
+        "lightgbm on raw+embedding",
+        f"{FINE_TUNED} on embedding",
+    ),
+}
+
+
+def as_integers(typed: Inputs, columns: Columns) -> Inputs:
+    """Each category as its rank in sorted order, with numbers sorted as numbers."""
+    ranks = []
+    for column, codes in zip(columns.categories, typed.codes.T, strict=True):
+        ordered = sorted(column.levels, key=lambda level: (len(level), level))
+        by_code = np.array(
+            [np.nan] * FIRST_LEVEL + [ordered.index(level) for level in column.levels]
+        )
+        ranks.append(by_code[codes])
+    return replace(
+        typed,
+        numbers=np.column_stack([typed.numbers, *ranks]).astype(np.float32),
+        codes=typed.codes[:, :0],
+    )
+
+
+def measure(data: Path, case: Record) -> Record:
+    started, settings = time.process_time(), dict(pair.split("=") for pair in case["set"])
+    rows, _, config = load_example(case["example"], data, {"seed": case["seed"], **settings})
+    split, target = split_rows(rows, config), rows.target
+    assert target is not None
+    parts = [rows.where(split == code) for code in (TRAIN, VALIDATION, TEST)]
+    model = fit_features(Preparation.fit(parts[0].frame, config), parts[0], parts[1], config).model
+    assert model.network is not None
+    features = [model.features(part.frame) for part in parts]
+    coded = [
+        replace(each, typed=as_integers(each.typed, model.preparation.columns)) for each in features
+    ]
+    boosting = Boosting.scaled(config.boosting, features[0].raw, target, config.seed)
+    margins = (
+        model.network.run(each.typed, np.full(len(each.typed), NO_FOLD))[1] for each in features[1:]
+    )
+    predictions = {"network": [to_predictions(each, target) for each in margins]}
+    for name in case["candidates"]:
+        kind, _, columns = name.partition(" on ")
+        given = list(zip(parts, coded if columns == "codes" else features, strict=True))
+        candidate = Candidate(kind, columns.replace("codes", "raw"))
+        predictor = Predictor.fit(candidate, model, given[0], given[1], config, boosting)
+        predictions[name] = [predictor.predictions(each) for _, each in given[1:]]
+    return {
+        **{
+            f"{which}_{metric}": {
+                name: METRICS[metric].score(part.labels, found[i], part.weights)
+                for name, found in predictions.items()
+            }
+            for i, (which, part) in enumerate(zip(("validation", "test"), parts[1:], strict=True))
+            for metric in ("mape", "rmspe")
+        },
+        "seconds": round(time.process_time() - started, 1),
+    }
+
+
+def main() -> None:
+    parser = parser_for(__doc__, [0], "rossmann.jsonl")
+    parser.add_argument("data", type=Path, help="a folder with rossmann.parquet")
+    parser.add_argument("--examples", nargs="+", default=list(CANDIDATES))
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    cases = [
+        {"example": name, "seed": seed, "set": options.set, "candidates": list(CANDIDATES[name])}
+        for seed in options.seeds
+        for name in options.examples
+    ]
+    run_cases(partial(measure, options.data / "rossmann.parquet"), cases, options.out, options.jobs)
+
+
+if __name__ == "__main__":
+    main()
