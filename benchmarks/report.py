@@ -1,14 +1,12 @@
 """Fill the tables of docs/benchmarks.md from the result files."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from harness import RESULTS, Record, read_results
+from pages import fill, markdown
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 BASELINE = "lightgbm on raw"
 Measure = Callable[[Record], float]
 
@@ -28,18 +26,6 @@ def by_table(runs: Iterable[Record], measure: Measure) -> dict[str, float]:
     for run in runs:
         found[run["case"]["table"]].append(measure(run))
     return {table: float(np.mean(values)) for table, values in sorted(found.items())}
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def cell(value: object) -> str:
-        return (
-            f"{round(value, 1) + 0:.1f}".replace("-", "−")
-            if isinstance(value, float)
-            else str(value)
-        )
-
-    lines = (header, ["---"] + ["--:"] * (len(header) - 1), *rows)
-    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
 
 
 def with_summary(columns: dict[str, dict[str, float]], seconds: Sequence[float] = ()) -> str:
@@ -160,12 +146,7 @@ def main() -> None:
         "ablation": ablation(),
         "noise": noise(),
     }
-    marked = r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)"
-    text = PAGE.read_text(encoding="utf-8")
-    PAGE.write_text(
-        re.sub(marked, lambda m: f"{m[1]}{blocks[m[2]]}\n{m[3]}", text, flags=re.S),
-        encoding="utf-8",
-    )
+    fill("benchmarks.md", blocks)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ import re
 import pytest
 
 from latentab.config import RunConfig, Section
+from latentab.derived import STEPS
+from latentab.derived.date_parts import PARTS
 from latentab.encoders import ENCODERS, encoder_class
 from support import ROOT
 
@@ -24,6 +26,13 @@ def test_every_setting_is_documented():
     assert (
         names - set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "settings.md").read_text("utf-8")))
         == set()
+    )
+
+
+def test_every_step_and_its_settings_are_documented():
+    names = {*STEPS, *PARTS, *(name for step in STEPS.values() for name in step.model_fields)}
+    assert names <= set(
+        re.findall(r"`([\w.]+)`", (ROOT / "docs" / "derived.md").read_text("utf-8"))
     )
 
 

@@ -25,7 +25,10 @@ def imported_by(code):
 
 
 def test_the_encoders_need_only_torch_and_numpy():
-    ours = imported_by("from latentab.encoders import alignment, auto, recontab, training")
+    ours = imported_by(
+        "from latentab.encoders import alignment, auto, entity, fine_tuning, recontab, "
+        "tabtransformer, vime"
+    )
     assert ours - imported_by("import numpy, torch") - sys.stdlib_module_names == {"latentab"}
 
 

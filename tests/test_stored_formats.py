@@ -13,7 +13,7 @@ from support import ROOT
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
 
 
-@pytest.mark.parametrize("name", ["auto", "recontab"])
+@pytest.mark.parametrize("name", ["auto", "recontab", "entity", "vime", "tabtransformer"])
 def test_format_1_gives_the_numbers_that_it_gave(cli, home, tmp_path, write, name):
     shutil.copytree(FIXTURE / "store", home / "store", symlinks=True)
     assert load_config(cli("show", name)["manifest"]["config"]).encoder == name

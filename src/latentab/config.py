@@ -115,6 +115,7 @@ class PreparationSettings(Section):
 class CrossFitSettings(Section):
     enabled: bool = True
     folds: int = Field(default=5, ge=2, le=20)
+    plain_members: int = Field(default=1, ge=1, le=20)
 
 
 class BoostingSettings(Section):
@@ -239,17 +240,24 @@ def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> d
     return merged
 
 
+def step_name(step: Mapping[str, Any]) -> str:
+    """A derive step's own name; else its side table's, or its kind."""
+    return str(step.get("name") or Path(str(step.get("table") or "")).stem or step.get("kind"))
+
+
 def _with_step_override(steps: list[Any], key: str, value: Any) -> list[Any]:
-    """``NAME.SETTING`` reaches the steps of that name or, where a step has none, of that kind."""
+    """``NAME.SETTING`` reaches every step of that name."""
     wanted, _, setting = key.partition(".")
-    names = [str(s.get("name") or s.get("kind")) if isinstance(s, Mapping) else "" for s in steps]
+    names = [step_name(step) if isinstance(step, Mapping) else "" for step in steps]
     if wanted not in names or not setting:
         raise InputError(
             f"derive.{key} must be derive.NAME.SETTING, for a step in the config. "
             + did_you_mean(wanted, names)
         )
     return [
-        with_overrides(step, {setting: value}) if name == wanted else step
+        with_overrides({**step, **({"name": name} if "table" in step else {})}, {setting: value})
+        if name == wanted
+        else step
         for name, step in zip(names, steps, strict=True)
     ]
 

@@ -10,6 +10,7 @@ from latentab import InputError
 from latentab.config import load_config
 from latentab.data.source import Source
 from latentab.derived.derivation import Derivation
+from latentab.pipeline.intake import open_input
 from latentab.preparation.columns import Columns
 
 
@@ -123,10 +124,10 @@ def test_holidays_by_region():
     st.randoms(),
 )
 def test_flag_distances_match_a_plain_search_and_any_row_replays_alone(rows, random):
-    shops, offsets, flags = zip(*rows, strict=True)
+    shops, offsets, flags = zip(*(rows := [*rows, rows[0]]), strict=True)
     frame = pl.DataFrame({"shop": shops, "at": days(*offsets), "sale": flags})
     derivation, made = declare(
-        frame, {"kind": "flag", "column": "sale"}, id="shop", time="at", known_in_advance="sale"
+        frame, {"kind": "flag", "column": "sale", "by": "shop"}, time="at", known_in_advance="sale"
     )
     for (shop, day, _), found in zip(rows, made.rows(), strict=True):
         gaps = [day - other for place, other, flag in rows if flag and place == shop]
@@ -242,6 +243,8 @@ def test_aggregates_by_band():
             {},
             "Did you mean 'BY'",
         ),
+        ({"kind": "flag", "column": "g"}, {"id": "x", "time": "at"}, "none has a history"),
+        ({"kind": "missing", "columns": "at", "values": "31.12.9999"}, {}, "as in 9999-12-31"),
         ({"kind": "aggregate"}, {}, "over --group"),
         (
             {"kind": "aggregate"},
@@ -257,3 +260,41 @@ def test_a_bad_step_is_refused_with_its_cause(step, settings, message):
     frame = {"x": np.arange(4), "g": list("aabb"), "at": days(0, 1, 2, 3), "y": [0, 1, 0, 1]}
     with pytest.raises(InputError, match=message):
         derive(frame, step, target="y", **settings)
+
+
+def test_a_date_key_matches_a_csv_however_either_is_typed(tmp_path):
+    (tmp_path / "rain.csv").write_text("at,mm\n02.01.2024,5\n01.01.2024,7\n")
+    step = {
+        "kind": "join",
+        "table": str(tmp_path / "rain.csv"),
+        "key": "at",
+        "csv": {"date_format": "%d.%m.%Y"},
+    }
+    steps = (
+        step,
+        {"kind": "cross", "columns": "at,rain_mm"},
+        {"kind": "date_parts", "date": "at", "time_zone": "America/Lima"},
+    )
+    frame = pl.DataFrame({"at": days(0, 1)})
+    derivation, made = declare(frame, *steps)
+    assert made["rain_mm", "at_day"].rows() == [(7, 1), (5, 2)]
+    for dtype in (pl.Datetime("ms"), pl.String):
+        assert derivation.replay(Source.of(frame.cast(dtype), "t"), print)[1].equals(made)
+
+
+def test_a_later_row_can_take_its_flag_down():
+    frame = pl.DataFrame({"shop": [1, 1], "at": days(0, 3), "sale": [True, True]})
+    derivation, _ = declare(frame, {"kind": "flag", "column": "sale"}, id="shop", time="at")
+    assert (
+        derivation.replay(Source.of(frame[1].with_columns(sale=False), "t"), print)[1].item() == 3
+    )
+
+
+def test_a_word_that_stands_for_a_missing_number(tmp_path):
+    (tmp_path / "t.csv").write_text("size,zip\n" + "1.5,01\n2,02\n" * 30 + "unknown,unknown\n")
+    step = {"kind": "missing", "columns": "size,zip", "values": "unknown"}
+    config = load_config({"data": str(tmp_path / "t.csv"), "derive": [step]})
+    assert Derivation.declared(config, open_input(config), print)[1][-2:].rows() == [
+        (2.0, "02"),
+        (None, None),
+    ]

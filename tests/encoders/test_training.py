@@ -9,9 +9,11 @@ import torch
 
 from latentab.encoders import ENCODERS, corruption, encoder_class
 from latentab.encoders.alignment import Alignment
+from latentab.encoders.fine_tuning import fine_tune
 from latentab.encoders.inputs import Examples, Inputs, Members
 from latentab.encoders.muon import orthogonalise
 from latentab.encoders.recontab import token_slots
+from latentab.encoders.supervised import SupervisedSettings
 from latentab.encoders.training import Options, encode, fit_encoder
 
 every_encoder = pytest.mark.parametrize("name", ENCODERS)
@@ -24,7 +26,7 @@ DEVICES = [
 def examples(n, seed=0, width=6):
     x = np.random.default_rng(seed).random((n, width), np.float32)
     x[:, 2:4] = x[:, :2]
-    inputs = Inputs(x, np.empty((n, 0), np.int32), (), tuple(range(width)))
+    inputs = Inputs(x, (2 + 4 * x[:, :1]).astype(np.int32), (6,), tuple(range(width)), ("band",))
     return Examples(inputs, (x[:, 0] > x[:, 1]).astype(float), np.ones(n))
 
 
@@ -57,6 +59,14 @@ def test_it_learns_and_then_embeds_on_a_cpu(name, device):
         assert ((margins[0, :, 0] > 0) == rows.labels).mean() > 0.9
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_fine_tuning_teaches_a_self_supervised_encoder_the_labels(device):
+    train, rows, options = examples(600), examples(300, seed=1), Options(device=device)
+    body, _ = fit("recontab-self", train, options)
+    tuned, _ = fine_tune(body, SupervisedSettings(epochs=10), 2, train, rows, (0,), options)
+    assert ((encode(tuned, rows.inputs)[1][0, :, 0] > 0) == rows.labels).mean() > 0.9
+
+
 @every_encoder
 def test_a_seed_fixes_the_numbers_whatever_the_global_generator_does(name):
     def embedded(seed, noise):
@@ -86,7 +96,7 @@ def test_awkward_sizes_still_train(name, n_rows, batch_size):
     assert (before != after).any()
 
 
-@pytest.mark.parametrize("name", ["auto", "recontab"])
+@pytest.mark.parametrize("name", ["auto", "recontab", "entity", "tabtransformer"])
 def test_a_member_is_untouched_by_labels_that_it_may_not_see(name):
     train = examples(200)
     sees = np.arange(200) % 2 != np.arange(2)[:, None]

@@ -157,3 +157,35 @@ def test_any_table_gives_finite_columns_or_a_clear_refusal(frame, encoder):
     else:
         model = fit_features(preparation, train, validation, config).model
         assert np.isfinite(model.transform(frame).to_numpy()).all()
+
+
+def input_weights(encoder):
+    """``a``, ``b`` and ``c`` tell the label equally; ``c`` comes three times."""
+    a, b, c, error, *noise = np.random.default_rng(0).normal(size=(6, 2500))
+    frame = pl.DataFrame(
+        {
+            "a": a,
+            "b": b,
+            **{f"c{i}": c for i in range(3)},
+            "n0": noise[0],
+            "n1": noise[1],
+            "y": a + b + c + error / 2 > 0,
+        }
+    )
+    config = config_of(encoder=encoder, cross_fit__enabled=False, pretrain__epochs=40)
+    rows, train = rows_of(frame, config), np.arange(2500) < 2000
+    fitted = fit_features(
+        Preparation.fit(frame.filter(train), config), rows.where(train), rows.where(~train), config
+    )
+    weights = fitted.model.input_weights()
+    assert list(weights.values()) == sorted(weights.values(), reverse=True)
+    return [
+        np.mean([w for name, w in weights.items() if name[0] in kind]) for kind in ("ab", "c", "n")
+    ]
+
+
+@pytest.mark.parametrize("encoder", ["recontab", "auto"])
+def test_redundant_copies_and_noise_are_weighted_down(encoder):
+    single, copied, noise = input_weights(encoder)
+    assert noise < copied < single
+    assert noise < 0.8 * single

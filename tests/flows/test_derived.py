@@ -130,6 +130,10 @@ def test_groups_collapse_to_their_lead_and_members_get_their_groups_prediction(
         predicted["proba_true"].to_numpy(), abs=1e-5
     )
 
+    assert (
+        "fewer rows than they had"
+        in cli("update", "shop", write(frame[:1], "new"), status=2)["error"]
+    )
     grown = pl.concat([frame.drop("y"), new[:3], new[3].with_columns(home=pl.lit(7, pl.Int64))])
     updated = cli("update", "shop", write(grown, "new"))
     assert (updated["added"], updated["changed"]) == (3, 1)

@@ -180,3 +180,26 @@ def test_the_default_encoders_vectors_can_start_it_too(cli, home, write, publish
         "city": {"source": "shop@1", "known": 2, "new": 1}
     }
     assert len(manifest["lookups"]["city"]["columns"]) == 8
+
+
+def test_rows_are_recognised_without_a_key_and_in_other_types(early, cli, write):
+    rows = sales().with_columns(pl.col("id").cast(pl.String), -pl.col("y"))
+    flags = ["--target", "y", "--categorical", "code", "--encoder", "entity", "--models", "linear"]
+    cli("run", write(rows), *flags, "--warm-start", "early")
+    record = cli("show", "shop")["manifest"]["encoder"]["warm_start"]
+    assert record["held_out_rows_seen"] + record["fold_rows_seen"] == 960
+
+
+def test_a_warm_start_from_the_future_is_exposed(cli, write):
+    cli("run", write(sales(1, 200).with_columns(t=pl.col("id")), "later"), *ENTITY, "--time", "t")
+    result = cli(
+        "run",
+        write(sales(0, 200).with_columns(t=pl.col("id"))),
+        *ENTITY,
+        "--time",
+        "t",
+        "--warm-start",
+        "later",
+    )
+    assert result["label_exposed"]
+    assert cli("show", "shop")["manifest"]["encoder"]["latest_label_time"] == 10_159

@@ -29,7 +29,13 @@ def test_the_parent_records_the_run_and_links_back(published, manifest):
     assert run.data.metrics["lift_low"] == manifest["evaluation"]["lift"]["low"]
     assert len(client.get_metric_history(run_id, "pretrain_validation_loss")) > 3
     files = {artifact.path for artifact in client.list_artifacts(run_id)}
-    assert files >= {"manifest.json", "settings.json", "validation", "input_weights.json"}
+    assert files >= {
+        "manifest.json",
+        "settings.json",
+        "validation",
+        "input_weights.json",
+        "input_weights.png",
+    }
 
 
 def test_children_share_metric_names_and_their_models_reproduce_their_scores(published, manifest):

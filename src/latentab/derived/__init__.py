@@ -52,6 +52,14 @@ def left_out_names(config: RunConfig) -> set[str]:
     return _with_cleaned(set(filter(None, left_out)), config) | _cleaned(config)
 
 
+def worded_names(config: RunConfig) -> list[str]:
+    """Columns in which declared words stand for missing values; a CSV must not refuse those."""
+    steps = (
+        step for step in declared_steps(config) if isinstance(step, Missing) and step.has_words
+    )
+    return [name for step in steps for name in step.columns]
+
+
 def _cleaned(config: RunConfig) -> set[str]:
     return {
         name

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import polars as pl
 
 from latentab.config import RunConfig, Section
-from latentab.data.kinds import as_datetime, as_text, kind_of
+from latentab.data.kinds import as_datetime
 from latentab.errors import InputError
 
 Columns = Mapping[str, pl.Series]
@@ -73,9 +73,7 @@ class DatedStep(Step):
     def local_times(self, columns: Columns) -> pl.Series:
         """What a clock on the wall says. A plain date is the same day in every zone."""
         values = columns[str(self.date)]
-        if values.dtype == pl.Date or (
-            kind_of(values.dtype) == "text" and not as_text(values).str.contains(":").any()
-        ):
+        if values.dtype == pl.Date:
             return as_datetime(values)
         zoned = (
             as_datetime(values)

@@ -6,7 +6,7 @@ import polars as pl
 from pydantic import Field
 
 from latentab.config import Names
-from latentab.data.kinds import as_text
+from latentab.data.kinds import as_datetime, as_text
 from latentab.derived.base import Columns, Step, Warn
 
 
@@ -25,9 +25,14 @@ class Cross(Step):
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
         # Escaped, so that "a|b" with "c" is not "a" with "b|c".
         texts = (
-            as_text(columns[name]).str.replace_all(r"[|\\]", r"\$0").fill_null("")
+            _spelled(columns[name]).str.replace_all(r"[|\\]", r"\$0").fill_null("")
             for name in self.columns
         )
         parts = pl.DataFrame({str(i): text for i, text in enumerate(texts)})
         crossed = parts.select(pl.concat_str(pl.all(), separator="|")).to_series()
         return {self.name or "_x_".join(self.columns): crossed}
+
+
+def _spelled(values: pl.Series) -> pl.Series:
+    """A timestamp's spelling must not depend on its unit or zone."""
+    return as_text(as_datetime(values) if values.dtype == pl.Datetime else values)

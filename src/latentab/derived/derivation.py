@@ -1,7 +1,7 @@
 """A run's steps with the calendars and side tables that they need: applied, saved and replayed."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,12 +13,13 @@ from latentab.config import RunConfig
 from latentab.data.kinds import as_flag, as_text
 from latentab.data.source import Source, blaming
 from latentab.derived import declared_steps, parse_step
+from latentab.derived.aggregate import Aggregate
 from latentab.derived.base import Step, Warn
-from latentab.derived.missing import Missing, cleaned_name
-from latentab.errors import InputError, check_format, did_you_mean
+from latentab.derived.workspace import Workspace
+from latentab.errors import InputError, check_format, quoted
 
 FORMAT_VERSION = 1
-_DESCRIPTION = "derivation.json"
+_DESCRIPTION, _SIZES = "derivation.json", "group_sizes.parquet"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Derivation:
     group: str | None = None
     """Set where one row stands for each group."""
     lead: str | None = None
+    sizes: pl.DataFrame | None = None
+    """Where groups matter: each group that has been seen, and its number of rows."""
 
     def __bool__(self) -> bool:
         return bool(self.steps or self.group)
@@ -40,7 +43,7 @@ class Derivation:
     def declared(cls, config: RunConfig, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:
         """Resolve the config's steps on the source, and return their columns too."""
         group = config.group if config.groups.collapse else None
-        work, steps, references = _Work(source, warn), [], dict[int, pl.DataFrame]()
+        work, steps, references = Workspace(source, warn), [], dict[int, pl.DataFrame]()
         for position, step in enumerate(declared_steps(config)):
             with blaming(step.label):
                 steps.append(step := step.resolved(config, work))
@@ -58,15 +61,42 @@ class Derivation:
         needs = {
             name: str(source.schema[name]) for name in filter(None, read) if name in source.schema
         }
-        return cls(steps, references, needs, list(work.made), group, config.groups.lead), work.frame
+        grouped = config.group and (group or any(isinstance(step, Aggregate) for step in steps))
+        sizes = _sizes(source, str(config.group)) if grouped else None
+        return cls(
+            steps, references, needs, list(work.made), group, config.groups.lead, sizes
+        ), work.frame
 
     def replay(self, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:
         """The derived columns, and this derivation with what the rows add to its calendars."""
-        work, references = _Work(source, warn), dict(self.references)
+        work, references = Workspace(source, warn, self.needs), dict(self.references)
         for position, step in enumerate(self.steps):
             with blaming(step.label):
                 work.run(step, position, references)
-        return replace(self, references=references), work.frame
+        sizes = self.sizes
+        if sizes is not None:
+            name = sizes.columns[0]
+            sizes = pl.concat([_sizes(source, name), sizes]).unique(
+                pl.first(), keep="first", maintain_order=True
+            )
+        return replace(self, references=references, sizes=sizes), work.frame
+
+    def missing_members(self, source: Source) -> str | None:
+        """A message, if groups come with fewer rows than they had."""
+        if self.sizes is None:
+            return None
+        name = self.sizes.columns[0]
+        now, before = (
+            sizes.rename({name: "group"}) for sizes in (_sizes(source, name), self.sizes)
+        )
+        both = now.join(before, on="group", maintain_order="left")
+        short = both.filter(pl.nth(1) < pl.nth(2))["group"]
+        if short.is_empty():
+            return None
+        return (
+            f"{len(short):,} groups of {name!r} come with fewer rows than they had, such as "
+            f"{quoted(short, 3)}. A group's values need all its members."
+        )
 
     def with_tables(self, paths: Mapping[int, str]) -> Self:
         """With these steps' side tables to be read afresh."""
@@ -110,6 +140,8 @@ class Derivation:
             folder.mkdir(parents=True)
             for position, table in self.references.items():
                 table.write_parquet(folder / f"step-{position}.parquet")
+            if self.sizes is not None:
+                self.sizes.write_parquet(folder / _SIZES)
             stored = {
                 "format_version": FORMAT_VERSION,
                 **self.describe(),
@@ -128,50 +160,10 @@ class Derivation:
             i: pl.read_parquet(folder / f"step-{i}.parquet", glob=False)
             for i in stored["references"]
         }
-        return cls(**stored)
+        sizes = pl.read_parquet(folder / _SIZES, glob=False) if (folder / _SIZES).exists() else None
+        return cls(**stored, sizes=sizes)
 
 
-class _Work(Mapping[str, pl.Series]):
-    """The columns that steps see: the source's, read on demand, and those made so far."""
-
-    def __init__(self, source: Source, warn: Warn) -> None:
-        self.source, self.warn = source, warn
-        self.made: dict[str, pl.Series] = {}
-        self._held: dict[str, pl.Series] = {}
-
-    def __getitem__(self, name: str) -> pl.Series:
-        if name not in self._held:
-            if name not in self.source.schema:
-                raise KeyError(name)
-            self._held[name] = self.source.read([name]).to_series()
-        return self._held[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter({**self.source.schema, **self.made})
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    @property
-    def frame(self) -> pl.DataFrame:
-        return pl.DataFrame(self.made)
-
-    def run(self, step: Step, position: int, references: dict[int, pl.DataFrame]) -> list[str]:
-        for name in step.reads:
-            if name not in self:
-                raise InputError(
-                    f"{self.source.label} has no column {name!r}. {did_you_mean(name, self)}"
-                )
-        if (reference := step.reference(self, references.get(position))) is not None:
-            references[position] = reference
-        made = step.apply(self, references.get(position, pl.DataFrame()), self.warn)
-        cleaned = {cleaned_name(name): name for name in step.reads if isinstance(step, Missing)}
-        for name, values in made.items():
-            if name in self.made and name not in cleaned:
-                raise InputError(
-                    f"an earlier step makes {name!r} too. Give one of them another name."
-                )
-            self.made[name] = self._held[name] = values.alias(name)
-            if name in cleaned:  # later steps see a cleaned column under its own name too
-                self._held[cleaned[name]] = values.alias(cleaned[name])
-        return list(made)
+def _sizes(source: Source, group: str) -> pl.DataFrame:
+    groups = as_text(source.read([group]).to_series()).drop_nulls()
+    return groups.value_counts(name=f"{group}_rows").sort(pl.first())

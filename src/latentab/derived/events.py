@@ -98,6 +98,8 @@ class Flag(DatedStep):
     column: str
     by: str | None = None
     until: bool | None = None
+    revisable: bool | None = None
+    """Whether a later row can take a saved flag down. That needs one row for each moment."""
 
     @property
     def reads(self) -> list[str]:
@@ -111,11 +113,24 @@ class Flag(DatedStep):
                 "their day, list it under known_in_advance."
             )
         by = self.by if "by" in self.model_fields_set else config.id
-        update = {"by": by, "until": ahead if self.until is None else self.until}
+        keyed = [by, self.date or config.time] == config.key_columns
+        update = {
+            "by": by,
+            "until": ahead if self.until is None else self.until,
+            "revisable": keyed if self.revisable is None else self.revisable,
+        }
+        if by and by in columns and len(columns[by]) > 1 and columns[by].is_unique().all():
+            raise InputError(
+                f"every row has its own {by!r}, so none has a history. Set 'by' to the entity, or "
+                "to null."
+            )
         return super().resolved(config, columns).model_copy(update=update)
 
     def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
         """Every flagged moment that was saved or is among these rows."""
+        if saved is not None and self.revisable:
+            stated = self._rows(columns).filter(columns[self.column].is_not_null())
+            saved = saved.join(stated, on=["entity", "at"], how="anti")
         events = self._rows(columns).filter(as_flag(columns[self.column])).drop_nulls()
         return (
             pl.concat([events] if saved is None else [saved, events]).unique().sort("entity", "at")

@@ -52,7 +52,7 @@ class Join(Step):
         date = self.as_of and (self.date or config.time)
         if self.as_of and not date:
             raise InputError("as_of needs 'date: COLUMN', or --time.")
-        side, matched = self._open(), (*(self.side_key or self.key), self.as_of)
+        side, matched = self._open(columns), (*(self.side_key or self.key), self.as_of)
         if not self.columns and config.target in side.schema:
             raise InputError(
                 f"{self.table} has a column {config.target!r}, like the target. List the "
@@ -70,12 +70,13 @@ class Join(Step):
         """With columns ``key_N``, ``at`` and ``value_N``, so that no names can clash."""
         if saved is not None:
             return saved
-        source, keys = self._open(), self.side_key or self.key
+        source, keys = self._open(columns), self.side_key or self.key
         matched = [*keys, *filter(None, [self.as_of])]
         for name in (*matched, *self.columns):
             source.require(name, "which the join needs")
         side = {values.name: values for values in source.read([*matched, *self.columns])}
         with blaming(source.label):
+            side |= {name: as_datetime(side[name]) for name in self._date_keys(columns)}
             match = {
                 f"key_{i}": _as_key(side[name], side[name].dtype) for i, name in enumerate(keys)
             }
@@ -116,8 +117,18 @@ class Join(Step):
             )
         return {f"{self.name}_{name}": found[f"value_{i}"] for i, name in enumerate(self.columns)}
 
-    def _open(self) -> Source:
-        return open_source(self.table, self.csv, code_columns=self.side_key or self.key)
+    def _open(self, columns: Columns) -> Source:
+        codes = set(self.side_key or self.key) - self._date_keys(columns)
+        return open_source(self.table, self.csv, code_columns=codes)
+
+    def _date_keys(self, columns: Columns) -> set[str]:
+        """The side table's keys that must match dates."""
+        pairs = zip(self.key, self.side_key or self.key, strict=True)
+        return {
+            side
+            for own, side in pairs
+            if own in columns and kind_of(columns[own].dtype) == "datetime"
+        }
 
 
 def _as_key(values: pl.Series, side_type: pl.DataType) -> pl.Series:

@@ -5,9 +5,10 @@ from typing import Annotated, Self
 import polars as pl
 from pydantic import Field, model_validator
 
-from latentab.config import Names
+from latentab.config import Names, RunConfig
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of, parse_iso
 from latentab.derived.base import Columns, Step, Warn
+from latentab.errors import InputError
 
 
 def cleaned_name(column: str) -> str:
@@ -19,6 +20,8 @@ class Missing(Step):
     values: Names = []
     min: float | None = None
     max: float | None = None
+    numeric: Names | None = None
+    """The text columns that are numbers once cleaned. By default, those that are at first."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -32,10 +35,36 @@ class Missing(Step):
     def reads(self) -> list[str]:
         return self.columns
 
+    @property
+    def has_words(self) -> bool:
+        return pl.Series(self.values, dtype=pl.String).cast(pl.Float64, strict=False).has_nulls()
+
+    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+        numeric = []
+        for values in (columns[name] for name in self.columns if name in columns):
+            kind = kind_of(values.dtype)
+            if (
+                kind == "datetime"
+                and not parse_iso(pl.Series(self.values, dtype=pl.String)).count()
+            ):
+                raise InputError(
+                    f"{values.name!r} holds dates, so give its values as in 9999-12-31."
+                )
+            if kind == "text" and self.has_words:
+                rest = as_text(self._without_sentinels(values)).str.strip_chars().drop_nulls()
+                if (
+                    not rest.cast(pl.Float64, strict=False).has_nulls()
+                    and not rest.str.contains(r"^0\d").any()
+                ):
+                    numeric.append(values.name)
+        return self.model_copy(
+            update={"numeric": numeric if self.numeric is None else self.numeric}
+        )
+
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
         return {cleaned_name(name): self._cleaned(columns[name]) for name in self.columns}
 
-    def _cleaned(self, values: pl.Series) -> pl.Series:
+    def _without_sentinels(self, values: pl.Series) -> pl.Series:
         sentinels, kind = pl.Series(self.values, dtype=pl.String), kind_of(values.dtype)
         if kind == "datetime":
             bad = as_datetime(values).is_in(parse_iso(sentinels).implode())
@@ -44,14 +73,19 @@ class Missing(Step):
                 numbers = sentinels.cast(pl.Float64, strict=False)
                 sentinels = sentinels.append(as_text(numbers))
             bad = as_text(values).is_in(sentinels.implode())
-        values = values.zip_with(~bad.fill_null(False), values.clear(len(values)))
+        return values.zip_with(~bad.fill_null(False), values.clear(len(values)))
+
+    def _cleaned(self, values: pl.Series) -> pl.Series:
+        values = self._without_sentinels(values)
+        if values.name in (self.numeric or ()):
+            values = as_number(values)
         if self.min is not None or self.max is not None:
             low, high = (
                 (-float("inf") if self.min is None else self.min),
                 (float("inf") if self.max is None else self.max),
             )
             numbers = as_number(values)
-            values = numbers if kind == "text" else values
+            values = numbers if kind_of(values.dtype) == "text" else values
             values = values.zip_with(
                 numbers.is_between(low, high).fill_null(False), values.clear(len(values))
             )

@@ -10,6 +10,7 @@ import pandas as pd
 
 from latentab.data.target import Target
 from latentab.downstream.base import Boosting, Matrix, Model, Sample
+from latentab.errors import InputError
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 
@@ -22,6 +23,11 @@ class CatBoost(Model):
     def fit(
         cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
     ) -> Self:
+        values = np.nan_to_num(train.matrix.values, nan=np.inf)
+        if (values == values[0]).all():
+            raise InputError(
+                "CatBoost cannot fit features that are all constant. Drop it from --models."
+            )
         parameters = {
             "loss_function": _LOSSES[target.task],
             "iterations": boosting.max_rounds,

@@ -56,7 +56,7 @@ class Comparison:
     def best_learned(self) -> Trial:
         """The model boosted from the scores, unless another is clearly better.
 
-        The top of eight noisy validation scores is often a lucky one, while that model starts
+        The top of many noisy validation scores is often a lucky one, while that model starts
         from a blend and can lose little.
         """
         leader = self.leader(lambda candidate: candidate.is_learned)

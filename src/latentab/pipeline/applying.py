@@ -52,6 +52,8 @@ def apply_version(
     for name in derivation.needed_for(columns.types):
         source.require(name, f"which {label} needs")
     _check_destination(out, source, version)
+    if problem := derivation.missing_members(source):
+        log.warning("%s", problem)
     source = source.beside(derivation.replay(source, partial(log.warning, "%s"))[1])
     # Where the store holds one row a group, every member gets its group's values.
     groups = source.read(columns.names)[derivation.leads(source)] if derivation.group else None

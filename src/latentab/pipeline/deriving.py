@@ -60,5 +60,5 @@ def stored_derivation(
     """The version's own, but for the side tables that ``overrides`` has read afresh."""
     names = {key.split(".")[1] for key in overrides if key.startswith("derive.")}
     steps = enumerate(declared_steps(config))
-    tables = {i: s.table for i, s in steps if isinstance(s, Join) and (s.name or s.kind) in names}
+    tables = {i: s.table for i, s in steps if isinstance(s, Join) and s.name in names}
     return Derivation.load(version.derived).with_tables(tables)

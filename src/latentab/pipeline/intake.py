@@ -12,6 +12,7 @@ from latentab.config import COLUMN_LISTS, RunConfig
 from latentab.data.kinds import kind_of
 from latentab.data.source import Source, blaming, open_source
 from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.derived import worded_names
 from latentab.derived.derivation import Derivation
 from latentab.downstream import check_model_name
 from latentab.downstream.metrics import choose_metric
@@ -30,7 +31,7 @@ def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None)
         if dtype.startswith(("String", "Categorical", "Enum"))
     ]
     codes = [*config.categorical, *config.ignore, *filter(None, (config.id, config.group))]
-    return open_source(config.data, config.csv, codes, text)
+    return open_source(config.data, config.csv, codes + worded_names(config), text)
 
 
 def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]:

@@ -44,7 +44,7 @@ def publish(job: Job) -> dict[str, Any]:
     details = job.read("details")
     # A lift that a warm start may owe to held-out labels is no evidence.
     warm = details["encoder"]["warm_start"]
-    tainted = warm and (warm["held_out_rows_seen"] or warm["untraced"])
+    tainted = warm and warm["spoils_verdict"]
     promote = not job.config.require_lift or (
         details["evaluation"]["verdict"] == "helps" and not tainted
     )

@@ -36,10 +36,16 @@ def plan(
             f"a sweep has 1 to {MAX_POINTS} points, and this has {n_points if vary else 0:,.0f}."
         )
     base, points = config.model_dump(mode="json", exclude_defaults=True), []
+    tasks = set()
     for values in product(*vary.values()):
         settings = dict(zip(vary, values, strict=True))
         points.append((settings, load_config(base, {"refit": False, **settings})))
-        check_request(points[-1][1], home)
+        _, target = check_request(points[-1][1], home)
+        tasks.add(target and target.task)
+    if len(tasks) > 1:
+        raise InputError(
+            "these points infer different tasks, whose scores cannot be compared. Give --task."
+        )
     return points
 
 

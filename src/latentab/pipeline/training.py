@@ -98,6 +98,7 @@ def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: li
         warm["layers"] = start.carries_layers(
             model.network.encoder, model.preparation.columns, model.target
         )
+    label_times = _latest_label_time(config, consulted), warm and warm["latest_label_time"]
     record = {
         "name": config.encoder,
         "settings": asdict(model.network.encoder.settings),
@@ -106,7 +107,7 @@ def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: li
         "label_exposed": (uses_labels(config) and not is_cross_fitted(config))
         or bool(warm and warm["exposed"]),
         "warm_start": warm,
-        "latest_label_time": _latest_label_time(config, consulted),
+        "latest_label_time": max((t for t in label_times if t is not None), default=None),
         "refitted": bool(mask.all()),
         "network_share": model.scorer and model.scorer.network_share,
         "dropped_columns": model.preparation.columns.dropped,

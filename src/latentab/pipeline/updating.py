@@ -53,6 +53,8 @@ def update(home: Path, name: str, data: str, overrides: Mapping[str, Any]) -> di
         take_snapshot(job, source)
         validate_snapshot(job, training=False)
         with blaming(source.label):
+            if problem := derivation.missing_members(job.given()):
+                raise InputError(f"{problem} If members have really gone, use run.")
             derivation, columns = derivation.replay(job.given(), job.warn)
             table = job.given().beside(columns)
             rows = collapse(job, derivation, table) if derivation.group else table.read()

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from latentab.config import RunConfig, load_config, names_a_file
 from latentab.data.keys import row_hashes
+from latentab.data.kinds import as_clock, as_text, kind_of
 from latentab.data.lookup import Lookup
 from latentab.data.source import Source, blaming, open_source
 from latentab.data.split import TEST, TRAIN, VALIDATION
@@ -120,6 +122,10 @@ def _exposure(job: Job, spaces: Sequence[str | None]) -> dict[str, Any]:
     table, codes = job.source(), split_codes(read_ledger(job))
     versions = {version.manifest()["space"]: version for version in _runs_in(job.home)}
     seen = np.zeros(table.n_rows, bool)
+    times = [
+        versions[s].manifest()["encoder"]["latest_label_time"] for s in spaces if s in versions
+    ]
+    latest, from_the_future = _latest(job, times, codes)
     for version in (versions[space] for space in spaces if space in versions):
         seen |= _seen_by(version, table, job.config)
     seen &= table.read([str(job.config.target)]).to_series().is_not_null().to_numpy()
@@ -132,6 +138,11 @@ def _exposure(job: Job, spaces: Sequence[str | None]) -> dict[str, Any]:
             f"test rows, and of {n_in_folds:,} training rows that folds leave out. Scores will be "
             "too good."
         )
+    if from_the_future:
+        job.warn(
+            f"label-exposed: the warm start has seen labels up to {latest}, which is after the "
+            "held-out rows begin."
+        )
     if untraced:
         job.warn(
             "label-exposed, for all that can be told: part of the warm start comes from no version "
@@ -142,8 +153,25 @@ def _exposure(job: Job, spaces: Sequence[str | None]) -> dict[str, Any]:
         "held_out_rows_seen": n_held_out,
         "fold_rows_seen": n_in_folds,
         "untraced": untraced,
-        "exposed": bool(n_held_out or n_in_folds or untraced),
+        "exposed": bool(n_held_out or n_in_folds or untraced or from_the_future),
+        "spoils_verdict": bool(n_held_out or untraced or from_the_future),
+        "latest_label_time": latest,
     }
+
+
+def _latest(job: Job, times: Sequence[Any], codes: np.ndarray) -> tuple[Any, bool]:
+    """The latest of the sources' label times, and whether a held-out row is no later."""
+    if job.config.time is None:
+        return None, False
+    own = (
+        job.source().read([job.config.time]).to_series().filter(np.isin(codes, (VALIDATION, TEST)))
+    )
+    comparable = [
+        t for t in times if isinstance(t, float if kind_of(own.dtype) == "number" else str)
+    ]
+    if not comparable:
+        return None, False
+    return max(comparable), bool((as_clock(own) <= as_clock(pl.Series([max(comparable)]))[0]).any())
 
 
 def _runs_in(home: Path) -> Iterator[VersionFolder]:
@@ -162,12 +190,30 @@ def _seen_by(version: VersionFolder, table: Source, config: RunConfig) -> np.nda
         set(manifest["columns"]["source"]) & set(table.schema),
     )
     ignored = {*config.ignore, *theirs.ignore} - {config.time, theirs.time}
+    # A row stays the same row when it is relabelled, reweighted or moved to another split.
+    ignored |= {
+        n for each in (config, theirs) for n in (each.target, each.weight, each.split.column) if n
+    }
     keys = (key for key in (config.stored_key, theirs.stored_key) if key and shared.issuperset(key))
     if not (identity := next(keys, sorted(shared - ignored))):
         return np.zeros(table.n_rows, bool)
     rows = open_source(version.data).read([*identity, str(theirs.target), "_split"])
     used = rows["_split"].is_in(["train", "validation"]) | manifest["encoder"]["refitted"]
-    known = row_hashes(
-        rows.filter(used & rows.get_column(str(theirs.target)).is_not_null()), identity
+    labelled = rows.filter(used & rows.get_column(str(theirs.target)).is_not_null())
+    known = _loose_hashes(labelled, identity)
+    return np.concatenate(
+        [np.isin(_loose_hashes(batch, identity), known) for batch in table.batches(identity)]
     )
-    return np.concatenate([np.isin(row_hashes(batch), known) for batch in table.batches(identity)])
+
+
+def _loose_hashes(frame: pl.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """Equal for rows that differ only in their types: 7 and "7", or Float32 and Float64."""
+
+    def spelled(values: pl.Series) -> pl.Series:
+        if values.dtype.is_float():
+            return as_text(values).zip_with(
+                (values % 1 == 0).fill_null(True), as_text(values.cast(pl.Float32))
+            )
+        return values if kind_of(values.dtype) in ("datetime", "other") else as_text(values)
+
+    return row_hashes(pl.DataFrame([spelled(frame.get_column(name)) for name in columns]))
