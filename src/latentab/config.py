@@ -115,7 +115,6 @@ class PreparationSettings(Section):
 class CrossFitSettings(Section):
     enabled: bool = True
     folds: int = Field(default=5, ge=2, le=20)
-    plain_members: int = Field(default=1, ge=1, le=20)
 
 
 class BoostingSettings(Section):

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from latentab.encoders import corruption, losses
-from latentab.encoders.base import Batch, Encoder, Output, Schedule, Shape, setting
+from latentab.encoders.base import Batch, Output, Schedule, Shape, setting
 from latentab.encoders.inputs import Inputs
 from latentab.encoders.layers import PackedLinear, TransformerLayer, packed, uniform
+from latentab.encoders.scaled_inputs import ScaledEncoder
 
 _MAX_DEFAULT_EPOCHS = 200
 _DEFAULT_ROWS_SEEN = 450_000
@@ -47,7 +48,7 @@ class ReConTabSettings:
     max_embedding_size: int | None = setting(128, ge=1)
 
 
-class ReConTab(Encoder):
+class ReConTab(ScaledEncoder):
     Settings = ReConTabSettings
     presets = {  # noqa: RUF012
         "paper": {
@@ -59,14 +60,10 @@ class ReConTab(Encoder):
             "max_embedding_size": None,
         }
     }
-    view = "scaled"
 
     settings: ReConTabSettings
-    columns: Tensor
     slots: Tensor
     slot_used: Tensor
-    centres: Tensor
-    spreads: Tensor
 
     def __init__(
         self, settings: ReConTabSettings, shape: Shape, generator: torch.Generator
@@ -75,14 +72,9 @@ class ReConTab(Encoder):
         members, n_inputs, size = shape.n_members, len(shape.sources), settings.embedding_size
         assert size is not None
         width = settings.heads * settings.head_size
-        columns = np.unique(shape.sources, return_inverse=True)[1]
-        self.n_columns = int(columns.max()) + 1
-        slots = torch.from_numpy(token_slots(columns, settings.max_tokens))
-        self.register_buffer("columns", torch.from_numpy(columns))
+        slots = torch.from_numpy(token_slots(self.columns.numpy(), settings.max_tokens))
         self.register_buffer("slots", slots.clamp_min(0))
         self.register_buffer("slot_used", (slots >= 0).float())
-        self.register_buffer("centres", torch.zeros(n_inputs))
-        self.register_buffer("spreads", torch.ones(n_inputs))
 
         self.weights = packed(torch.ones(n_inputs), members)
         self.log_deviations = packed(torch.full((n_inputs,), math.log(0.1)), members)
@@ -122,19 +114,11 @@ class ReConTab(Encoder):
         )
 
     def observe(self, train: Inputs, sees: np.ndarray) -> None:
-        numbers = torch.from_numpy(train.numbers)
-        self.centres.copy_(numbers.mean(0))
-        # The floor keeps a column that is almost always the same from being blown up.
-        self.spreads.copy_(numbers.std(0, correction=0).clamp_min(0.05))
+        super().observe(train, sees)
         self.decoder.bias.data.copy_(self.centres.logit(eps=1e-3))
 
-    def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
-        return (torch.as_tensor(inputs.numbers, device=self.centres.device),)
-
     def forward(self, features: tuple[Tensor, ...]) -> Output:
-        # Min-max scaling squeezes a skewed column against 0; standardising it is an affine map
-        # that the token layer could have learned, only slowly.
-        x = (features[0] - self.centres) / self.spreads * self.weights[:, None]
+        x = self.standardised(features[0]) * self.weights[:, None]
         gathered = x.mT[:, self.slots] * self.slot_used[..., None]
         # Each input's projection has a fixed length. A free one would take over from its weight,
         # and the penalty would then select nothing.

@@ -9,15 +9,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from latentab.encoders import corruption, losses
-from latentab.encoders.base import Batch, Encoder, Output, Schedule, Shape, setting
-from latentab.encoders.inputs import Inputs
+from latentab.encoders.base import Batch, Output, Schedule, Shape, setting
 from latentab.encoders.layers import PackedLinear
+from latentab.encoders.scaled_inputs import ScaledEncoder
 
 _PREDICTOR_WIDTH, _N_VIEWS = 100, 2
 _DEFAULT_ROWS_SEEN, _DEFAULT_CELLS_SEEN = 450_000, 50_000_000
@@ -35,24 +34,15 @@ class VimeSettings:
     embedding_size: int | None = setting(None, ge=1)
 
 
-class Vime(Encoder):
+class Vime(ScaledEncoder):
     Settings = VimeSettings
-    view = "scaled"
 
     settings: VimeSettings
-    columns: Tensor
-    centres: Tensor
-    spreads: Tensor
 
     def __init__(self, settings: VimeSettings, shape: Shape, generator: torch.Generator) -> None:
         super().__init__(settings, shape, generator)
         members, n_inputs, size = shape.n_members, len(shape.sources), settings.embedding_size
         assert size is not None
-        columns = np.unique(shape.sources, return_inverse=True)[1]
-        self.n_columns = int(columns.max()) + 1
-        self.register_buffer("columns", torch.from_numpy(columns))
-        self.register_buffer("centres", torch.zeros(n_inputs))
-        self.register_buffer("spreads", torch.ones(n_inputs))
         self.layer = PackedLinear(members, n_inputs, size, generator)
         self.mask_head = PackedLinear(members, size, self.n_columns, generator)
         self.decoder = PackedLinear(members, size, n_inputs, generator)
@@ -74,16 +64,8 @@ class Vime(Encoder):
             epochs=settings.epochs or min(max(rows_seen // n_rows, 2), 200),
         )
 
-    def observe(self, train: Inputs, sees: np.ndarray) -> None:
-        numbers = torch.from_numpy(train.numbers)
-        self.centres.copy_(numbers.mean(0))
-        self.spreads.copy_(numbers.std(0, correction=0).clamp_min(0.05))
-
-    def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
-        return (torch.as_tensor(inputs.numbers, device=self.centres.device),)
-
     def forward(self, features: tuple[Tensor, ...]) -> Output:
-        hidden = self.layer((features[0] - self.centres) / self.spreads).relu()
+        hidden = self.layer(self.standardised(features[0])).relu()
         return Output(
             hidden, self.predictor(hidden.detach()) if self.shape.n_outputs else hidden[..., :0]
         )

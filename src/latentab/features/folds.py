@@ -32,9 +32,8 @@ def is_cross_fitted(config: RunConfig) -> bool:
 def plan_folds(train: Rows, config: RunConfig) -> FoldPlan:
     n_folds = config.cross_fit.folds
     if not is_cross_fitted(config):
-        n_members = config.cross_fit.plain_members
-        sees = np.full((n_members, len(train)), uses_labels(config)) & train.labelled
-        return FoldPlan(np.full(len(train), NO_FOLD), Members(sees, tuple(range(n_members))))
+        sees = np.full((1, len(train)), uses_labels(config)) & train.labelled
+        return FoldPlan(np.full(len(train), NO_FOLD), Members(sees, (0,)))
     shares = [1.0] * n_folds
     blocks = None if train.times is None else time_blocks(train, shares)
     # Training rows that all fall in one block, such as one snapshot, have no order to respect.

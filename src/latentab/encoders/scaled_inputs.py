@@ -1,0 +1,40 @@
+"""What the encoders of the scaled view share: its statistics, and each input's source column."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentab.encoders.base import Encoder, Shape
+from latentab.encoders.inputs import Inputs
+
+
+class ScaledEncoder(Encoder):
+    view = "scaled"
+
+    columns: Tensor
+    centres: Tensor
+    spreads: Tensor
+
+    def __init__(self, settings: Any, shape: Shape, generator: torch.Generator) -> None:
+        super().__init__(settings, shape, generator)
+        columns = np.unique(shape.sources, return_inverse=True)[1]
+        self.n_columns = int(columns.max()) + 1
+        self.register_buffer("columns", torch.from_numpy(columns))
+        self.register_buffer("centres", torch.zeros(len(columns)))
+        self.register_buffer("spreads", torch.ones(len(columns)))
+
+    def observe(self, train: Inputs, sees: np.ndarray) -> None:
+        numbers = torch.from_numpy(train.numbers)
+        self.centres.copy_(numbers.mean(0))
+        # The floor keeps a column that is almost always the same from being blown up.
+        self.spreads.copy_(numbers.std(0, correction=0).clamp_min(0.05))
+
+    def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        return (torch.as_tensor(inputs.numbers, device=self.centres.device),)
+
+    def standardised(self, x: Tensor) -> Tensor:
+        """Min-max scaling squeezes a skewed column against 0. This is an affine map that the first
+        layer could have learned, only slowly."""
+        return (x - self.centres) / self.spreads
