@@ -99,9 +99,15 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with rossmann.parquet")
     parser.add_argument("--examples", nargs="+", default=list(CANDIDATES))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--network-only", action="store_true", help="fit no other model")
     options = parser.parse_args()
     cases = [
-        {"example": name, "seed": seed, "set": options.set, "candidates": list(CANDIDATES[name])}
+        {
+            "example": name,
+            "seed": seed,
+            "set": options.set,
+            "candidates": [] if options.network_only else list(CANDIDATES[name]),
+        }
         for seed in options.seeds
         for name in options.examples
     ]

@@ -282,6 +282,14 @@ def test_a_date_key_matches_a_csv_however_either_is_typed(tmp_path):
         assert derivation.replay(Source.of(frame.cast(dtype), "t"), print)[1].equals(made)
 
 
+def test_advice_on_a_side_table_names_its_own_settings(tmp_path):
+    (tmp_path / "rain.csv").write_text("town;mm\na;1,5\nb;2,25\n")
+    with pytest.raises(InputError, match=r"derive\.rain\.csv\.decimal_comma"):
+        derive(
+            {"town": ["a"]}, {"kind": "join", "table": str(tmp_path / "rain.csv"), "key": "town"}
+        )
+
+
 def test_a_later_row_can_take_its_flag_down():
     frame = pl.DataFrame({"shop": [1, 1], "at": days(0, 3), "sale": [True, True]})
     derivation, _ = declare(frame, {"kind": "flag", "column": "sale"}, id="shop", time="at")

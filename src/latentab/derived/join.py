@@ -1,5 +1,6 @@
 """A side table's columns, joined by key or as of a date. A row never matches twice."""
 
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -119,7 +120,12 @@ class Join(Step):
 
     def _open(self, columns: Columns) -> Source:
         codes = set(self.side_key or self.key) - self._date_keys(columns)
-        return open_source(self.table, self.csv, code_columns=codes)
+        try:
+            return open_source(self.table, self.csv, code_columns=codes)
+        except InputError as error:
+            # The reader's advice names the main table's settings.
+            own = f"derive.{self.name or Path(self.table).stem}.csv."
+            raise InputError(re.sub(r"(?<= )csv\.(?=[a-z])", lambda _: own, str(error))) from error
 
     def _date_keys(self, columns: Columns) -> set[str]:
         """The side table's keys that must match dates."""
