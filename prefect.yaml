@@ -1,31 +1,48 @@
-# `prefect deploy --all` registers this schedule; docs/scheduling.md has the whole set-up.
+# `prefect deploy --all` registers both schedules; docs/scheduling.md has the whole set-up.
 name: latentab
 
-# Workers import the flow from their own installation of latentab, so there is nothing to fetch.
+# Workers import the flows from their own installation of latentab, so there is nothing to fetch.
 build: null
 push: null
 pull: []
 
+definitions:
+  # After an outage, one of the missed runs goes ahead and the others are cancelled.
+  one_at_a_time: &one_at_a_time
+    limit: 1
+    collision_strategy: CANCEL_NEW
+  pool: &pool
+    name: "{{ $LATENTAB_WORK_POOL }}"
+    job_variables:
+      env:
+        PREFECT_LOGGING_EXTRA_LOGGERS: latentab
+        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
+        PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: "false"
+        DO_NOT_TRACK: "1"
+
+# A run starts in a temporary folder, so the config and the home must be absolute paths.
 deployments:
-  - name: nightly
-    description: Learn, compare and publish a table's features.
-    entrypoint: latentab.flows.build.build_features
-    # A run starts in a temporary folder, so both paths must be absolute.
+  - name: refresh
+    description: Embed new and changed rows with the frozen encoder, and measure drift.
+    entrypoint: latentab.flows.refresh.refresh_features
+    parameters:
+      config: "{{ $LATENTAB_CONFIG }}"
+      home: "{{ $LATENTAB_HOME }}"
+      retrain_deployment: latentab-retrain/retrain
+    schedules:
+      - cron: "*/15 * * * *"
+        timezone: UTC
+    concurrency_limit: *one_at_a_time
+    work_pool: *pool
+
+  - name: retrain
+    description: Train a new encoder on all history, and promote it if it is no worse.
+    entrypoint: latentab.flows.build.retrain_features
     parameters:
       config: "{{ $LATENTAB_CONFIG }}"
       home: "{{ $LATENTAB_HOME }}"
     schedules:
-      - cron: "0 2 * * *"
+      - cron: "0 2 * * 0"
         timezone: UTC
-    # After an outage, one of the missed runs goes ahead and the others are cancelled.
-    concurrency_limit:
-      limit: 1
-      collision_strategy: CANCEL_NEW
-    work_pool:
-      name: "{{ $LATENTAB_WORK_POOL }}"
-      job_variables:
-        env:
-          PREFECT_LOGGING_EXTRA_LOGGERS: latentab
-          PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
-          PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: "false"
-          DO_NOT_TRACK: "1"
+    concurrency_limit: *one_at_a_time
+    work_pool: *pool

@@ -31,6 +31,19 @@ class VersionFolder:
         return sorted(self.data.glob("*.parquet"))
 
     @property
+    def superseded(self) -> Path:
+        """Rows as they were before a correction."""
+        return self.path / "superseded"
+
+    @property
+    def superseded_parts(self) -> list[Path]:
+        return sorted(self.superseded.glob("*.parquet"))
+
+    @property
+    def profile(self) -> Path:
+        return self.path / "profile.json"
+
+    @property
     def encoder(self) -> Path:
         return self.path / "encoder"
 
@@ -89,6 +102,9 @@ class FeatureSet:
     def suite(self) -> Path:
         return self.path / "suite.json"
 
+    def report(self, number: int) -> Path:
+        return self.path / "reports" / f"v{number:04}.html"
+
     def numbers(self) -> list[int]:
         matches = (_VERSION.fullmatch(path.name) for path in self.path.glob("v*"))
         return sorted(int(match[1]) for match in matches if match)
@@ -105,7 +121,8 @@ class FeatureSet:
         found = self.current() if number is None else number
         if found is None:
             raise InputError(
-                f"{name!r} has no current version. Read its latest as {name}@{numbers[-1]}."
+                f"{name!r} has no current version. Read its latest as {name}@{numbers[-1]}, or "
+                "promote it."
             )
         if found not in numbers:
             listed = ", ".join(map(str, numbers[-10:]))

@@ -1,14 +1,12 @@
 """Turning a staged folder into a version, whole or not at all."""
 
-import hashlib
 import json
-import os
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock
-
+from latentab.feature_store.files import describe, sync, write_whole
 from latentab.feature_store.layout import (
     FORMAT_VERSION,
     MANIFEST,
@@ -16,9 +14,10 @@ from latentab.feature_store.layout import (
     Manifest,
     VersionFolder,
 )
+from latentab.feature_store.state import INCOMING, begin_move, finish_move, locked
 
 
-class ConflictError(RuntimeError):
+class ConflictError(OSError):
     """Another writer moved ``current`` first."""
 
 
@@ -37,13 +36,14 @@ def publish(
     leaves either the old version current or the new one. ``first_suite`` becomes the feature
     set's suite if it has none. ``replaces`` is the version that must still be current.
     """
+    known = _descriptions(feature_set.folder(replaces)) if replaces else {}
     files = {
-        path.relative_to(staged.path).as_posix(): _describe(path)
+        path.relative_to(staged.path).as_posix(): known.get(_identity(path)) or describe(path)
         for path in sorted(staged.path.rglob("*"))
         if path.is_file()
     }
-    feature_set.path.mkdir(parents=True, exist_ok=True)
-    with FileLock(feature_set.path / ".lock"):
+    suite = first_suite and first_suite.read_bytes()
+    with locked(feature_set):
         if replaces is not None and feature_set.current() != replaces:
             raise ConflictError(
                 f"version {feature_set.current()} of {feature_set.path.name!r} became current "
@@ -60,40 +60,29 @@ def publish(
         }
         (staged.path / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False))
         # The store may be another file system than the staging area, and a copy is not atomic.
-        incoming = feature_set.path / ".incoming"
-        shutil.rmtree(incoming, ignore_errors=True)
+        incoming = feature_set.path / INCOMING
         shutil.move(staged.path, incoming)
         for path in (*incoming.rglob("*"), incoming):
             if path.is_file():
                 path.chmod(path.stat().st_mode & ~0o222)
-            _sync(path)
-        version = feature_set.folder(number)
-        incoming.rename(version.path)
-        _sync(feature_set.path)
-        if first_suite and not feature_set.suite.exists():
-            draft = shutil.copyfile(first_suite, feature_set.path / ".suite")
-            _sync(draft)
-            draft.replace(feature_set.suite)
+            sync(path)
         if promote:
-            link = feature_set.path / ".current"
-            link.unlink(missing_ok=True)
-            link.symlink_to(version.data.relative_to(feature_set.path), target_is_directory=True)
-            link.replace(feature_set.link)
-        _sync(feature_set.path)
+            begin_move(feature_set, number)
+        incoming.rename(feature_set.folder(number).path)
+        sync(feature_set.path)
+        if suite and not feature_set.suite.exists():
+            write_whole(feature_set.suite, suite)
+        finish_move(feature_set)
     return number
 
 
-def _describe(path: Path) -> dict[str, object]:
-    with path.open("rb") as file:
-        return {
-            "bytes": path.stat().st_size,
-            "sha256": hashlib.file_digest(file, "sha256").hexdigest(),
-        }
+def _descriptions(base: VersionFolder) -> dict[tuple[int, int], Any]:
+    """A shared file keeps its checksum: that saves reading it, and damage is not blessed."""
+    if not base.path.exists():
+        return {}
+    return {_identity(base.path / name): found for name, found in base.manifest()["files"].items()}
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino

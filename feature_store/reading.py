@@ -1,13 +1,20 @@
 """Reading the store from Python."""
 
 import os
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Sequence
+from datetime import date, timedelta
+from typing import TYPE_CHECKING, TypeVar
 
+from latentab.errors import LeakWarning
 from latentab.feature_store.layout import FeatureSet
 from latentab.home import find_home
 
 if TYPE_CHECKING:
     import polars as pl
+
+Frame = TypeVar("Frame")
+Moment = date | str | float
 
 
 class FeatureStore:
@@ -16,12 +23,71 @@ class FeatureStore:
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._home = find_home(home)
 
-    def read(self, name: str, version: int | None = None) -> "pl.LazyFrame":
+    def read(
+        self,
+        name: str,
+        version: int | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+    ) -> "pl.LazyFrame":
         """A version's rows; by default the current version's.
 
         The frame is tied to that version's own files, so later runs do not change it.
+
+        Args:
+            columns: The columns to read; by default all.
+            start: Keep rows whose event time is this or later. A time with no zone is in UTC.
+            end: Keep rows whose event time is before this.
+        """
+        from latentab.feature_store.scanning import scan_version
+
+        found = FeatureSet.existing(self._home, name).find(version)
+        return scan_version(found, columns, start, end)
+
+    def join(
+        self,
+        events: Frame,
+        name: str,
+        on: str | Sequence[str],
+        at: str,
+        *,
+        version: int | None = None,
+        columns: Sequence[str] | None = None,
+        max_age: timedelta | str | float | None = None,
+        as_known: bool = False,
+    ) -> Frame:
+        """Each event with the latest stored row of its entity that is not from after it.
+
+        The events come back as they were given, in number, order and kind of frame (polars or
+        pandas), with nulls where nothing matches. A ``LeakWarning`` says if the encoder was trained
+        on labels from after an event.
+
+        Args:
+            on: The events' key: one or more stored columns, or any name for the id.
+            at: The events' time column. A time with no zone is in UTC.
+            columns: The stored columns to add; by default the features and the event time.
+            max_age: Match no row that is older than this at the event, such as ``"30d"``.
+            as_known: Use only what had been written to the store by the time of the event.
         """
         import polars as pl
 
-        parts = FeatureSet.existing(self._home, name).find(version).parts
-        return pl.scan_parquet(parts, glob=False, hive_partitioning=False)
+        from latentab.data.frames import to_polars
+        from latentab.feature_store.joining import point_in_time
+
+        found = FeatureSet.existing(self._home, name).find(version)
+        keys = [on] if isinstance(on, str) else list(on)
+        given = events.collect() if isinstance(events, pl.LazyFrame) else events
+        frame = given if isinstance(given, pl.DataFrame) else to_polars(given, [*keys, at])
+        joined = point_in_time(found, frame, keys, at, columns, max_age, as_known)
+        taken = list(map(str, getattr(given, "columns", ())))
+        for message in joined.warnings:
+            warnings.warn(message, LeakWarning, stacklevel=2)
+        added = joined.named_apart_from(taken)
+        if isinstance(given, pl.DataFrame):
+            whole = given.hstack(added)
+            return whole.lazy() if given is not events else whole  # type: ignore[return-value]
+        import pandas as pd
+
+        return pd.concat([given, added.to_pandas().set_axis(given.index)], axis=1)  # type: ignore[attr-defined]

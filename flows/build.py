@@ -1,13 +1,14 @@
-"""The main flow: from a raw table to a published version."""
+"""The flows that train: from a raw table to a published version."""
 
 from typing import Any
 
 from prefect import flow
+from prefect.states import Completed
 
 from latentab.config import load_config
 from latentab.data.target import Target
 from latentab.home import find_home
-from latentab.pipeline.job import Job, open_job
+from latentab.pipeline.job import Job, open_run
 from latentab.tasks import steps
 
 
@@ -19,16 +20,22 @@ def build_features(config: str | dict[str, Any], home: str | None = None) -> dic
         config: The path of a YAML config, or the same settings as a mapping.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
-    with open_job(load_config(config), find_home(home)) as job:
-        target = learn_and_compare(job)
-        if target is not None and job.config.refit:
-            steps.refit(job, target)
-        steps.log(job, target)
-        return steps.publish(job)
+    return _build(config, home, with_history=False)
 
 
-def learn_and_compare(job: Job) -> Target | None:
-    target = steps.validate(job)
+@flow(name="latentab-retrain", persist_result=False)
+def retrain_features(config: str | dict[str, Any], home: str | None = None) -> dict[str, Any]:
+    """As ``build_features``, on the current version's rows together with the config's data.
+
+    Args:
+        config: The path of a YAML config, or the same settings as a mapping.
+        home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
+    """
+    return _build(config, home, with_history=True)
+
+
+def learn_and_compare(job: Job, target: Target | None) -> None:
+    steps.validate(job)
     steps.derive(job)
     steps.split(job, target)
     steps.prepare(job, target)
@@ -36,4 +43,21 @@ def learn_and_compare(job: Job) -> Target | None:
     steps.embed(job)
     if target is not None:
         steps.train(job, target)
-    return target
+
+
+def _build(config: str | dict[str, Any], home: str | None, with_history: bool) -> Any:
+    with open_run(load_config(config), find_home(home)) as job:
+        target = steps.start(job, with_history)
+        if (number := steps.find_unchanged(job)) is not None:
+            return Completed(name="Unchanged", data=steps.announce(job, number, skipped=True))
+        learn_and_compare(job, target)
+        if target is not None and job.config.refit:
+            steps.refit(job, target)
+            steps.embed_again(job)
+            steps.refit_champion(job, target)
+        steps.decide(job, target)
+        steps.log(job, target)
+        result = steps.announce(job, steps.publish(job), skipped=False)
+    if result["promotion"]["promoted"]:
+        return result
+    return Completed(name="Held", message=result["promotion"]["reason"], data=result)

@@ -25,6 +25,6 @@ def sweep_settings(
     folder, points = find_home(home), []
     for settings, each in steps.plan_sweep(load_config(config), vary, folder):
         with open_job(each, folder) as job:
-            learn_and_compare(job)
+            learn_and_compare(job, steps.start(job))
             points.append(steps.score_point(job, settings))
     return steps.log_sweep(folder, points)

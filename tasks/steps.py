@@ -1,96 +1,157 @@
 """The steps as tasks. Each imports its step on use, so that loading a flow is quick."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-
 from latentab.config import RunConfig
 from latentab.data.target import Target
+from latentab.errors import BlockedError, InputError
 from latentab.pipeline.job import Job
+from latentab.tasks.artifacts import show_readings, show_refusal, show_validation, show_version
+from latentab.tasks.policy import resumable, retried, single_try
 
-# Prefect's default cache key hashes a task's inputs, which say nothing of the files behind them.
-step = partial(task, cache_policy=NO_CACHE, persist_result=False)
 
-
-@step
-def validate(job: Job) -> Target | None:
-    from latentab.pipeline import intake
+@retried
+def start(job: Job, with_history: bool = False) -> Target | None:
+    from latentab.pipeline import starting
     from latentab.tracking.backend import open_experiment
 
-    target = intake.validate(job)
+    target = starting.start(job, with_history)
     open_experiment(job.home, job.feature_set.path.name)  # fail before training, if it will fail
     return target
 
 
-@step
+@retried
+def find_unchanged(job: Job) -> int | None:
+    from latentab.pipeline import starting
+
+    return starting.unchanged_version(job)
+
+
+@resumable
+def validate(job: Job) -> None:
+    from latentab.pipeline import intake
+
+    try:
+        intake.validate_snapshot(job, training=True)
+    except InputError as error:
+        show_refusal(job.feature_set.path.name, error)
+        raise
+
+
+@resumable
 def derive(job: Job) -> None:
     from latentab.pipeline import deriving
 
     deriving.derive(job)
 
 
-@step
+@resumable
 def split(job: Job, target: Target | None) -> None:
     from latentab.pipeline import ledger
 
     ledger.split(job, target)
 
 
-@step
+@resumable
 def prepare(job: Job, target: Target | None) -> None:
     from latentab.pipeline import training
 
     training.prepare(job, target)
 
 
-@step
+@resumable
 def pretrain(job: Job, target: Target | None) -> None:
     from latentab.pipeline import training
 
     training.pretrain(job, target)
 
 
-@step
+@resumable
 def embed(job: Job) -> None:
     from latentab.pipeline import embedding
 
     embedding.embed(job)
 
 
-@step
+@resumable
 def train(job: Job, target: Target) -> None:
     from latentab.pipeline import comparing
 
     comparing.train(job, target)
 
 
-@step
+@resumable
 def refit(job: Job, target: Target) -> None:
-    from latentab.pipeline import comparing, embedding, training
+    from latentab.pipeline import training
 
     training.refit(job, target)
+
+
+@resumable
+def embed_again(job: Job) -> None:
+    from latentab.pipeline import embedding
+
     embedding.embed(job)
+
+
+@resumable
+def refit_champion(job: Job, target: Target) -> None:
+    from latentab.pipeline import comparing
+
     comparing.refit_champion(job, target)
 
 
-@step
+@resumable
+def decide(job: Job, target: Target | None) -> None:
+    from latentab.pipeline import gate
+
+    gate.decide(job, target)
+
+
+@resumable
 def log(job: Job, target: Target | None) -> None:
     from latentab.pipeline import recording
 
     recording.log_to_mlflow(job, target)
 
 
-@step
-def publish(job: Job) -> dict[str, Any]:
+@single_try
+def publish(job: Job) -> int:
     from latentab.pipeline import recording
 
     return recording.publish(job)
 
 
-@step
+@retried
+def announce(job: Job, number: int, skipped: bool) -> dict[str, Any]:
+    from latentab.pipeline import releasing
+
+    result = {**releasing.announce(job.home, job.feature_set, number), "skipped": skipped}
+    if not skipped:
+        show_version(result)
+    return result
+
+
+@retried
+def refresh(config: RunConfig, home: Path, name: str) -> dict[str, Any]:
+    from latentab.pipeline import updating
+
+    try:
+        result = updating.refresh(home, name, config)
+    except BlockedError as error:
+        show_readings(name, error.readings)
+        raise
+    except InputError as error:
+        show_refusal(name, error)
+        raise
+    if not result["skipped"]:
+        show_validation(result)
+        show_readings(name, result["monitor"])
+    return result
+
+
+@retried
 def plan_sweep(
     config: RunConfig, vary: dict[str, list[Any]], home: Path
 ) -> list[tuple[dict[str, Any], RunConfig]]:
@@ -99,14 +160,14 @@ def plan_sweep(
     return sweeping.plan(config, vary, home)
 
 
-@step
+@retried
 def score_point(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
     from latentab.pipeline import sweeping
 
     return sweeping.score_point(job, settings)
 
 
-@step
+@retried
 def log_sweep(home: Path, points: list[dict[str, Any]]) -> dict[str, Any]:
     from latentab.pipeline import sweeping
 

@@ -6,11 +6,14 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 
+from latentab import FeatureStore
 from latentab.cli.main import main
+from latentab.config import with_overrides
 from latentab.home import set_library_defaults
-from support import QUICK_FLAGS, free_port, running, table
+from support import QUICK, QUICK_FLAGS, dotted, free_port, running, table
 
 settings.register_profile(
     "seeded",
@@ -70,7 +73,7 @@ def cli(home, capsys, prefect_server):
     """Runs a command with ``--json`` in ``home``, checks its status, and returns its document."""
 
     def call(*arguments, status=0, home=home):
-        quick = QUICK_FLAGS if arguments[0] == "run" else []
+        quick = QUICK_FLAGS if arguments[0] in ("run", "retrain") else []
         words = [arguments[0], *quick, *map(str, arguments[1:]), "--home", str(home), "--json"]
         found = main(words)
         captured = capsys.readouterr()
@@ -106,3 +109,40 @@ def published(tmp_path_factory, prefect_server):
     ]
     assert main([*command, *QUICK_FLAGS]) == 0
     return home
+
+
+@pytest.fixture
+def shop(home, published):
+    """A copy of that store in ``home``, without its MLflow records."""
+    shutil.copytree(published / "store", home / "store", symlinks=True)
+
+
+@pytest.fixture
+def read(home):
+    return lambda version=None: FeatureStore(home).read("shop", version).collect()
+
+
+@pytest.fixture
+def job_file(tmp_path):
+    """Writes a config for ``shop.parquet`` beside it."""
+
+    def write_config(**settings):
+        base = {"data": "shop.parquet", "target": "y", "id": "id", "models": "lightgbm"}
+        (path := tmp_path / "job.yaml").write_text(
+            yaml.safe_dump(with_overrides(base, QUICK | dotted(settings)))
+        )
+        return path
+
+    return write_config
+
+
+@pytest.fixture
+def page():
+    """A tab of Chromium that reaches only files and loopback."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=chromium, args=[rules]).new_page()

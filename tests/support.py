@@ -27,6 +27,7 @@ QUICK = {
     "boosting.max_rounds": 25,
     "evaluation.small_table_rows": 0,
     "evaluation.resamples": 100,
+    "promotion.compare": False,
 }
 QUICK_FLAGS = [flag for key, value in QUICK.items() for flag in ("--set", f"{key}={value}")]
 
@@ -58,10 +59,13 @@ def table(n=400, seed=0, task="binary"):
     )
 
 
+def dotted(settings):
+    """A double underscore in a keyword stands for a dot."""
+    return {key.replace("__", "."): value for key, value in settings.items()}
+
+
 def config_of(**settings):
-    """Quick settings; a double underscore in a keyword stands for a dot."""
-    dotted = {key.replace("__", "."): value for key, value in settings.items()}
-    return load_config({"data": "table", "target": "y"}, QUICK | dotted)
+    return load_config({"data": "table", "target": "y"}, QUICK | dotted(settings))
 
 
 def rows_of(frame, config):
@@ -97,3 +101,12 @@ def running(command, log, url=None, **options):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def wait_for(found, explain=lambda: "", seconds=400):
+    """What ``found`` returns, once that is true."""
+    deadline = time.monotonic() + seconds
+    while not (result := found()):
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.5)
+    return result

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from latentab.config import RunConfig, Section
+from latentab.config import Limits, RunConfig, Section
 from latentab.derived import STEPS
 from latentab.derived.date_parts import PARTS
 from latentab.encoders import ENCODERS, encoder_class
@@ -18,6 +18,7 @@ def test_every_setting_is_documented():
         for name in ENCODERS
         for field in dataclasses.fields(encoder_class(name).Settings)
     }
+    names |= set(Limits.model_fields)
     for name, field in RunConfig.model_fields.items():
         if isinstance(field.default, Section):
             names |= {f"{name}.{key}" for key in type(field.default).model_fields}

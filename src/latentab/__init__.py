@@ -7,13 +7,13 @@ a host that has only torch and numpy.
 
 from typing import TYPE_CHECKING, Any
 
-from latentab.errors import InputError
+from latentab.errors import InputError, LeakWarning
 
 if TYPE_CHECKING:
     from latentab.feature_store import FeatureStore
 
 __version__ = "0.1.0"
-__all__ = ["FeatureStore", "InputError"]
+__all__ = ["FeatureStore", "InputError", "LeakWarning"]
 
 
 def __getattr__(name: str) -> Any:

@@ -43,6 +43,8 @@ def split_commas(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(split_commas)]
+# A length of time: a duration, or a plain number where the time column is one.
+Span = Annotated[float | timedelta, Field(union_mode="left_to_right")]
 
 
 def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
@@ -83,7 +85,7 @@ class SplitSettings(Section):
     test: float = Field(default=0.20, gt=0, lt=1)
     column: str | None = None
     max_train_rows: int | None = Field(default=None, ge=20)
-    gap: Annotated[float | timedelta, Field(union_mode="left_to_right")] | None = None
+    gap: Span | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -137,6 +139,42 @@ class EvaluationSettings(Section):
     repeats: int = Field(default=2, ge=1)
 
 
+Limit = Annotated[float, Field(ge=0)] | None
+
+
+class Limits(Section):
+    """A reading above its limit triggers the action."""
+
+    input_drift: Limit = None
+    embedding_drift: Limit = None
+    unseen_share: Limit = None
+    non_finite_share: Limit = None
+    collapsed_share: Limit = None
+
+
+class WarnLimits(Limits):
+    input_drift: Limit = 0.25
+    embedding_drift: Limit = 0.25
+    unseen_share: Limit = 0.1
+    collapsed_share: Limit = 0.25
+
+
+class BlockLimits(Limits):
+    non_finite_share: Limit = 0
+
+
+class MonitorSettings(Section):
+    warn: WarnLimits = WarnLimits()
+    block: BlockLimits = BlockLimits()
+    retrain: Limits = Limits()
+    ignore: Names = []
+
+
+class PromotionSettings(Section):
+    compare: bool = True
+    tolerance: Limit = None
+
+
 class RunConfig(Section):
     """Every setting of a run. docs/settings.md describes them."""
 
@@ -166,6 +204,8 @@ class RunConfig(Section):
     time_budget: float | None = Field(default=None, gt=0)
     require_lift: bool = False
     refit: bool = False
+    force: bool = False
+    keep_superseded: bool = True
     csv: CsvSettings = CsvSettings()
     validation: ValidationSettings = ValidationSettings()
     groups: GroupSettings = GroupSettings()
@@ -177,6 +217,8 @@ class RunConfig(Section):
     boosting: BoostingSettings = BoostingSettings()
     fine_tune: FineTuneSettings = FineTuneSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    monitor: MonitorSettings = MonitorSettings()
+    promotion: PromotionSettings = PromotionSettings()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,12 +1,28 @@
 """The error that users can put right, and helpers that word it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any
+
+_NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "disk is full")
+_MLFLOW_HICCUPS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
 
 
 class InputError(ValueError):
     """Bad data, settings or usage. The command line prints the message and exits with status 2."""
+
+
+class BlockedError(InputError):
+    """A monitor's limit kept new rows from being published."""
+
+    def __init__(self, message: str, readings: Sequence[dict[str, Any]] = ()) -> None:
+        super().__init__(message)
+        self.readings = readings
+
+
+class LeakWarning(UserWarning):
+    """Joined features may know something from after the event that they are joined to."""
 
 
 def quoted(values: Iterable[object], limit: int = 5) -> str:
@@ -31,3 +47,15 @@ def check_format(what: object, found: object, newest: int) -> None:
             f"{what} has format version {found}, and this latentab reads up to version {newest}. "
             "Upgrade latentab."
         )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """By its words, since polars and the databases do not pass the error number on."""
+    return any(words in str(error) for words in _NO_ROOM)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether trying again may help: a network, a server or a file system has hiccupped."""
+    if is_disk_full(error) or isinstance(error, PermissionError):
+        return False
+    return isinstance(error, OSError) or getattr(error, "error_code", None) in _MLFLOW_HICCUPS

@@ -38,3 +38,18 @@ def set_library_defaults() -> None:
     """Turn telemetry and chatter off, unless the user has chosen. Call before the imports."""
     for key, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(key, value)
+
+
+def check_server(title: str, variable: str, url: str) -> None:
+    import requests
+
+    try:
+        requests.get(f"{url.rstrip('/')}/health", timeout=10)
+    except requests.exceptions.SSLError:
+        pass  # it is there, and the library's own client knows which certificates to trust
+    except requests.RequestException as error:
+        cause = "it does not answer" if isinstance(error, requests.Timeout) else "no connection"
+        raise ConnectionError(
+            f"cannot reach {title} at {url} ({cause}). Start it, or unset {variable} to use the "
+            "one in the home."
+        ) from error

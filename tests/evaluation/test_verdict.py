@@ -28,7 +28,7 @@ def test_metrics_agree_with_scikit_learn_under_ties_and_weights(seed):
         "mae": reference.mean_absolute_error(labels, predicted, sample_weight=weights),
     }
     assert {
-        n: m.score(labels, predicted[:, None], weights) for n, m in METRICS.items()
+        n: METRICS[n].score(labels, predicted[:, None], weights) for n in expected
     } == pytest.approx(expected)
 
 

@@ -4,28 +4,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
-import polars as pl
 import pytest
 
 from latentab import FeatureStore, InputError
 from latentab.feature_store import publishing
 from latentab.feature_store.layout import FeatureSet, VersionFolder
 from latentab.feature_store.staging import scratch_folder
-
-
-def publish(home, value, **options):
-    with scratch_folder(home) as folder:
-        staged = VersionFolder(folder / "version")
-        staged.data.mkdir(parents=True)
-        for part in range(2):
-            pl.DataFrame({"value": [value]}).write_parquet(
-                staged.data / f"{folder.name}-{part}.parquet"
-            )
-        return publishing.publish(FeatureSet.named(home, "t"), staged, {}, **options)
-
-
-def current(home):
-    return pl.read_parquet(home / "store" / "t" / "current" / "*.parquet")["value"].to_list()
+from stores import current, publish
 
 
 def test_versions_are_immutable_checksummed_and_survive_a_move(home, tmp_path):

@@ -1,4 +1,4 @@
-import shutil
+from datetime import UTC, date, datetime
 
 import polars as pl
 import pytest
@@ -6,16 +6,6 @@ from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore
 from support import learned, table
-
-
-@pytest.fixture
-def read(home):
-    return lambda version=None: FeatureStore(home).read("shop", version).collect()
-
-
-@pytest.fixture
-def shop(home, published):
-    shutil.copytree(published / "store", home / "store", symlinks=True)
 
 
 def test_new_rows_are_added_once_and_old_files_are_shared(shop, cli, read, write, home, tmp_path):
@@ -77,3 +67,65 @@ def test_without_an_id_a_row_is_its_content_and_copy(cli, read, write):
 def test_a_bad_update_publishes_nothing(shop, cli, write, rows, words):
     assert words in cli("update", "shop", write(rows), status=2)["error"]
     assert len(cli("versions", "shop")["versions"]) == 1
+
+
+def test_a_batch_with_only_nulls_in_a_text_column_keeps_the_stored_type(shop, cli, read, write):
+    cli("update", "shop", write(table(5, seed=1).with_columns(city=None)))
+    assert read().schema == read(1).schema
+    assert read()["city"][400:].null_count() == 5
+
+
+def test_late_rows_are_added_and_corrections_keep_what_was_known(cli, home, read, write):
+    cli("run", write(table()), "--target", "y", "--id", "id", "--time", "day")
+    late = table()[0].with_columns(day=date(2023, 1, 2))
+    moments = []
+    for x in (1.0, 2.0, 3.0):
+        result = cli("update", "shop", write(late.with_columns(x=x)))
+        assert (result["added"], result["changed"]) == ((1, 0) if x == 1 else (0, 1))
+        moments.append(datetime.now(UTC))
+    assert read().filter(day=date(2023, 1, 2))["x"].to_list() == [3.0]
+
+    newest = table()[0].with_columns(day=date(2025, 1, 1))
+    known = []
+    for x in (4.0, 5.0):
+        cli("update", "shop", write(newest.with_columns(x=x)))
+        known.append(datetime.now(UTC))
+    events = pl.DataFrame({"id": 0, "at": [moments[-1], *known]})
+
+    def joined(**options):
+        return FeatureStore(home).join(events, "shop", "id", "at", **options)["x"].to_list()
+
+    assert joined() == [5.0] * 3
+    assert joined(as_known=True) == [table()["x"][0], 4.0, 5.0]
+    # A new encoder embeds the corrected rows again too.
+    cli(
+        "retrain", write(newest.with_columns(x=5.0)), "--target", "y", "--id", "id", "--time", "day"
+    )
+    assert joined(as_known=True) == [table()["x"][0], 4.0, 5.0]
+
+
+def test_many_small_files_are_merged(shop, cli, read, write, home, monkeypatch):
+    monkeypatch.setattr("latentab.pipeline.updating._MAX_SMALL_PARTS", 3)
+    for seed in (1, 2):
+        cli("update", "shop", write(table(2, seed)))
+    assert len(list((home / "store" / "shop" / "current").iterdir())) == 1
+    assert read()["id"].to_list() == [*range(400), 1000, 1001, 2000, 2001]
+    assert cli("verify", "shop")["problems"] == []
+
+
+def test_show_tells_the_lineage_and_what_differs(shop, cli, write):
+    cli("update", "shop", write(table(3, seed=1)))
+    cli("update", "shop", write(table()[:2].with_columns(x=9.0)))
+    shown = cli("show", "shop", "--against", 1)
+    assert [(v["version"], v["made_by"]) for v in shown["lineage"]] == [
+        (3, "update"),
+        (2, "update"),
+        (1, "run"),
+    ]
+    assert shown["differences"]["rows"] == {"added": 3, "removed": 0, "changed": 2}
+    assert shown["differences"]["same_space"]
+    cli("pin", "shop@2")
+    assert cli("gc", "shop", "--keep", 1, "--dry-run")["removed"] == [1]
+    assert cli("gc", "shop", "--keep", 1)["kept"] == [2, 3]
+    assert cli("show", "shop")["lineage"][-1] == {"version": 1, "made_by": "removed"}
+    assert cli("verify", "shop")["problems"] == []

@@ -1,5 +1,6 @@
 """One function for each command. Each returns the document that ``--json`` prints."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,16 @@ def demo(options: Namespace) -> Document:
 
 def run(options: Namespace) -> Document:
     return _run(_given_settings(options), options)
+
+
+def retrain(options: Namespace) -> Document:
+    return _run(_given_settings(options), options, with_history=True)
+
+
+def serve(options: Namespace) -> Document:
+    from latentab.cli.scheduling import serve_schedules
+
+    return serve_schedules(options, _home(options))
 
 
 def sweep(options: Namespace) -> Document:
@@ -71,9 +82,95 @@ def versions(options: Namespace) -> Document:
 
 
 def show(options: Namespace) -> Document:
+    from latentab.pipeline.lineage import ancestors, differences
+
     feature_set, version = find_version(_home(options), options.reference)
     manifest = version.manifest()
-    return {**summarise(feature_set, manifest["version"]), "manifest": manifest}
+    number, against = manifest["version"], options.against
+    earlier = [n for n in feature_set.numbers() if n < number]
+    if against is None and earlier:
+        against = (
+            manifest["parent_version"] if manifest["parent_version"] in earlier else earlier[-1]
+        )
+    return {
+        **summarise(feature_set, number),
+        "lineage": ancestors(feature_set, number),
+        "differences": None if against is None else differences(feature_set.find(against), version),
+        "manifest": manifest,
+    }
+
+
+def report(options: Namespace) -> Document:
+    import webbrowser
+
+    from latentab.pipeline.releasing import write_report
+
+    feature_set, version = find_version(_home(options), options.reference)
+    number = version.manifest()["version"]
+    path = write_report(feature_set, number)
+    if sys.stderr.isatty() and not options.no_open and not hasattr(options, "json"):
+        webbrowser.open(path.as_uri())
+    return {"name": feature_set.path.name, "version": number, "path": str(path)}
+
+
+def promote(options: Namespace) -> Document:
+    from latentab.pipeline.releasing import move_current
+
+    feature_set, numbers = _named_or_all(options)
+    return move_current(_home(options), feature_set, numbers[-1])
+
+
+def rollback(options: Namespace) -> Document:
+    from latentab.pipeline.releasing import move_current
+
+    return move_current(
+        _home(options), FeatureSet.existing(_home(options), options.reference), None
+    )
+
+
+def pin(options: Namespace) -> Document:
+    from latentab.feature_store import state
+
+    feature_set, version = find_version(_home(options), options.reference)
+    state.pin(feature_set, number := version.manifest()["version"], not options.remove)
+    return summarise(feature_set, number)
+
+
+def verify(options: Namespace) -> Document:
+    from latentab.feature_store import upkeep
+
+    feature_set, numbers = _named_or_all(options)
+    problems = upkeep.verify(feature_set, numbers)
+    return {"name": feature_set.path.name, "versions": numbers, "problems": problems}
+
+
+def gc(options: Namespace) -> Document:
+    from latentab.feature_store.staging import clear_abandoned
+    from latentab.feature_store.upkeep import collect_garbage
+
+    feature_set = FeatureSet.existing(_home(options), options.reference)
+    result = collect_garbage(feature_set, options.keep, options.dry_run)
+    if not options.dry_run:
+        clear_abandoned(_home(options), options.reference)
+    return {"name": options.reference, **result}
+
+
+def join(options: Namespace) -> Document:
+    _, version = find_version(_home(options), options.reference)
+    from latentab.config import split_commas
+    from latentab.pipeline.joining import join_file
+
+    return join_file(
+        version,
+        options.data,
+        Path(options.out).expanduser(),
+        _overrides(options),
+        options.on,
+        options.at,
+        columns=split_commas(options.columns),
+        max_age=options.max_age,
+        as_known=options.as_known,
+    )
 
 
 def neighbours(options: Namespace) -> Document:
@@ -94,17 +191,29 @@ def _given_settings(options: Namespace) -> str | Document:
     return options.data if is_config else {"data": options.data}
 
 
-def _run(settings: str | Document, options: Namespace) -> Document:
+def _run(settings: str | Document, options: Namespace, with_history: bool = False) -> Document:
     from latentab.cli.servers import prefect_running
     from latentab.config import load_config
-    from latentab.pipeline.intake import check_request
+    from latentab.pipeline.intake import check_request, open_input
+    from latentab.tracking.backend import check_reachable
 
     config, home = load_config(settings, _overrides(options)), _home(options)
-    check_request(config, home)  # so that a typing slip does not wait for Prefect
+    # So that a typing slip does not wait for Prefect.
+    _ = open_input(config) if with_history else check_request(config, home)
+    check_reachable(home)
     with prefect_running(home):
-        from latentab.flows import build_features
+        from latentab.flows import build_features, retrain_features
 
-        return build_features(config.model_dump(mode="json", exclude_defaults=True), str(home))
+        chosen = retrain_features if with_history else build_features
+        return chosen(config.model_dump(mode="json", exclude_defaults=True), str(home))
+
+
+def _named_or_all(options: Namespace) -> tuple[FeatureSet, list[int]]:
+    if "@" not in options.reference:
+        feature_set = FeatureSet.existing(_home(options), options.reference)
+        return feature_set, feature_set.numbers()
+    feature_set, version = find_version(_home(options), options.reference)
+    return feature_set, [int(version.path.name[1:])]
 
 
 def _apply(options: Namespace, predict: bool) -> Document:

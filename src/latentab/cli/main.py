@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from latentab.cli.parser import SETTINGS, SWITCHES, build_parser, flag
-from latentab.errors import InputError, did_you_mean
+from latentab.cli.parser import build_parser, flag
+from latentab.errors import InputError, did_you_mean, is_disk_full
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,9 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options, unknown = build_parser().parse_known_args(given or ["--help"])
         if unknown:
             raise InputError(_unknown_argument(unknown[0], vars(options)))
-        from latentab.cli import commands, output
+        from latentab.cli import commands, console, output
 
-        with _only_our_output(), output.logging_to_console():
+        with _only_our_output(), console.logging_to_console():
             result = getattr(commands, options.command)(options)
         if getattr(options, "json", False):
             print(json.dumps(result, indent=1))
@@ -33,19 +33,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted.", 1, given)
     except Exception as error:
+        if is_disk_full(error):
+            return _fail(
+                f"the disk is full ({error}). Free some space, perhaps with 'latentab gc'.",
+                1,
+                given,
+            )
+        if isinstance(error, ConnectionError):
+            return _fail(str(error), 1, given)
         if not isinstance(error, OSError | FloatingPointError):
             logging.getLogger("latentab.crash").exception("latentab failed unexpectedly")
         return _fail(f"{type(error).__name__}: {error}", 1, given)
-    return 0
+    return 1 if result.get("problems") else 0
 
 
 def _unknown_argument(argument: str, options: dict[str, object]) -> str:
     if not argument.startswith("-"):
         return f"unexpected argument {argument!r}. A glob needs quotes, as in 'parts/*.parquet'."
-    keys = [
-        key for key in (*SETTINGS, *SWITCHES, "set", "out", "port", "vary", "top") if key in options
+    own = [
+        key
+        for key in options
+        if key not in ("command", "reference", "data", "config", "column", "value")
     ]
-    flags = map(flag, (*keys, "home", "json"))
+    flags = map(flag, (*own, "home", "json"))
     return f"unknown option {argument}. {did_you_mean(argument.partition('=')[0], flags)}"
 
 

@@ -1,54 +1,26 @@
-"""What people read: progress lines on standard error, results on standard output."""
+"""What people read: a command's result, on standard output."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 
-from latentab import progress
+from latentab.report.snippets import reading_snippets
 
 Document = dict[str, Any]
 _MAX_WEIGHTS = 20
-
-
-class _ConsoleHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            progress.console.print(f"warning: {record.getMessage()}", style="yellow")
-        else:
-            progress.console.print(record.getMessage(), style="dim")
-
-
-@contextmanager
-def logging_to_console() -> Iterator[None]:
-    """Show our own log, and hide the libraries' warnings, which users cannot act on."""
-    logger, handler = logging.getLogger("latentab"), _ConsoleHandler()
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
-        with warnings.catch_warnings(record=True):
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.propagate = True
 
 
 def show(command: str, result: Document) -> None:
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 140
-    if command in ("embed", "predict"):
-        console.print(f"Wrote {result['n_rows']:,} rows to {result['path']}")
-    elif command == "update":
-        counts = f"Added {result['added']:,} rows and changed {result['changed']:,}"
-        console.print(f"{counts}; {result['name']} is at version {result['version']}.")
+    if command in _LINES:
+        console.print(_LINES[command](result))
     elif command == "versions":
         console.print(_versions_table(result["versions"]))
     elif command == "neighbours":
@@ -58,14 +30,67 @@ def show(command: str, result: Document) -> None:
         console.print(table)
     elif command == "sweep":
         _show_sweep(console, result)
-    elif command == "ui":
-        console.print(f"MLflow UI: {result['url']}")
     else:
         if command == "show":
-            console.print(_lineage_table(result["manifest"]))
+            console.print(_lineage_table(result))
+            if result["differences"]:
+                console.print(_differences_table(result["differences"], result["version"]))
             if weights := result["manifest"]["encoder"]["input_weights"]:
                 console.print(_weights_table(weights))
         _show_version(console, result)
+
+
+def _written(result: Document) -> str:
+    matched = f"; {result['matched']:,} had a match" if "matched" in result else ""
+    return f"Wrote {result['n_rows']:,} rows to {result['path']}{matched}"
+
+
+def _updated(result: Document) -> str:
+    counts = f"Added {result['added']:,} rows and changed {result['changed']:,}"
+    advice = " The drift calls for 'latentab retrain'." if result["retrain"] else ""
+    return f"{counts}; {result['name']} is at version {result['version']}.{advice}"
+
+
+def _moved(result: Document) -> str:
+    before = (
+        f", in place of {result['previous']}"
+        if result["previous"] not in (None, result["version"])
+        else ""
+    )
+    return f"Version {result['version']} of {result['name']} is current{before}."
+
+
+def _verified(result: Document) -> str:
+    versions = ", ".join(map(str, result["versions"]))
+    return (
+        "\n".join(result["problems"]) or f"Every file matches its checksum (versions {versions})."
+    )
+
+
+def _collected(result: Document) -> str:
+    removed, kept = (", ".join(map(str, result[key])) for key in ("removed", "kept"))
+    verb = "Would remove" if result["dry_run"] else "Removed"
+    done = (
+        f"{verb} versions {removed} ({decimal(result['bytes'])})"
+        if removed
+        else "Nothing to remove"
+    )
+    return f"{done}; kept: {kept}."
+
+
+_LINES: dict[str, Callable[[Document], str]] = {
+    **dict.fromkeys(("embed", "predict", "join"), _written),
+    **dict.fromkeys(("promote", "rollback"), _moved),
+    "update": _updated,
+    "verify": _verified,
+    "gc": _collected,
+    "pin": lambda r: (
+        f"Version {r['version']} of {r['name']} is {'' if r['pinned'] else 'not '}pinned."
+    ),
+    "report": lambda result: result["path"],
+    "serve": lambda result: f"Stopped serving {result['name']}.",
+    "ui": lambda result: f"MLflow UI: {result['url']}",
+}
 
 
 def _show_version(console: Console, result: Document) -> None:
@@ -73,8 +98,16 @@ def _show_version(console: Console, result: Document) -> None:
         console.print(_scores_table(result))
     state = "current" if result["current"] else "not current"
     console.print(f"{result['name']} version {result['version']} ({state}): {result['path']}")
-    files = "".join(f"[{c}]" if c in "*?[" else c for c in result["path"]) + "/*.parquet"
-    console.print(f"Read it:  polars.read_parquet({files!r})")
+    if (promotion := result["promotion"]) and not promotion["promoted"] and not result["current"]:
+        reference = f"{result['name']}@{result['version']}"
+        console.print(
+            f"Held:     {promotion['reason']} 'latentab promote {reference}' overrides that.",
+            style="yellow",
+        )
+    elif promotion and promotion["promoted"] and "compared_with" in promotion:
+        console.print(f"Promoted: {promotion['reason']}")
+    console.print(f"Read it:  {reading_snippets(result['path'])['polars']}")
+    console.print(f"Report:   latentab report {result['name']}@{result['version']}")
     if result["lookups"]:
         console.print(
             f"Lookups:  {Path(result['path']).with_name('lookups')}  (they have seen the training "
@@ -149,7 +182,7 @@ def _versions_table(versions: list[Document]) -> Table:
     for version in versions:
         champion = version["champion"]
         table.add_row(
-            f"{version['version']}{' (current)' if version['current'] else ''}",
+            f"{version['version']}{_marks(version)}",
             version["created_at"][:16].replace("T", " "),
             version["made_by"],
             f"{version['n_rows']:,}",
@@ -160,11 +193,38 @@ def _versions_table(versions: list[Document]) -> Table:
     return table
 
 
-def _lineage_table(manifest: Document) -> Table:
+def _marks(version: Document) -> str:
+    held = version["promotion"] and not version["promotion"]["promoted"] and not version["current"]
+    marks = {"current": version["current"], "candidate": held, "pinned": version["pinned"]}
+    return "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+
+
+def _differences_table(found: Document, number: int) -> Table:
+    table = Table(
+        "changed", f"version {found['against']}", f"version {number}", box=box.SIMPLE_HEAD
+    )
+    counts = found["rows"] and ", ".join(f"{n:,} {what}" for what, n in found["rows"].items())
+    table.add_row("rows", "", counts or "keyed otherwise")
+    table.add_row("encoder", "", "the same space" if found["same_space"] else "a new space")
+    for prefix, key in (("", "settings"), ("column ", "schema"), ("", "results")):
+        for name, values in list(found[key].items())[:_MAX_WEIGHTS]:
+            cells = (
+                _number(v) if isinstance(v, float) else "" if v is None else str(v) for v in values
+            )
+            table.add_row(prefix + name, *cells)
+    return table
+
+
+def _lineage_table(result: Document) -> Table:
+    manifest, line = (
+        result["manifest"],
+        [f"{v['version']} ({v['made_by']})" for v in result["lineage"]],
+    )
     encoder, columns, split = manifest["encoder"], manifest["columns"], manifest["split"]
     fit = "cross-fitted" if encoder["cross_fitted"] else "plain fit"
     lines = {
         "created": f"{manifest['created_at']} by {manifest['made_by']}",
+        "lineage": " < ".join(line if len(line) <= 6 else [*line[:3], "...", *line[-2:]]),
         "data": manifest["data"]["location"],
         "fingerprint": manifest["data"]["fingerprint"],
         "target": "{target} ({task})".format(**manifest["config"])
@@ -180,8 +240,8 @@ def _lineage_table(manifest: Document) -> Table:
     table = Table(box=None, show_header=False)
     table.add_column(style="dim")
     table.add_column(overflow="fold")
-    for line in lines.items():
-        table.add_row(*line)
+    for pair in lines.items():
+        table.add_row(*pair)
     return table
 
 

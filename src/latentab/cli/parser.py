@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+from collections.abc import Callable
 from typing import NoReturn
 
 from latentab import __version__
@@ -35,6 +36,7 @@ SETTINGS = {
 }
 SWITCHES = {
     "require_lift": "make the version current only if its columns clearly help",
+    "force": "train even if the data and settings are those of the last run",
     "refit": "after the verdict, train again on all labelled rows",
 }
 _DATA = "a Parquet file, folder or glob, or a CSV file"
@@ -66,7 +68,8 @@ def build_parser() -> argparse.ArgumentParser:
     sweep = command("sweep", "compare values of any setting, and publish nothing")
     varied = "such as pretrain.corruption_ratio=0,0.3,0.6; give it again for a grid"
     sweep.add_argument("--vary", action="append", required=True, metavar="KEY=A,B", help=varied)
-    for training in (run, sweep):
+    retrain = command("retrain", "run, on the current version's rows together with new ones")
+    for training in (run, retrain, sweep):
         training.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
         _add_settings(training)
     for name, summary in (
@@ -80,9 +83,12 @@ def build_parser() -> argparse.ArgumentParser:
         if name != "update":
             applying.add_argument("--out", required=True, metavar="FILE", help="a Parquet file")
         applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
-        _add_set(applying, "csv.* for how to read a CSV; derive.NAME.table for a newer side table")
+        settable = "csv.* for how to read a CSV; derive.NAME.table for a newer side table"
+        _add_set(applying, settable + "; monitor.* for limits on drift" * (name == "update"))
     command("versions", "list a feature set's versions").add_argument("reference", metavar="NAME")
-    command("show", "describe a version").add_argument("reference", metavar="NAME[@VERSION]")
+    _add_store_commands(command)
+    _add_join(command("join", "add to each event the features as they were at its time"))
+    _add_serve(command("serve", "refresh and retrain on a schedule, until stopped"))
     neighbours = command("neighbours", "list the categories whose vectors are nearest to one")
     for key, metavar in (("reference", "NAME[@VERSION]"), ("column", "COLUMN"), ("value", "VALUE")):
         neighbours.add_argument(key, metavar=metavar)
@@ -90,6 +96,74 @@ def build_parser() -> argparse.ArgumentParser:
     ui = command("ui", "serve the MLflow UI for this home")
     ui.add_argument("--port", type=int, default=5000, help="on 127.0.0.1 (default: 5000)")
     return parser
+
+
+def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    summaries = {
+        "show": "describe a version, its lineage and what changed",
+        "report": "write a version's HTML report, and open it",
+        "promote": "make a version current; by default the latest",
+        "rollback": "go back to the version that was current before",
+        "pin": "keep a version from gc",
+        "verify": "check files against their checksums; by default in every version",
+        "gc": "remove old versions, but for the current one and those pinned",
+    }
+    added = {name: command(name, summary) for name, summary in summaries.items()}
+    for name, parser in added.items():
+        parser.add_argument(
+            "reference", metavar="NAME" if name in ("rollback", "gc") else "NAME[@VERSION]"
+        )
+    added["show"].add_argument(
+        "--against",
+        type=int,
+        metavar="VERSION",
+        help="compare with this one (default: the one before)",
+    )
+    added["report"].add_argument("--no-open", action="store_true", help="only print its path")
+    added["pin"].add_argument("--remove", action="store_true", help="take the pin away")
+    added["gc"].add_argument(
+        "--keep", type=int, default=5, metavar="N", help="the last N stay (default: 5)"
+    )
+    added["gc"].add_argument("--dry-run", action="store_true", help="only say what would go")
+
+
+def _add_join(join: argparse.ArgumentParser) -> None:
+    join.add_argument("reference", metavar="NAME[@VERSION]")
+    join.add_argument("data", metavar="EVENTS", help=_DATA)
+    join.add_argument(
+        "--on",
+        required=True,
+        action="append",
+        metavar="COL",
+        help="the events' key; give it again for more columns",
+    )
+    join.add_argument(
+        "--at", required=True, metavar="COL", help="the events' time; with no zone, it is in UTC"
+    )
+    join.add_argument("--out", required=True, metavar="FILE", help="a Parquet file")
+    join.add_argument("--columns", metavar="A,B", help="default: the features and the event time")
+    join.add_argument("--max-age", metavar="AGE", help="match no row older than this, such as 30d")
+    join.add_argument(
+        "--as-known",
+        action="store_true",
+        help="use only what had been written by the time of the event",
+    )
+    _add_set(join, "csv.* for how to read a CSV")
+
+
+def _add_serve(serve: argparse.ArgumentParser) -> None:
+    serve.add_argument("config", metavar="CONFIG", help="a YAML config; each run reads it afresh")
+    serve.add_argument("--cron", required=True, help="when to refresh, such as '*/15 * * * *'")
+    serve.add_argument(
+        "--retrain-cron", metavar="CRON", help="when to retrain (default: only when drift asks)"
+    )
+    serve.add_argument("--timezone", default="UTC", metavar="ZONE", help="default: UTC")
+    serve.add_argument(
+        "--port",
+        type=int,
+        default=4200,
+        help="of Prefect's server, unless PREFECT_API_URL is set (default: 4200)",
+    )
 
 
 def _add_common(parser: argparse.ArgumentParser) -> None:

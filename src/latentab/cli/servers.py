@@ -6,16 +6,17 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from latentab.errors import InputError
-from latentab.home import create_home, set_library_defaults, sqlite_url
+from latentab.home import check_server, create_home, set_library_defaults, sqlite_url
 
 log = logging.getLogger("latentab")
 
@@ -26,14 +27,14 @@ _QUIET = {
 }
 
 
-@contextmanager
-def prefect_running(home: Path) -> Iterator[None]:
-    """Use the server at ``PREFECT_API_URL``, or start one in the home for as long as needed."""
+def configure_prefect(home: Path) -> bool:
+    """Before Prefect is imported. Return whether the server is ours to start."""
     create_home(home)
     set_library_defaults()
-    embedded = not os.environ.get("PREFECT_API_URL")
     defaults = dict(_QUIET)
-    if embedded and "PREFECT_HOME" not in os.environ:
+    if url := os.environ.get("PREFECT_API_URL"):
+        check_server("Prefect", "PREFECT_API_URL", url)
+    elif "PREFECT_HOME" not in os.environ:
         database = sqlite_url(home / "prefect" / "prefect.db", "sqlite+aiosqlite")
         defaults |= {
             "PREFECT_HOME": str(home / "prefect"),
@@ -41,7 +42,13 @@ def prefect_running(home: Path) -> Iterator[None]:
         }
     for key, value in defaults.items():
         os.environ.setdefault(key, value)
-    if not embedded:
+    return not url
+
+
+@contextmanager
+def prefect_running(home: Path) -> Iterator[None]:
+    """Use the server at ``PREFECT_API_URL``, or start one in the home for as long as needed."""
+    if not configure_prefect(home):
         yield
         return
 
@@ -82,20 +89,36 @@ def serve_ui(home: Path, port: int) -> str:
         return uri
     if "MLFLOW_TRACKING_URI" not in os.environ and not (home / "mlflow.db").exists():
         raise InputError(f"{home} holds no runs yet. Try 'latentab demo', or give --home.")
+    url = loopback_url(port)
+    log.info("The MLflow UI is starting at %s (Ctrl-C stops it)", url)
+    with suppress(KeyboardInterrupt), child_server(*ui_command(home, port)) as server:
+        raise ChildProcessError(f"the MLflow server stopped with status {server.wait()}.")
+    return url
+
+
+def loopback_url(port: int) -> str:
+    """Of a port that is free."""
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except (OSError, OverflowError) as error:
         raise InputError(
             f"cannot listen on port {port} ({error}); choose another --port."
         ) from error
-    url = f"http://127.0.0.1:{port}"
-    log.info("The MLflow UI is starting at %s (Ctrl-C stops it)", url)
-    arguments, environment = ui_command(home, port)
+    return f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def child_server(
+    arguments: list[str], environment: Mapping[str, str], output: Any = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """It is stopped on leaving, with its own children, also when this process is told to end."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    server = subprocess.Popen(arguments, env=environment, stdout=sys.stderr, start_new_session=True)
+    server = subprocess.Popen(
+        arguments, env=environment, stdout=output or sys.stderr, start_new_session=True
+    )
     try:
-        raise ChildProcessError(f"the MLflow server stopped with status {server.wait()}.")
-    except KeyboardInterrupt:
-        os.killpg(server.pid, signal.SIGTERM)
+        yield server
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
         server.wait()
-    return url

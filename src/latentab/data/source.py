@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from latentab.config import CsvSettings
 from latentab.data.csv_file import read_csv
-from latentab.errors import InputError, did_you_mean, quoted
+from latentab.errors import InputError, did_you_mean, is_disk_full, quoted
 
 CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 _CELLS_PER_BATCH = 8_000_000
@@ -60,14 +61,25 @@ class Source:
                 batch = self._select(columns).slice(start, size).collect()
             yield batch
 
-    def fingerprint(self) -> str:
-        """SHA-256 of the file, or of the files' SHA-256 digests in order."""
-        digests = []
-        for path in self.files:
-            with path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-        joined = "".join(digests)
-        return joined if len(digests) == 1 else hashlib.sha256(joined.encode()).hexdigest()
+    def take(self, wanted: np.ndarray, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """The rows that a mask marks."""
+        return pl.concat(self.marked_batches(wanted, columns))
+
+    def marked_batches(
+        self, wanted: np.ndarray, columns: Sequence[str] | None = None
+    ) -> Iterator[pl.DataFrame]:
+        start = 0
+        for batch in self.batches(columns):
+            yield batch.filter(wanted[start : start + len(batch)])
+            start += len(batch)
+
+    def content_digest(self) -> str:
+        """The same for the same rows, however the files were written. polars may change its hash
+        in a later release, which costs no more than one needless run."""
+        digest = hashlib.sha256(repr(self.schema).encode())
+        for batch in self.batches():
+            digest.update(batch.hash_rows(0).to_numpy().tobytes())
+        return digest.hexdigest()
 
     def _select(self, columns: Sequence[str] | None) -> pl.LazyFrame:
         if columns is None:
@@ -86,7 +98,7 @@ def open_source(
 ) -> Source:
     label = label or str(location)
     path = Path(location).expanduser()
-    files = _find_files(path)
+    files = find_files(path)
     with blaming(label):
         if not files:
             raise InputError(
@@ -111,6 +123,16 @@ def open_source(
         return Source(label, files, rows, schema, rows.select(pl.len()).collect().item())
 
 
+def fingerprint_of(files: Sequence[Path]) -> str:
+    """SHA-256 of the file, or of the files' SHA-256 digests in order."""
+    digests = []
+    for path in files:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    joined = "".join(digests)
+    return joined if len(digests) == 1 else hashlib.sha256(joined.encode()).hexdigest()
+
+
 @contextmanager
 def blaming(label: str) -> Iterator[None]:
     """Put the file's name on whatever goes wrong with its contents."""
@@ -125,13 +147,16 @@ def blaming(label: str) -> Iterator[None]:
     except (pl.exceptions.SchemaError, pl.exceptions.ColumnNotFoundError) as error:
         raise InputError(f"{label}: its parts differ ({str(error).splitlines()[0]}).") from error
     except (pl.exceptions.ComputeError, pl.exceptions.DuplicateError) as error:
+        if is_disk_full(error):
+            raise
         raise InputError(
             f"{label}: not readable as Parquet; the file may be truncated or in another format "
             f"({str(error).splitlines()[0]})."
         ) from error
 
 
-def _find_files(path: Path) -> list[Path]:
+def find_files(location: str | Path) -> list[Path]:
+    path = Path(location).expanduser()
     if path.is_dir():
         return sorted(
             file

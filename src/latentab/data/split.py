@@ -89,6 +89,15 @@ def deal(
     return part[units]
 
 
+def sample_mask(among: np.ndarray, n_rows: int, seed: int) -> np.ndarray:
+    """Marks at most ``n_rows`` of the marked rows, at random."""
+    if among.sum() <= n_rows:
+        return among
+    chosen = np.zeros(len(among), bool)
+    chosen[np.random.default_rng(seed).choice(np.flatnonzero(among), n_rows, replace=False)] = True
+    return chosen
+
+
 def time_blocks(rows: Rows, shares: Sequence[float]) -> np.ndarray:
     """Consecutive blocks with the given shares of the labelled rows.
 

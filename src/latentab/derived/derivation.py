@@ -14,7 +14,8 @@ from latentab.data.kinds import as_flag, as_text
 from latentab.data.source import Source, blaming
 from latentab.derived import declared_steps, parse_step
 from latentab.derived.aggregate import Aggregate
-from latentab.derived.base import Step, Warn
+from latentab.derived.base import DatedStep, Step, Warn
+from latentab.derived.join import Join
 from latentab.derived.workspace import Workspace
 from latentab.errors import InputError, check_format, quoted
 
@@ -35,6 +36,8 @@ class Derivation:
     lead: str | None = None
     sizes: pl.DataFrame | None = None
     """Where groups matter: each group that has been seen, and its number of rows."""
+    dated: Sequence[str] = ()
+    """The columns that follow the calendar. Not saved."""
 
     def __bool__(self) -> bool:
         return bool(self.steps or self.group)
@@ -44,6 +47,7 @@ class Derivation:
         """Resolve the config's steps on the source, and return their columns too."""
         group = config.group if config.groups.collapse else None
         work, steps, references = Workspace(source, warn), [], dict[int, pl.DataFrame]()
+        dated: list[str] = []
         for position, step in enumerate(declared_steps(config)):
             with blaming(step.label):
                 steps.append(step := step.resolved(config, work))
@@ -52,7 +56,10 @@ class Derivation:
                         f"it reads the target {config.target!r}, which would leak into the "
                         "features."
                     )
-                if taken := [n for n in work.run(step, position, references) if n in source.schema]:
+                made = work.run(step, position, references)
+                if isinstance(step, DatedStep) and not isinstance(step, Join):
+                    dated += made
+                if taken := [name for name in made if name in source.schema]:
                     raise InputError(
                         f"the table has a column {taken[0]!r} already. Rename it, or give the step "
                         "another name."
@@ -64,7 +71,7 @@ class Derivation:
         grouped = config.group and (group or any(isinstance(step, Aggregate) for step in steps))
         sizes = _sizes(source, str(config.group)) if grouped else None
         return cls(
-            steps, references, needs, list(work.made), group, config.groups.lead, sizes
+            steps, references, needs, list(work.made), group, config.groups.lead, sizes, dated
         ), work.frame
 
     def replay(self, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:

@@ -1,7 +1,6 @@
 """The default encoder: a small MLP over learned embeddings of every column."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from latentab.encoders import losses
-from latentab.encoders.base import Batch, Encoder, Output, Schedule, Shape, setting
+from latentab.encoders.base import Batch, Encoder, Optimiser, Output, Schedule, Shape, setting
 from latentab.encoders.input_layer import InputLayer, plan_inputs
 from latentab.encoders.inputs import Inputs
 from latentab.encoders.layers import packed, uniform
@@ -145,7 +144,7 @@ class AutoEncoder(Encoder):
             size, n_steps, min(n_steps, 30), settings.patience, share, settings.averaging
         )
 
-    def optimiser(self) -> Callable[[float], None]:
+    def optimiser(self) -> Optimiser:
         """Each kind of parameter has its own multiple of the rate, and its own weight decay."""
         settings, inputs, decay = self.settings, self.inputs, self.settings.weight_decay
         groups: list[tuple[list[Tensor], float, float]] = [
@@ -176,7 +175,7 @@ class AutoEncoder(Encoder):
             adam.step()
             muon.step(rate)
 
-        return step
+        return Optimiser(step, [adam, muon])
 
     def input_weights(self) -> Tensor:
         """How strongly the first layer reads each number, then each category, in all its forms."""

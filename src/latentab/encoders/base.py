@@ -6,7 +6,7 @@ first axis.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -71,6 +71,13 @@ class Output(NamedTuple):
     """What to publish as it is, where that is not made from ``hidden``."""
 
 
+class Optimiser(NamedTuple):
+    step: Callable[[float], None]
+    """Applies the gradients, given the share of the schedule that is done."""
+    parts: Sequence[Any]
+    """Whatever has a ``state_dict`` that a checkpoint must hold."""
+
+
 class Encoder(nn.Module, ABC):
     Settings: ClassVar[type]
     """A frozen dataclass: the ``pretrain`` section of the config."""
@@ -125,8 +132,7 @@ class Encoder(nn.Module, ABC):
     def schedule(self, n_rows: int, n_labelled: int) -> Schedule: ...
 
     @abstractmethod
-    def optimiser(self) -> Callable[[float], None]:
-        """A function that applies the gradients, given the share of the schedule that is done."""
+    def optimiser(self) -> Optimiser: ...
 
     def input_weights(self) -> Tensor | None:
         """``[members, numbers + categories]``, if the encoder learns a weight for each input."""

@@ -19,6 +19,12 @@ class Clock:
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
+    def state_dict(self) -> dict[str, float]:
+        return {"seconds": self.seconds, "checking": self._checking}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self._started, self._checking = time.monotonic() - state["seconds"], state["checking"]
+
     def progress(self, by_steps: float) -> float:
         """The share of the schedule that is done. Where time runs ahead of the steps, the schedule
         follows time, so that the learning rate still comes down before the end."""

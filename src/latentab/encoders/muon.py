@@ -32,6 +32,13 @@ class Muon:
         self.weights, self.weight_decay = weights, weight_decay
         self.momenta = [torch.zeros_like(weight) for weight in weights]
 
+    def state_dict(self) -> dict[str, list[Tensor]]:
+        return {"momenta": self.momenta}
+
+    def load_state_dict(self, state: dict[str, list[Tensor]]) -> None:
+        for momentum, saved in zip(self.momenta, state["momenta"], strict=True):
+            momentum.copy_(saved)
+
     def step(self, rate: float) -> None:
         for weight, momentum in zip(self.weights, self.momenta, strict=True):
             assert weight.grad is not None

@@ -5,7 +5,6 @@ docs/methods.md lists the choices made where the paper is silent.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from latentab.encoders import corruption, losses
-from latentab.encoders.base import Batch, Output, Schedule, Shape, setting
+from latentab.encoders.base import Batch, Optimiser, Output, Schedule, Shape, setting
 from latentab.encoders.inputs import Inputs
 from latentab.encoders.layers import PackedLinear, TransformerLayer, packed, uniform
 from latentab.encoders.scaled_inputs import ScaledEncoder
@@ -182,7 +181,7 @@ class ReConTab(ScaledEncoder):
         n_checks = min(n_steps, max(min(settings.epochs, 50), 20))
         return Schedule(batch_size, n_steps, n_checks, settings.patience, share)
 
-    def optimiser(self) -> Callable[[float], None]:
+    def optimiser(self) -> Optimiser:
         rate = self.settings.learning_rate
         others = [tensor for tensor in self.parameters() if tensor is not self.weights]
         optimiser = torch.optim.RMSprop(
@@ -198,7 +197,7 @@ class ReConTab(ScaledEncoder):
                     group["lr"] = multiple * rate * warm * (1 - progress)
             optimiser.step()
 
-        return step
+        return Optimiser(step, [optimiser])
 
     def input_weights(self) -> Tensor:
         return self.weights.detach()

@@ -2,14 +2,13 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from latentab.encoders.base import Batch, Encoder, Output, Schedule, Shape, setting
+from latentab.encoders.base import Batch, Encoder, Optimiser, Output, Schedule, Shape, setting
 from latentab.encoders.losses import label_loss
 
 _WARM_UP = 0.03
@@ -67,7 +66,7 @@ class Supervised(Encoder):
             settings.batch_size, n_steps, min(n_steps, 20), settings.patience, 1.0, 0.99
         )
 
-    def optimiser(self) -> Callable[[float], None]:
+    def optimiser(self) -> Optimiser:
         """AdamW on a cosine schedule."""
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in self.named_parameters():
@@ -85,7 +84,7 @@ class Supervised(Encoder):
                 )
             adam.step()
 
-        return step
+        return Optimiser(step, [adam])
 
     def _loss(self, margins: Tensor, batch: Batch) -> Tensor:
         assert self.shape.n_classes is not None

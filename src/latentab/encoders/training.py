@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from latentab.encoders.base import Encoder, Shape
 from latentab.encoders.batches import Resident
+from latentab.encoders.checkpoint import Checkpoint
 from latentab.encoders.clock import Clock
 from latentab.encoders.devices import training_precision
 from latentab.encoders.inputs import Examples, Inputs, Members
@@ -31,6 +33,7 @@ class Options:
     on_progress: Callable[[float], None] = lambda share: None
     start: Callable[[Encoder], None] = lambda encoder: None
     """Sets weights before training, for a warm start."""
+    checkpoint: Path | None = None
 
 
 @dataclass
@@ -42,6 +45,8 @@ class History:
     seconds: float = 0.0
     cut_short: bool = False
     """Whether the time budget shortened the schedule."""
+    resumed_at: int = 0
+    """The step of the checkpoint that training went on from."""
 
 
 def fit_encoder(
@@ -93,17 +98,23 @@ def train_encoder(
     held_out = validation and Resident(encoder, _sample(validation, encoder.shape, options.seed))
     average = copy.deepcopy(encoder) if schedule.averaging else encoder
     parameters, averaged = tuple(encoder.parameters()), tuple(average.parameters())
-    apply_gradients, precision = encoder.optimiser(), training_precision(rows.device)
+    optimiser, precision = encoder.optimiser(), training_precision(rows.device)
     keeper = _Keeper(averaged)
     history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0
     clock = Clock(options.time_budget)
+    checkpoint = Checkpoint(options.checkpoint, [encoder, average, keeper, clock, *optimiser.parts])
+    if saved := checkpoint.restore():
+        history.checks, progress = saved["checks"], saved["progress"]
+        history.resumed_at = step = int(history.checks[-1]["step"])
+        clock.cut_short = saved["cut_short"]
+        generator.manual_seed(options.seed + step)  # so that the first batches do not come again
     while progress < 1:
         with precision:
             terms = encoder.losses(next(batches), rows.features, generator)
         torch.stack(list(terms.values())).sum().backward()
         step, n_summed = step + 1, n_summed + 1
         with torch.no_grad():
-            apply_gradients(progress)
+            optimiser.step(progress)
             for parameter in parameters:
                 parameter.grad = None
             sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
@@ -137,9 +148,10 @@ def train_encoder(
             patience_left = True
         history.checks.append(record)
         sums, n_summed = {}, 0
+        progress = progress if patience_left else 1.0
+        reached = {"checks": history.checks, "progress": progress, "cut_short": clock.cut_short}
+        checkpoint.save(reached, last=progress == 1)
         options.on_progress(progress)
-        if not patience_left:
-            break
     keeper.restore(parameters)
     history.kept, history.seconds, history.cut_short = (
         keeper.kept.tolist(),
@@ -168,6 +180,15 @@ class _Keeper:
     def keep_better(self, check: int, losses: np.ndarray) -> None:
         self.keep(check, losses < self.best)
         self.best = np.fmin(self.best, losses)
+
+    def state_dict(self) -> dict[str, Any]:
+        lists = {"kept": self.kept.tolist(), "best": self.best.tolist()}
+        return {"copies": self.copies, "last_check": self.last_check, **lists}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.copies = [tensor.to(self.watched[0].device) for tensor in state["copies"]]
+        self.kept, self.best = np.array(state["kept"]), np.array(state["best"])
+        self.last_check = state["last_check"]
 
     def restore(self, parameters: Sequence[Tensor]) -> None:
         for parameter, saved in zip(parameters, self.copies, strict=True):

@@ -6,7 +6,6 @@ they train together, with no gradient from the predictor to the layer.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from latentab.encoders import corruption, losses
-from latentab.encoders.base import Batch, Output, Schedule, Shape, setting
+from latentab.encoders.base import Batch, Optimiser, Output, Schedule, Shape, setting
 from latentab.encoders.layers import PackedLinear
 from latentab.encoders.scaled_inputs import ScaledEncoder
 
@@ -100,14 +99,14 @@ class Vime(ScaledEncoder):
         share = max(n_labelled / n_rows, 0.5) if n_labelled else 0.0
         return Schedule(settings.batch_size, n_steps, min(n_steps, 30), settings.patience, share)
 
-    def optimiser(self) -> Callable[[float], None]:
+    def optimiser(self) -> Optimiser:
         adam = torch.optim.Adam(self.parameters(), fused=True)
 
         def step(progress: float) -> None:
             adam.param_groups[0]["lr"] = self.settings.learning_rate * (1 - progress)
             adam.step()
 
-        return step
+        return Optimiser(step, [adam])
 
     def _pretext(
         self, clean: Tensor, pool: Tensor, generator: torch.Generator

@@ -84,6 +84,11 @@ class Comparison:
         name = self.metric.name
         return self.metric.sign * (trial.test[name] - self.best_raw.test[name])
 
+    def margin(self, trial: Trial) -> float | None:
+        """Half the width of that gain's 95% interval."""
+        predictions = trial.test_predictions, self.best_raw.test_predictions
+        return paired_bootstrap(self.metric, self.test_rows, *predictions, 200, self.boosting.seed)
+
     def _merit(self, trial: Trial) -> float:
         return self.metric.sign * trial.validation[self.metric.name]
 

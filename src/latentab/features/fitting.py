@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Aids:
     members: pl.DataFrame | None = None
     """Where rows stand for groups: the rows of every group's members."""
     warm_start: WarmStart | None = None
+    checkpoint: Path | None = None
 
     def pretraining_rows(self, train: Rows, config: RunConfig) -> tuple[Rows, np.ndarray]:
         """The training groups' members, each with its group's label, and the row of its group."""
@@ -95,7 +97,14 @@ def fit_features(
         warm["start"] = partial(aids.warm_start.apply, columns=preparation.columns, target=target)
     with progress_bar("Training the encoder") as advance:
         network, history = Network.fit(
-            (taught, inputs), validation, own_plan, config, stop_at, advance, **warm
+            (taught, inputs),
+            validation,
+            own_plan,
+            config,
+            stop_at,
+            advance,
+            checkpoint=aids.checkpoint,
+            **warm,
         )
     model = FeatureModel(preparation, target, network, None)
     if target is None or not is_cross_fitted(config):

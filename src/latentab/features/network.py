@@ -74,6 +74,7 @@ class Network:
         on_progress: Callable[[float], None] = lambda share: None,
         settings: Any = None,
         start: Callable[[Encoder], None] = lambda encoder: None,
+        checkpoint: Path | None = None,
     ) -> tuple[Self, History]:
         """``settings`` take the place of the config's, and ``start`` sets the first weights."""
         rows, inputs = train
@@ -93,7 +94,9 @@ class Network:
             examples(*train),
             validation and examples(*validation),
             plan.members,
-            Options(config.seed, device, config.time_budget, stop_at, on_progress, start),
+            Options(
+                config.seed, device, config.time_budget, stop_at, on_progress, start, checkpoint
+            ),
         )
         alignment = _align(encoder, inputs, config.seed)
         return cls(config.encoder, encoder, alignment, plan.members.serving, mean, scale), history

@@ -1,7 +1,6 @@
 """``embed`` and ``predict``: a stored version applied to a file of new rows."""
 
 import re
-import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,26 +11,29 @@ import polars as pl
 from pyarrow import parquet
 
 from latentab.config import RunConfig, load_config
-from latentab.data.source import Source, blaming
+from latentab.data.source import blaming
 from latentab.encoders.devices import choose_device
 from latentab.errors import InputError
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.features.model import FeatureModel
 from latentab.pipeline.deriving import stored_derivation
+from latentab.pipeline.destination import writing_to
 from latentab.pipeline.intake import open_input
 from latentab.pipeline.job import log
 from latentab.progress import progress_bar
 
 
-def config_for(manifest: Manifest, data: str, overrides: Mapping[str, Any]) -> RunConfig:
+def config_for(
+    manifest: Manifest, data: str, overrides: Mapping[str, Any], monitored: bool = False
+) -> RunConfig:
     """The version's settings, pointed at other rows."""
-    if fixed := [
-        key for key in overrides if not re.fullmatch(r"device|csv\..*|derive\..*\.table", key)
-    ]:
+    sections = ["csv", "monitor"] if monitored else ["csv"]
+    free = rf"device|({'|'.join(sections)})(\..*)?|derive\..*\.table"
+    if fixed := [key for key in overrides if not re.fullmatch(free, key)]:
         raise InputError(
-            f"{fixed[0]} was fixed when the version was made; only csv.* and derive.NAME.table can "
-            "be set here."
+            f"{fixed[0]} was fixed when the version was made; only {'.*, '.join(sections)}.* and "
+            "derive.NAME.table can be set here."
         )
     return load_config(manifest["config"], {"data": data, "device": "auto", **overrides})
 
@@ -51,7 +53,6 @@ def apply_version(
     derivation = stored_derivation(version, config, overrides)
     for name in derivation.needed_for(columns.types):
         source.require(name, f"which {label} needs")
-    _check_destination(out, source, version)
     if problem := derivation.missing_members(source):
         log.warning("%s", problem)
     source = source.beside(derivation.replay(source, partial(log.warning, "%s"))[1])
@@ -60,10 +61,9 @@ def apply_version(
     convert = Predictor.load(version.champion, model).predict if predict else model.transform
     training, n_seen, n_done, writer = np.load(version.training_hashes), 0, 0, None
     with (
-        tempfile.TemporaryDirectory(dir=out.parent, prefix=".latentab-") as scratch,
+        writing_to(out, source, version) as draft,
         progress_bar("Predicting" if predict else "Embedding") as advance,
     ):
-        draft = Path(scratch) / "draft.parquet"
         for batch in source.batches():
             judged = batch if groups is None else groups.slice(n_done, len(batch))
             with blaming(source.label):
@@ -80,7 +80,6 @@ def apply_version(
             advance(n_done / max(source.n_rows, 1))
         assert writer is not None
         writer.close()
-        draft.replace(out)
     if n_seen and (predict or manifest["encoder"]["uses_labels"]):
         log.warning(
             "%s of %s rows have the same features as rows that %s was trained on, so these values "
@@ -99,17 +98,3 @@ def apply_version(
         "columns": made.columns,
         "training_rows": n_seen,
     }
-
-
-def _check_destination(out: Path, source: Source, version: VersionFolder) -> None:
-    place = out.resolve()
-    if place in (file.resolve() for file in source.files):
-        raise InputError(f"--out {out} is the input, which would be overwritten.")
-    if place.is_relative_to(version.path.parents[1].resolve()):
-        raise InputError(f"--out {out} is inside the store, whose versions never change.")
-    if out.is_dir() or out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
-        raise InputError(f"--out {out} must name a Parquet file.")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--out {out}: cannot make its folder ({error.strerror}).") from error

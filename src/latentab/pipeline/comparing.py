@@ -39,12 +39,14 @@ def train(job: Job, target: Target) -> None:
             "Cross-validating the whole procedure, since the test rows are too few to judge by"
         )
     lift = measure_lift(comparison, rows, for_one_fit(job), aids_of(job))
+    scores = {id(trial): _score(comparison, trial) for trial in comparison.trials}
     evaluation = {
         "metric": comparison.metric.name,
-        "scores": [_score(comparison, trial) for trial in comparison.trials],
-        "champion": _score(comparison, comparison.champion),
-        "best_raw": _score(comparison, comparison.best_raw),
-        "best_learned": _score(comparison, comparison.best_learned),
+        "scores": list(scores.values()),
+        **{
+            key: scores[id(getattr(comparison, key))]
+            for key in ("champion", "best_raw", "best_learned")
+        },
         "lift": asdict(lift),
         "verdict": lift.verdict,
         "sentence": lift.sentence(comparison.metric),
@@ -84,11 +86,14 @@ def _staged_rows(job: Job, model: FeatureModel, target: Target) -> tuple[Rows, F
 def _score(comparison: Comparison, trial: Trial) -> dict[str, Any]:
     name, model = comparison.metric.name, trial.predictor.model
     scores = {"validation": trial.validation, "test": trial.test}
+    gain, margin = comparison.gain(trial), comparison.margin(trial)
     return {
         **asdict(trial.predictor.candidate),
         "validation": trial.validation[name],
         "test": trial.test[name],
-        "gain_over_raw": comparison.gain(trial),
+        "gain_over_raw": gain,
+        "gain_low": None if margin is None else gain - margin,
+        "gain_high": None if margin is None else gain + margin,
         "rounds": model.n_rounds if model else 0,
         "seconds": round(trial.seconds, 2),
         "metrics": {

@@ -12,6 +12,7 @@ from latentab.data.source import Source
 from latentab.derived import declared_steps
 from latentab.derived.derivation import Derivation
 from latentab.derived.join import Join
+from latentab.errors import InputError
 from latentab.feature_store.layout import VersionFolder
 from latentab.pipeline.job import Job, log
 
@@ -23,6 +24,7 @@ def derive(job: Job) -> None:
     if not derivation:
         return
     derivation.save(job.staged.derived)
+    job.write("dated_columns", derivation.dated)
     table = given.beside(columns)
     if derivation.columns:
         log.info("Derived %s columns", f"{len(derivation.columns):,}")
@@ -52,6 +54,17 @@ def collapse(job: Job, derivation: Derivation, table: Source) -> pl.DataFrame:
                 "is used. groups.lead can name a column that flags the row to use."
             )
     return kept
+
+
+def replay_on_update(job: Job, derivation: Derivation) -> tuple[Derivation, Source]:
+    """The job's rows as the store holds them, and the derivation with what they add to it."""
+    if problem := derivation.missing_members(job.given()):
+        raise InputError(f"{problem} If members have really gone, use run.")
+    derivation, columns = derivation.replay(job.given(), job.warn)
+    table = job.given().beside(columns)
+    if derivation.group:
+        table = Source.of(collapse(job, derivation, table), table.label)
+    return derivation, table
 
 
 def stored_derivation(

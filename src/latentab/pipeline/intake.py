@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from latentab.config import COLUMN_LISTS, RunConfig
 from latentab.data.kinds import kind_of
-from latentab.data.source import Source, blaming, open_source
+from latentab.data.source import Source, blaming, fingerprint_of, open_source
 from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.derived import worded_names
 from latentab.derived.derivation import Derivation
@@ -34,12 +35,14 @@ def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None)
     return open_source(config.data, config.csv, codes + worded_names(config), text)
 
 
-def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]:
+def check_request(
+    config: RunConfig, home: Path, source: Source | None = None
+) -> tuple[Source, Target | None]:
     """Refuse what can be refused from the settings, the header and the target alone."""
     feature_set_of(config, home)
     for name in config.models:
         check_model_name(name)
-    source = open_input(config)
+    source = source or open_input(config)
     for setting, column in config.named_columns:
         if setting not in COLUMN_LISTS:
             source.require(column, f"given as {setting}")
@@ -79,12 +82,13 @@ def check_request(config: RunConfig, home: Path) -> tuple[Source, Target | None]
     return source, target
 
 
-def take_snapshot(job: Job, source: Source) -> None:
-    fingerprint = source.fingerprint()
+def copy_input(job: Job, source: Source, copy: Path) -> dict[str, Any]:
+    """Return what the manifest records of the input."""
+    fingerprint = fingerprint_of(source.files)
     with blaming(source.label):
-        source.rows.sink_parquet(job.snapshot, compression="lz4", row_group_size=125_000)
+        source.rows.sink_parquet(copy, compression="lz4", row_group_size=125_000)
     location = str(Path(job.config.data).expanduser().absolute())
-    job.write("data", {"location": location, "fingerprint": fingerprint, "n_rows": source.n_rows})
+    return {"location": location, "fingerprint": fingerprint, "n_rows": source.n_rows}
 
 
 def validate_snapshot(job: Job, training: bool) -> None:
@@ -115,15 +119,8 @@ def validate_snapshot(job: Job, training: bool) -> None:
     summary = {"success": True, "expectations": len(suite), "warnings": len(findings)}
     result = {"format_version": 1, **summary, "findings": [asdict(f) for f in findings]}
     (folder / "result.json").write_text(json.dumps(result, indent=1))
-    job.write("validation", summary)
+    job.write("validation", {**summary, "findings": _first([f.message for f in findings])})
     log.info("Validated %s rows against %s expectations", f"{source.n_rows:,}", f"{len(suite):,}")
-
-
-def validate(job: Job) -> Target | None:
-    source, target = check_request(job.config, job.home)
-    take_snapshot(job, source)
-    validate_snapshot(job, training=True)
-    return target
 
 
 def _first(messages: list[str]) -> list[str]:

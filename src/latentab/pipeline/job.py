@@ -2,16 +2,18 @@
 
 import json
 import logging
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from latentab.config import RunConfig
 from latentab.data.source import Source, open_source
 from latentab.feature_store.layout import FeatureSet, VersionFolder, default_name
-from latentab.feature_store.staging import scratch_folder
+from latentab.feature_store.staging import scratch_folder, turn_to_write
+from latentab.feature_store.state import settled_current
 from latentab.home import create_home
 
 log = logging.getLogger("latentab")
@@ -22,6 +24,8 @@ class Job:
     config: RunConfig
     home: Path
     folder: Path
+    token: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    """Starts the names of the files that it writes, so no two versions have one in common."""
 
     @property
     def feature_set(self) -> FeatureSet:
@@ -45,6 +49,10 @@ class Job:
     def members(self) -> Path:
         return self.folder / "members.parquet"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
     def given(self) -> Source:
         return open_source(self.snapshot, label=self.config.data)
 
@@ -56,7 +64,10 @@ class Job:
     def warn(self, message: str) -> None:
         """Tell the user now, and keep it for the manifest."""
         log.warning("%s", message)
-        self.write("warnings", [*self.read("warnings", []), message])
+        self.write(f"warning-{len(self.warnings()):04}", message)
+
+    def warnings(self) -> list[str]:
+        return [self.read(path.stem) for path in sorted(self.folder.glob("warning-*.json"))]
 
     def write(self, name: str, record: Any) -> None:
         (self.folder / f"{name}.json").write_text(json.dumps(record))
@@ -76,8 +87,24 @@ def feature_set_of(config: RunConfig, home: Path) -> FeatureSet:
 
 
 @contextmanager
-def open_job(config: RunConfig, home: Path) -> Iterator[Job]:
-    named = config.model_copy(update={"name": feature_set_of(config, home).path.name})
+def open_job(config: RunConfig, home: Path, resumable: bool = False) -> Iterator[Job]:
+    name = feature_set_of(config, home).path.name
     create_home(home)
-    with scratch_folder(home) as folder:
-        yield Job(named, home, folder)
+    with scratch_folder(home, name if resumable else None) as folder:
+        yield Job(config.model_copy(update={"name": name}), home, folder)
+
+
+@contextmanager
+def taking_turn(feature_set: FeatureSet, home: Path) -> Iterator[None]:
+    name = feature_set.path.name
+    create_home(home)
+    with turn_to_write(home, name, lambda: log.info("Waiting for another run of %s", name)):
+        settled_current(feature_set)
+        yield
+
+
+@contextmanager
+def open_run(config: RunConfig, home: Path) -> Iterator[Job]:
+    """A job that will publish, with whatever a killed one left for it."""
+    with taking_turn(feature_set_of(config, home), home), open_job(config, home, True) as job:
+        yield job

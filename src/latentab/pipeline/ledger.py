@@ -73,11 +73,7 @@ def load_rows(job: Job, target: Target | None, mask: np.ndarray, features: bool 
     source = job.source()
     names = feature_names(list(source.schema), job.config) if features else []
     names += _role_columns(job.config)
-    parts, start = [], 0
-    for batch in source.batches(names):
-        parts.append(batch.filter(mask[start : start + len(batch)]))
-        start += len(batch)
-    return Rows.of(pl.concat(parts), job.config, target)
+    return Rows.of(source.take(mask, names), job.config, target)
 
 
 def _path(job: Job) -> Path:
@@ -101,15 +97,17 @@ def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConf
         return earlier
     codes = {name: code for code, name in enumerate(SPLIT_NAMES) if code <= TEST}
     codes["unused"] = TRAIN
+    spaces = set()
     for number in reversed(feature_set.numbers()):
         if (earlier != UNASSIGNED).all():
             break
         version = feature_set.folder(number)
         manifest = version.manifest()
-        if manifest["made_by"] != "run" or any(
+        if manifest["space"] in spaces or any(
             manifest["split"][k] != v for k, v in _identity(config).items()
         ):
             continue
+        spaces.add(manifest["space"])  # an update has the splits of the run that it builds on
         stored = pl.read_parquet(version.parts, columns=[*KEY, "_split"], glob=False)
         names = keys.join(stored, on=KEY, how="left", maintain_order="left")["_split"]
         found = names.replace_strict(codes, default=UNASSIGNED, return_dtype=pl.Int64).to_numpy()

@@ -1,7 +1,6 @@
 """The last steps: describe the staged version, log it to MLflow, and publish it."""
 
 import hashlib
-import shutil
 from typing import Any
 
 import polars as pl
@@ -18,9 +17,9 @@ from latentab.features.warm_start import lookups_of
 from latentab.pipeline.comparing import candidate_folder
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.lookups import write_lookups
-from latentab.pipeline.results import summarise
+from latentab.pipeline.starting import suite_digest
 from latentab.pipeline.warm_sources import spaces_behind
-from latentab.tracking.runs import Models, link_to_version, log_run
+from latentab.tracking.runs import Models, log_run
 
 
 def log_to_mlflow(job: Job, target: Target | None) -> None:
@@ -35,25 +34,19 @@ def log_to_mlflow(job: Job, target: Target | None) -> None:
         predictors = [Predictor.load(folder, evaluated) for folder in folders]
     models = Models(Derivation.load(job.staged.derived), model, champion, predictors)
     artifacts = [path for path in (job.staged.validation, job.staged.lookups) if path.exists()]
-    tracked = log_run(job.home, details, models, job.read("curves"), artifacts)
+    tracked = log_run(job.home, details, models, artifacts)
     job.write("details", {**details, "mlflow": tracked})
     log.info("Logged MLflow run %s", tracked["run_id"])
 
 
-def publish(job: Job) -> dict[str, Any]:
+def publish(job: Job) -> int:
     details = job.read("details")
-    # A lift that a warm start may owe to held-out labels is no evidence.
-    warm = details["encoder"]["warm_start"]
-    tainted = warm and warm["spoils_verdict"]
-    promote = not job.config.require_lift or (
-        details["evaluation"]["verdict"] == "helps" and not tainted
-    )
-    suite = shutil.copyfile(job.staged.validation / "suite.json", job.folder / "suite.json")
-    number = publishing.publish(
+    suite = job.staged.validation / "suite.json"
+    details["suite_digest"] = job.read("origin")["suite"] or suite_digest(suite)
+    promote = details["promotion"]["promoted"]
+    return publishing.publish(
         job.feature_set, job.staged, details, promote=promote, first_suite=suite
     )
-    link_to_version(job.home, job.feature_set.folder(number))
-    return summarise(job.feature_set, number)
 
 
 def _publish_lookups(job: Job, model: FeatureModel, details: Manifest) -> dict[str, Any]:
@@ -68,7 +61,7 @@ def _publish_lookups(job: Job, model: FeatureModel, details: Manifest) -> dict[s
 
 
 def _details(job: Job, target: Target | None) -> Manifest:
-    config = job.config.model_dump(mode="json", exclude={"data"})
+    config = job.config.model_dump(mode="json", exclude={"data", "force"})
     evaluation = job.read("evaluation")
     if target:
         config |= {"task": target.task, "metric": evaluation["metric"]}
@@ -76,7 +69,8 @@ def _details(job: Job, target: Target | None) -> Manifest:
     return {
         "made_by": "run",
         "latentab_version": __version__,
-        "parent_version": None,
+        "parent_version": job.read("origin")["parent"],
+        "fingerprint": job.read("origin")["fingerprint"],
         "space": _space(job.staged),
         "n_rows": job.source().n_rows,
         "schema": {name: str(dtype) for name, dtype in schema.items()},
@@ -88,10 +82,11 @@ def _details(job: Job, target: Target | None) -> Manifest:
         "config": {"data": job.read("data")["location"], **config},
         **{
             record: job.read(record)
-            for record in ("data", "validation", "derivation", "split", "encoder")
+            for record in ("data", "validation", "derivation", "split", "encoder", "promotion")
         },
         "evaluation": evaluation,
-        "warnings": job.read("warnings", []),
+        "curves": job.read("curves"),
+        "warnings": job.warnings(),
     }
 
 

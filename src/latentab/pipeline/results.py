@@ -3,6 +3,7 @@
 from typing import Any
 
 from latentab.feature_store.layout import FeatureSet
+from latentab.feature_store.state import State
 
 _EVALUATION = ("metric", "champion", "best_raw", "best_learned", "lift", "verdict", "sentence")
 
@@ -18,6 +19,7 @@ def summarise(feature_set: FeatureSet, number: int) -> dict[str, Any]:
         },
         "path": str(version.data),
         "current": feature_set.current() == number,
+        "pinned": number in State.of(feature_set).pinned,
         "encoder": manifest["encoder"]["name"],
         "label_exposed": manifest["encoder"]["label_exposed"],
         "lookups": {
@@ -27,6 +29,9 @@ def summarise(feature_set: FeatureSet, number: int) -> dict[str, Any]:
         "refitted": manifest["encoder"]["refitted"],
         "scores": evaluation.get("scores", []),
         **{key: evaluation.get(key) for key in _EVALUATION},
+        "promotion": manifest.get("promotion"),
+        "validation": manifest["validation"],
+        "report": str(feature_set.report(number)),
         "warnings": manifest["warnings"],
         "mlflow_run_id": manifest["mlflow"]["run_id"],
     }

@@ -1,7 +1,7 @@
 """The steps that fit the feature model: prepare, pretrain and refit."""
 
-import shutil
-from dataclasses import asdict
+import hashlib
+from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -50,7 +50,11 @@ def pretrain(job: Job, target: Target | None) -> None:
         job.write("n_fits", n_fits(every, job.config))
     with blaming(job.config.data):
         fitted = fit_features(
-            Preparation.load(job.staged.encoder), train, validation, for_one_fit(job), aids_of(job)
+            Preparation.load(job.staged.encoder),
+            train,
+            validation,
+            for_one_fit(job),
+            _resuming(job, "pretrain"),
         )
     _keep(job, fitted, codes == TRAIN, train, [train, validation])
     job.write("curves", fitted.history.checks)
@@ -68,10 +72,9 @@ def refit(job: Job, target: Target) -> None:
     choices = Choices(
         job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer
     )
-    aids = aids_of(job)
+    aids = _resuming(job, "refit")
     fitted = fit_features(aids.prepare(rows, job.config), rows, choices, for_one_fit(job), aids)
     job.staged.encoder.rename(job.folder / "evaluated")
-    shutil.rmtree(job.staged.data)
     _keep(job, fitted, every, rows, [rows])
 
 
@@ -84,6 +87,12 @@ def for_one_fit(job: Job) -> RunConfig:
     """The config with one fit's share of the time budget."""
     budget = job.config.time_budget
     return job.config.model_copy(update={"time_budget": budget and budget / job.read("n_fits", 1)})
+
+
+def _resuming(job: Job, fit: str) -> Aids:
+    """A checkpoint's name holds the split, so that it never meets held-out rows that it knows."""
+    split = hashlib.sha256(split_codes(read_ledger(job)).tobytes()).hexdigest()[:16]
+    return replace(aids_of(job), checkpoint=job.checkpoints / f"{fit}-{split}.pt")
 
 
 def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: list[Rows]) -> None:
@@ -120,7 +129,10 @@ def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: li
         "kept_checks": history.kept,
         "seconds": round(history.seconds, 1),
         "cut_short": history.cut_short,
+        "resumed_at_step": history.resumed_at or None,
     }
+    if history.resumed_at:
+        log.info("Training went on from its checkpoint at step %d", history.resumed_at)
     job.write("encoder", record)
     log.info(
         "%s %s for %.3g epochs in %.0f s%s",

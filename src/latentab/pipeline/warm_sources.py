@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig, load_config, names_a_file
-from latentab.data.keys import row_hashes
-from latentab.data.kinds import as_clock, as_text, kind_of
+from latentab.config import RunConfig, names_a_file
+from latentab.data.kinds import as_clock, kind_of
 from latentab.data.lookup import Lookup
-from latentab.data.source import Source, blaming, open_source
+from latentab.data.source import blaming
 from latentab.data.split import TEST, TRAIN, VALIDATION
 from latentab.encoders.inputs import FIRST_LEVEL
 from latentab.errors import InputError, quoted
@@ -20,6 +19,7 @@ from latentab.feature_store.layout import MANIFEST, VersionFolder, find_version
 from latentab.features.folds import is_cross_fitted
 from latentab.features.model import FeatureModel
 from latentab.features.warm_start import WarmStart, lookups_of
+from latentab.pipeline.exposure import seen_by
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import read_ledger, split_codes
 from latentab.preparation.columns import Columns
@@ -120,14 +120,14 @@ def spaces_behind(space: str, encoder: dict[str, Any]) -> list[str | None]:
 
 def _exposure(job: Job, spaces: Sequence[str | None]) -> dict[str, Any]:
     table, codes = job.source(), split_codes(read_ledger(job))
-    versions = {version.manifest()["space"]: version for version in _runs_in(job.home)}
+    versions = {version.manifest()["space"]: version for version in _versions_in(job.home)}
     seen = np.zeros(table.n_rows, bool)
     times = [
         versions[s].manifest()["encoder"]["latest_label_time"] for s in spaces if s in versions
     ]
     latest, from_the_future = _latest(job, times, codes)
     for version in (versions[space] for space in spaces if space in versions):
-        seen |= _seen_by(version, table, job.config)
+        seen |= seen_by(version, table, job.config)
     seen &= table.read([str(job.config.target)]).to_series().is_not_null().to_numpy()
     n_held_out = int((seen & np.isin(codes, (VALIDATION, TEST))).sum())
     n_in_folds = int((seen & (codes == TRAIN)).sum()) if is_cross_fitted(job.config) else 0
@@ -174,46 +174,5 @@ def _latest(job: Job, times: Sequence[Any], codes: np.ndarray) -> tuple[Any, boo
     return max(comparable), bool((as_clock(own) <= as_clock(pl.Series([max(comparable)]))[0]).any())
 
 
-def _runs_in(home: Path) -> Iterator[VersionFolder]:
-    versions = (VersionFolder(path.parent) for path in home.glob(f"store/*/v*/{MANIFEST}"))
-    return (version for version in versions if version.manifest()["made_by"] == "run")
-
-
-def _seen_by(version: VersionFolder, table: Source, config: RunConfig) -> np.ndarray:
-    """The rows whose labels fitted or stopped the version's encoder.
-
-    They are matched on a key that both tables have, or else on every column that both use.
-    """
-    manifest = version.manifest()
-    theirs, shared = (
-        load_config(manifest["config"]),
-        set(manifest["columns"]["source"]) & set(table.schema),
-    )
-    ignored = {*config.ignore, *theirs.ignore} - {config.time, theirs.time}
-    # A row stays the same row when it is relabelled, reweighted or moved to another split.
-    ignored |= {
-        n for each in (config, theirs) for n in (each.target, each.weight, each.split.column) if n
-    }
-    keys = (key for key in (config.stored_key, theirs.stored_key) if key and shared.issuperset(key))
-    if not (identity := next(keys, sorted(shared - ignored))):
-        return np.zeros(table.n_rows, bool)
-    rows = open_source(version.data).read([*identity, str(theirs.target), "_split"])
-    used = rows["_split"].is_in(["train", "validation"]) | manifest["encoder"]["refitted"]
-    labelled = rows.filter(used & rows.get_column(str(theirs.target)).is_not_null())
-    known = _loose_hashes(labelled, identity)
-    return np.concatenate(
-        [np.isin(_loose_hashes(batch, identity), known) for batch in table.batches(identity)]
-    )
-
-
-def _loose_hashes(frame: pl.DataFrame, columns: Sequence[str]) -> np.ndarray:
-    """Equal for rows that differ only in their types: 7 and "7", or Float32 and Float64."""
-
-    def spelled(values: pl.Series) -> pl.Series:
-        if values.dtype.is_float():
-            return as_text(values).zip_with(
-                (values % 1 == 0).fill_null(True), as_text(values.cast(pl.Float32))
-            )
-        return values if kind_of(values.dtype) in ("datetime", "other") else as_text(values)
-
-    return row_hashes(pl.DataFrame([spelled(frame.get_column(name)) for name in columns]))
+def _versions_in(home: Path) -> Iterator[VersionFolder]:
+    return (VersionFolder(path.parent) for path in sorted(home.glob(f"store/*/v*/{MANIFEST}")))

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from latentab.home import sqlite_url
+from latentab.home import check_server, sqlite_url
 
 
 def tracking_uri(home: Path) -> str:
@@ -21,10 +21,17 @@ def shown_uri(home: Path) -> str:
     return uri.replace(credentials + at, "", 1)
 
 
+def check_reachable(home: Path) -> None:
+    """MLflow's own client would retry in silence for minutes. Any answer at all will do."""
+    if tracking_uri(home).startswith(("http://", "https://")):
+        check_server("MLflow", "MLFLOW_TRACKING_URI", shown_uri(home))
+
+
 def open_experiment(home: Path, name: str) -> str:
     """The id of the feature set's experiment, which is created or restored if need be."""
     from mlflow import MlflowClient
 
+    check_reachable(home)
     uri = tracking_uri(home)
     # The database's first migration is not safe from two processes at once.
     with FileLock(home / ".mlflow.lock"):

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,9 @@ from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import MANIFEST, Manifest, VersionFolder
 from latentab.features.model import FeatureModel
+from latentab.report.plots import plot_input_weights
 from latentab.tracking.backend import open_experiment, shown_uri, tracking_uri
 from latentab.tracking.models import log_model
-from latentab.tracking.plots import plot_input_weights
 
 _MAX_PARAMETER = 500
 
@@ -35,7 +35,6 @@ def log_run(
     home: Path,
     details: Manifest,
     models: Models,
-    curves: Sequence[Mapping[str, float]],
     artifacts: Sequence[Path],
 ) -> dict[str, Any]:
     """Log a staged version, and return what its manifest records of the run."""
@@ -52,7 +51,7 @@ def log_run(
         now = int(time.time() * 1000)
         points = [
             Metric(f"pretrain_{key}", value, now, int(check["step"]))
-            for check in curves
+            for check in details["curves"]
             for key, value in check.items()
             if key != "step"
         ]
@@ -82,15 +81,52 @@ def log_run(
     }
 
 
-def link_to_version(home: Path, version: VersionFolder) -> None:
+def log_update(home: Path, details: Manifest) -> dict[str, Any]:
+    """Log a staged update, and return what its manifest records of the run."""
+    client, experiment = (
+        mlflow.MlflowClient(tracking_uri(home)),
+        open_experiment(home, details["name"]),
+    )
+    tags = _identity(details) | {"latentab.space": details["space"], "latentab.made_by": "update"}
+    run_id = client.create_run(experiment, tags=tags, run_name="unpublished").info.run_id
+    values = {reading["name"]: reading["value"] for reading in details["monitor"]}
+    values |= {f"rows_{key}": details["data"][key] for key in ("added", "changed")}
+    now = int(time.time() * 1000)
+    client.log_batch(run_id, metrics=[Metric(key, value, now, 0) for key, value in values.items()])
+    client.set_terminated(run_id)
+    return {
+        "tracking_uri": shown_uri(home),
+        "experiment_id": experiment,
+        "run_id": run_id,
+        "children": [],
+    }
+
+
+def link_to_version(home: Path, version: VersionFolder, report: str) -> None:
     """Point the runs at the version, whose number is known only once it is published."""
     manifest = version.manifest()
     client, tracked = mlflow.MlflowClient(tracking_uri(home)), manifest["mlflow"]
-    client.update_run(tracked["run_id"], name=f"{manifest['name']} v{manifest['version']}")
+    if not found_by(client.get_run, tracked["run_id"]):  # it was logged to another store
+        return
+    title = f"{manifest['name']} v{manifest['version']}"
+    client.update_run(
+        tracked["run_id"], name=title + " (update)" * (manifest["made_by"] == "update")
+    )
     client.log_artifact(tracked["run_id"], str(version.path / MANIFEST))
+    client.log_text(tracked["run_id"], report, "report.html")
     for run_id in (tracked["run_id"], *(child["run_id"] for child in tracked["children"])):
         client.set_tag(run_id, "latentab.version", str(manifest["version"]))
         client.set_tag(run_id, "latentab.path", str(version.data))
+
+
+def found_by(getter: Callable[[str], Any], key: str) -> Any:
+    """None where MLflow has no such thing."""
+    try:
+        return getter(key)
+    except mlflow.MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
 
 
 @contextmanager
@@ -141,7 +177,8 @@ def headline_metrics(evaluation: dict[str, Any]) -> dict[str, float]:
 
 
 def _metrics(score: dict[str, Any]) -> dict[str, float]:
-    return score["metrics"] | {key: score[key] for key in ("gain_over_raw", "rounds", "seconds")}
+    keys = ("gain_over_raw", "gain_low", "gain_high", "rounds", "seconds")
+    return score["metrics"] | {key: score[key] for key in keys if score[key] is not None}
 
 
 def _identity(details: Manifest) -> dict[str, str]:
@@ -157,6 +194,7 @@ def _tags(details: Manifest) -> dict[str, str]:
         "latentab.label_exposed": str(details["encoder"]["label_exposed"]).lower(),
         "latentab.validation": "warnings" if details["validation"]["warnings"] else "passed",
     }
+    tags["latentab.promotion"] = details["promotion"]["reason"]
     if evaluation := details["evaluation"]:
         tags["latentab.verdict"] = evaluation["verdict"]
         tags["mlflow.note.content"] = evaluation["sentence"]

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import polars as pl
 from mlflow.pyfunc import PythonModel
 
+from latentab.data.frames import to_polars
 from latentab.data.source import Source
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
@@ -27,7 +27,7 @@ class RowsModel(PythonModel):
         self.predictor = Predictor.load(nested, self.features) if nested.exists() else None
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        frame = pl.DataFrame([_series(name, values) for name, values in model_input.items()])
+        frame = to_polars(model_input)
         if self.derivation:
             rows = Source.of(frame, "the input")
             rows = rows.beside(
@@ -38,10 +38,3 @@ class RowsModel(PythonModel):
             )
         result = self.predictor.predict(frame) if self.predictor else self.features.transform(frame)
         return result.to_pandas().set_axis(model_input.index)
-
-
-def _series(name: str, values: pd.Series) -> pl.Series:
-    """In a column of Python objects, None, NaN, NA and NaT are all one missing value."""
-    if values.dtype != object:
-        return pl.Series(name, values, nan_to_null=True)
-    return pl.Series(name, values.where(values.notna(), None).tolist(), strict=False)

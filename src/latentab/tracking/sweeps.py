@@ -7,8 +7,8 @@ from typing import Any
 
 import mlflow
 
+from latentab.report.plots import plot_sweep
 from latentab.tracking.backend import open_experiment
-from latentab.tracking.plots import plot_sweep
 from latentab.tracking.runs import headline_metrics, parameters, parent_run, using
 
 

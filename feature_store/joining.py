@@ -1,0 +1,196 @@
+"""The point-in-time join."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import polars as pl
+from pydantic import TypeAdapter, ValidationError
+
+from latentab.config import Span
+from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
+from latentab.errors import InputError, did_you_mean
+from latentab.feature_store.layout import Manifest, VersionFolder
+from latentab.feature_store.scanning import label_of, pick, scan
+
+# Times are compared as Int64 nanoseconds, which reach from 1678 to 2262.
+_LARGEST_MICROSECONDS = 9_200_000_000_000_000
+
+
+@dataclass(frozen=True)
+class Joined:
+    name: str
+    columns: pl.DataFrame
+    """One row for each event."""
+    n_matched: int
+    warnings: list[str]
+
+    def named_apart_from(self, names: Collection[str]) -> pl.DataFrame:
+        """A name that the events have already gets the feature set's as a suffix."""
+        taken, columns = {*names, *self.columns.columns}, []
+        for values in self.columns:
+            name = values.name
+            while name in (names if name == values.name else taken):
+                name += f"_{self.name}"
+            taken.add(name)
+            columns.append(values.alias(name))
+        return pl.DataFrame(columns)
+
+
+def point_in_time(
+    version: VersionFolder,
+    events: pl.DataFrame,
+    on: Sequence[str],
+    at: str,
+    columns: Sequence[str] | None = None,
+    max_age: Any = None,
+    as_known: bool = False,
+) -> Joined:
+    manifest = version.manifest()
+    label, time = label_of(manifest), manifest["config"]["time"]
+    for name in (*on, at):
+        if name not in events:
+            raise InputError(
+                f"the events have no column {name!r}. {did_you_mean(name, events.columns)}"
+            )
+    keys = _stored_keys(on, manifest)
+    rows = scan((version.superseded_parts if as_known else []) + version.parts)
+    wanted = pick(rows, _features(manifest, keys) if columns is None else columns, label)
+    stored = pick(rows, [*keys, *filter(None, [time]), "_written_at"], label).collect()
+    when, stamps = events.get_column(at), stored.get_column(time) if time else None
+    numeric = kind_of((when if stamps is None else stamps).dtype) == "number"
+    if numeric and as_known:
+        raise InputError("as_known needs dates or timestamps, since it compares with _written_at.")
+    if max_age is not None and time is None:
+        raise InputError(f"{label} was made without --time, so its rows have no age.")
+
+    moments, times = _clocks(when, stamps, numeric)
+    left, right = zip(
+        *(
+            _comparable(events.get_column(a), stored.get_column(b))
+            for a, b in zip(on, keys, strict=True)
+        ),
+        strict=True,
+    )
+    by = [f"key{i}" for i in range(len(keys))]
+    asked = pl.DataFrame({**dict(zip(by, left, strict=True)), "at": moments})
+    offered = pl.DataFrame(
+        {
+            **dict(zip(by, right, strict=True)),
+            "time": times,
+            "written": _nanoseconds(stored["_written_at"]),
+        }
+    )
+    chosen = _choose(asked, offered, by, as_known, _age(max_age, numeric))
+    used = chosen.drop_nulls().unique().sort()
+    position = pl.int_range(pl.len(), dtype=pl.UInt32)
+    picked = wanted.filter(position.is_in(used.implode())).collect()
+    found = picked.select(pl.all().gather(chosen.rank("dense") - 1))
+    doubts = _doubts(manifest, when.filter(chosen.is_not_null()), as_known)
+    return Joined(manifest["name"], found, chosen.count(), doubts)
+
+
+def _choose(
+    asked: pl.DataFrame, offered: pl.DataFrame, by: list[str], as_known: bool, age: float | None
+) -> pl.Series:
+    """For each event, the position of its row: the latest in time, then the last written."""
+    ranked = (
+        offered.with_row_index("row")
+        .join(asked.select(by), on=by, how="semi")
+        .sort("time", "written", "row")
+        .with_row_index("rank")
+    )
+    available = pl.max_horizontal("time", "written") if as_known else pl.col("time")
+    # A late correction of an old row does not displace a newer row that was known already.
+    best = (
+        ranked.select(*by, "rank", available=available)
+        .sort("available", "rank")
+        .with_columns(pl.col("rank").cum_max().over(by))
+    )
+    matched = (
+        asked.with_row_index("event")
+        .sort("at")
+        .join_asof(best, left_on="at", right_on="available", by=by, check_sortedness=False)
+        .sort("event")
+        .join(ranked.select("rank", "row", "time"), on="rank", how="left", maintain_order="left")
+    )
+    fresh = pl.lit(True) if age is None else pl.col("at") - age <= pl.col("time")
+    return matched.select(pl.when(fresh & pl.col("at").is_not_null()).then("row")).to_series()
+
+
+def _stored_keys(on: Sequence[str], manifest: Manifest) -> list[str]:
+    config = manifest["config"]
+    entity = config["group"] if config["groups"]["collapse"] else config["id"]
+    if not on:
+        raise InputError("'on' must name at least one column.")
+    return [entity] if entity and len(on) == 1 and on[0] not in manifest["schema"] else list(on)
+
+
+def _features(manifest: Manifest, keys: Sequence[str]) -> list[str]:
+    """Never the target, nor a column that was ignored: those are what leaks."""
+    config = manifest["config"]
+    left_out = {config["target"], config["weight"], config["split"]["column"], *config["ignore"]}
+    left_out = (left_out - {config["time"]}) | {*keys}
+    return [
+        name for names in manifest["columns"].values() for name in names if name not in left_out
+    ]
+
+
+def _comparable(given: pl.Series, stored: pl.Series) -> tuple[pl.Series, pl.Series]:
+    if given.dtype == stored.dtype and given.dtype.is_integer():
+        return given, stored
+    convert = as_datetime if kind_of(stored.dtype) == "datetime" else as_text
+    return convert(given), convert(stored)
+
+
+def _clocks(when: pl.Series, stamps: pl.Series | None, numeric: bool) -> tuple[pl.Series, Any]:
+    """The events' and the rows' times in one type. A row without a time has always been there."""
+    if not numeric:
+        always = -1000 * _LARGEST_MICROSECONDS
+        return _nanoseconds(when), always if stamps is None else _nanoseconds(stamps)
+    if stamps is not None and when.dtype.is_integer() and stamps.dtype.is_integer():
+        return when.cast(pl.Int64), stamps.cast(pl.Int64)
+    return as_number(when), float("-inf") if stamps is None else as_number(stamps)
+
+
+def _nanoseconds(values: pl.Series) -> pl.Series:
+    if getattr(values.dtype, "time_unit", None) == "ns":
+        return values.to_physical()
+    return (
+        as_datetime(values).to_physical().clip(-_LARGEST_MICROSECONDS, _LARGEST_MICROSECONDS) * 1000
+    )
+
+
+def _age(max_age: Any, numeric: bool) -> float | None:
+    if max_age is None:
+        return None
+    try:
+        span: Any = TypeAdapter(Span).validate_python(max_age)
+    except ValidationError:
+        span = None
+    if numeric and isinstance(span, float) and span >= 0:
+        return int(span) if span.is_integer() else span
+    if not numeric and isinstance(span, timedelta) and span >= timedelta():
+        return 1000 * (min(span, timedelta(36_500)) // timedelta(microseconds=1))
+    wanted = (
+        "a plain number, as the time column is" if numeric else "a duration such as 7d or PT12H"
+    )
+    raise InputError(f"max_age must be {wanted}, and not negative; got {max_age!r}.")
+
+
+def _doubts(manifest: Manifest, when: pl.Series, as_known: bool) -> list[str]:
+    """``when`` holds the times of the events that were matched."""
+    label, latest = label_of(manifest), manifest["encoder"]["latest_label_time"]
+    if manifest["config"]["time"] is None and len(when):
+        values = "the encoder's labels" if as_known else "its values and the encoder's labels"
+        return [f"{label} was made without --time, so {values} may be from after the events."]
+    if latest is not None and (
+        n_early := (as_clock(when) < as_clock(pl.Series([latest]))[0]).sum()
+    ):
+        return [
+            f"the encoder of {label} was trained on labels up to {latest}, which is after "
+            f"{n_early:,} of the {len(when):,} matched events. A backtest on those will look too "
+            "good; use a version that was trained before them."
+        ]
+    return []

@@ -1,0 +1,63 @@
+"""A version's rows as a lazy frame, narrowed to some columns and a period."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from latentab.data.kinds import as_datetime, as_number, kind_of
+from latentab.errors import InputError, did_you_mean
+from latentab.feature_store.layout import Manifest, VersionFolder
+
+
+def scan(parts: Sequence[Path]) -> pl.LazyFrame:
+    return pl.scan_parquet(list(parts), glob=False, hive_partitioning=False)
+
+
+def label_of(manifest: Manifest) -> str:
+    return f"{manifest['name']}@{manifest['version']}"
+
+
+def pick(rows: pl.LazyFrame, columns: Sequence[str], label: str) -> pl.LazyFrame:
+    """By position, since polars would read the name ``*`` as every column."""
+    positions = {name: i for i, name in enumerate(rows.collect_schema())}
+    names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+    for name in names:
+        if name not in positions:
+            raise InputError(f"{label} has no column {name!r}. {did_you_mean(name, positions)}")
+    return rows.select(pl.nth([positions[name] for name in names]))
+
+
+def scan_version(
+    version: VersionFolder, columns: Sequence[str] | None, start: Any, end: Any
+) -> pl.LazyFrame:
+    manifest, rows = version.manifest(), scan(version.parts)
+    if start is not None or end is not None:
+        if (name := manifest["config"]["time"]) is None:
+            raise InputError(
+                f"{label_of(manifest)} was made without --time, so it has no start or end."
+            )
+        dtype = rows.collect_schema()[name]
+        if start is not None:
+            rows = rows.filter(~_before(name, dtype, pl.Series("start", [start])))
+        if end is not None:
+            rows = rows.filter(_before(name, dtype, pl.Series("end", [end])))
+    return rows if columns is None else pick(rows, columns, label_of(manifest))
+
+
+def _before(name: str, dtype: pl.DataType, bound: pl.Series) -> pl.Expr:
+    """In the column's own type where that can be, so that whole files are skipped."""
+    times = pl.col(name)
+    if dtype.is_numeric():
+        return times < (bound if bound.dtype.is_integer() else as_number(bound)).item()
+    if kind_of(dtype) == "number":
+        return times.map_batches(as_number, pl.Float64) < as_number(bound).item()
+    instant = as_datetime(bound)
+    if kind_of(dtype) == "text":
+        return times.map_batches(as_datetime, pl.Datetime("us")) < instant.item()
+    if zone := getattr(dtype, "time_zone", None):
+        return (
+            times < pl.lit(instant.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)).first()
+        )
+    return (times.cast(pl.Datetime("us")) if dtype == pl.Date else times) < instant.item()

@@ -1,0 +1,28 @@
+"""Tables that arrive in memory, from pandas."""
+
+from collections.abc import Collection
+from typing import Any
+
+import polars as pl
+
+from latentab.errors import InputError, quoted
+
+
+def to_polars(table: Any, only: Collection[str] | None = None) -> pl.DataFrame:
+    """A pandas frame's columns, or the given ones of them, without its index."""
+    import pandas as pd
+
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"expected a polars or pandas DataFrame, got {type(table).__name__}.")
+    wanted = [(str(name), v) for name, v in table.items() if only is None or str(name) in only]
+    names = pl.Series([name for name, _ in wanted], dtype=pl.String)
+    if len(twice := names.filter(names.is_duplicated()).unique(maintain_order=True)):
+        raise InputError(f"the frame repeats the column name {quoted(twice)}.")
+    return pl.DataFrame([_series(name, values) for name, values in wanted])
+
+
+def _series(name: str, values: Any) -> pl.Series:
+    """In a column of Python objects, None, NaN, NA and NaT are all one missing value."""
+    if values.dtype != object:
+        return pl.Series(name, values, nan_to_null=True)
+    return pl.Series(name, values.where(values.notna(), None).tolist(), strict=False)

@@ -1,0 +1,110 @@
+"""The figures that runs carry. They are drawn without pyplot, so they need no display."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+_MAX_BARS, _MAX_LABEL = 40, 40
+_BLUE, _GREY, _ORANGE = "#1f63b5", "#6b7280", "#d9730d"
+
+
+def plot_input_weights(weights: Mapping[str, float]) -> Figure:
+    """``weights`` are ranked already."""
+    names = list(weights)[:_MAX_BARS]
+    figure = Figure((7, 1.2 + 0.22 * len(names)), layout="constrained")
+    axes = figure.subplots()
+    axes.barh(range(len(names)), [weights[name] for name in names], color=_BLUE)
+    axes.set_yticks(range(len(names)), [name[:_MAX_LABEL] for name in names], parse_math=False)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    shown = f": the top {len(names)} of {len(weights):,}" if len(names) < len(weights) else ""
+    axes.set(title=f"Learned input weights{shown}", xlabel="mean size of a column's weights")
+    return figure
+
+
+def plot_gains(evaluation: Mapping[str, Any], metric: str) -> Figure:
+    """Every candidate against the best raw model, under the lift that the verdict rests on."""
+    lift = evaluation["lift"]
+    bars = [("the lift", lift["value"], lift["low"], lift["high"], _ORANGE)]
+    for score in evaluation["scores"]:
+        colour = _GREY if score["features"] == "raw" else _BLUE
+        ends = score.get("gain_low"), score.get("gain_high")
+        bars.append(
+            ("{model} on {features}".format(**score), score["gain_over_raw"], *ends, colour)
+        )
+    figure = Figure((8.5, 0.9 + 0.27 * len(bars)), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(0, color="black", linewidth=0.8)
+    for place, (_, value, low, high, colour) in enumerate(bars):
+        error = None if low is None else (high - low) / 2
+        axes.errorbar(value, place, xerr=error, fmt="o", color=colour, capsize=3)
+    axes.set_yticks(range(len(bars)), [bar[0] for bar in bars])
+    axes.get_yticklabels()[0].set(fontweight="bold", color=_ORANGE)
+    axes.set(ylim=(len(bars) - 0.4, -0.6), xlabel=f"test {metric} gained over the best raw model")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def plot_curves(checks: Sequence[Mapping[str, float]]) -> Figure:
+    figure = Figure((5, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for key, colour in (("train_loss", _GREY), ("validation_loss", _BLUE)):
+        if points := [(check["epoch"], check[key]) for check in checks if key in check]:
+            axes.plot(*zip(*points, strict=True), ".-", color=colour, label=key.replace("_", " "))
+    axes.set_xlabel("epoch")
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def plot_map(embedding: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Figure:
+    """The first two principal components. ``labels`` are class positions, numbers or NaN."""
+    centred = np.pad(np.nan_to_num(embedding - np.nanmean(embedding, axis=0)), ((0, 0), (0, 1)))
+    x, y = (centred @ np.linalg.eigh(centred.T @ centred)[1][:, [-1, -2]]).T
+    figure = Figure((5, 3.8), layout="constrained")
+    axes, known = figure.subplots(), ~np.isnan(labels)
+    style: dict[str, Any] = {"s": 7, "linewidths": 0, "alpha": 0.7, "rasterized": True}
+    axes.scatter(x[~known], y[~known], color=_GREY, **style)
+    if classes:
+        counts = np.bincount(labels[known].astype(int), minlength=len(classes))
+        order = np.argsort(-counts, kind="stable")
+        dots = [axes.scatter(x[labels == c], y[labels == c], **style) for c in order]
+        legend = axes.legend(dots[:10], [classes[c][:20] for c in order[:10]], markerscale=2.5)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    elif known.any():
+        low, high = np.quantile(labels[known], [0.02, 0.98])
+        figure.colorbar(
+            axes.scatter(x[known], y[known], c=labels[known], vmin=low, vmax=high, **style)
+        )
+    axes.set(xticks=[], yticks=[])
+    return figure
+
+
+def plot_sweep(summary: Sequence[Mapping[str, Any]], keys: Sequence[str], metric: str) -> Figure:
+    """A line for each candidate, on validation rows and on test rows."""
+    labels = [
+        "\n".join(str(point["settings"][key])[:_MAX_LABEL] for key in keys) for point in summary
+    ]
+    figure = Figure((max(11, 1.2 * len(labels)), 5), layout="constrained")
+    names = dict.fromkeys(name for point in summary for name in point["scores"])
+    for axes, split in zip(figure.subplots(1, 2), ("validation", "test"), strict=True):
+        for order, name in enumerate(names):
+            places, scores = zip(
+                *((i, p["scores"][name]) for i, p in enumerate(summary) if name in p["scores"]),
+                strict=True,
+            )
+            axes.errorbar(
+                places,
+                [score[split] for score in scores],
+                [score[f"{split}_error"] or 0 for score in scores],
+                marker="os^D"[order // 10 % 4],
+                color=f"C{order % 10}",
+                label=name,
+            )
+        axes.set_xticks(range(len(labels)), labels, parse_math=False)
+        axes.set_xlabel("\n".join(keys), parse_math=False)
+        axes.set_title(f"{split} {metric}")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", fontsize="small")
+    return figure

@@ -1,0 +1,157 @@
+"""How new rows, and their embeddings, differ from the rows that an encoder was judged on."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtri
+
+from latentab.config import Limits, MonitorSettings
+from latentab.encoders.inputs import FIRST_LEVEL, UNSEEN
+from latentab.errors import check_format
+from latentab.features.model import FeatureModel, Features
+
+FORMAT_VERSION = 1
+SAMPLE_ROWS = 10_000
+ACTIONS = ("warn", "retrain", "block")
+_N_BINS, _MIN_ROWS_FOR_SPREAD = 10, 30
+# A dimension has collapsed when its spread falls below this share of what it was.
+_COLLAPSE = 0.01
+_FALSE_ALARMS = 0.01
+_WORDS = {
+    "input_drift": "input drift",
+    "embedding_drift": "embedding drift",
+    "unseen_share": "the share of unseen categories",
+    "non_finite_share": "the share of rows with non-finite learned values",
+    "collapsed_share": "the share of collapsed dimensions",
+}
+Reading = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """By column: bin edges, counts, and ``unseen`` for a category or ``spread`` for a dimension."""
+
+    inputs: dict[str, dict[str, Any]]
+    embedding: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, model: FeatureModel, rows: pl.DataFrame, ignored: Collection[str]) -> Self:
+        features = model.features(rows)
+        inputs, embedding = {}, {}
+        for name, (values, is_category) in _input_values(model, features).items():
+            if name not in ignored:
+                # A bin each for the unseen, the missing and the commonest levels; one for the rest.
+                edges = np.arange(FIRST_LEVEL + _N_BINS) + 0.5 if is_category else _deciles(values)
+                unseen = {"unseen": float((values == UNSEEN).mean())} if is_category else {}
+                inputs[name] = _histogram(values, edges) | unseen
+        for name, values in zip(model.embedding_columns, features.embedding.T, strict=True):
+            spread = float(np.nan_to_num(values.std()))
+            embedding[name] = _histogram(values, _deciles(values)) | {"spread": spread}
+        return cls(inputs, embedding)
+
+    def measure(
+        self, model: FeatureModel, rows: pl.DataFrame, ignored: Collection[str]
+    ) -> dict[str, dict[str, float]]:
+        """By kind of reading, each column's value."""
+        features = model.features(rows)
+        inputs = {
+            name: values
+            for name, (values, _) in _input_values(model, features).items()
+            if name in self.inputs and name not in ignored
+        }
+        dimensions = dict(zip(model.embedding_columns, features.embedding.T, strict=True))
+        live = [name for name, found in self.embedding.items() if found["spread"] > 0]
+        flat = [n for n in live if dimensions[n].std() < _COLLAPSE * self.embedding[n]["spread"]]
+        telling = len(rows) >= _MIN_ROWS_FOR_SPREAD and live
+        return {
+            "input_drift": {n: _drift(self.inputs[n], v, len(inputs)) for n, v in inputs.items()},
+            "embedding_drift": {
+                n: _drift(self.embedding[n], v, len(dimensions)) for n, v in dimensions.items()
+            },
+            "unseen_share": {
+                name: max(float((values == UNSEEN).mean()) - self.inputs[name]["unseen"], 0.0)
+                for name, values in inputs.items()
+                if "unseen" in self.inputs[name]
+            },
+            "collapsed_share": {"": len(flat) / len(live)} if telling else {},
+        }
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps({"format_version": FORMAT_VERSION, **vars(self)}))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        stored = json.loads(path.read_bytes())
+        check_format(path, stored.pop("format_version"), FORMAT_VERSION)
+        return cls(**stored)
+
+
+def judge(measured: dict[str, dict[str, float]], settings: MonitorSettings) -> list[Reading]:
+    """For each kind of reading: the worst value, the worst columns, and the gravest action due."""
+    readings = []
+    for kind in Limits.model_fields:
+        by_column = measured.get(kind, {})
+        worst = sorted((n for n in by_column if by_column[n]), key=lambda n: -by_column[n])[:5]
+        value = by_column[worst[0]] if worst else 0.0
+        limits = {action: getattr(getattr(settings, action), kind) for action in ACTIONS}
+        passed = [action for action, limit in limits.items() if limit is not None and value > limit]
+        readings.append(
+            {
+                "name": kind,
+                "value": value,
+                "columns": {name: by_column[name] for name in worst if name},
+                "action": passed[-1] if passed else None,
+                "limit": limits[passed[-1]] if passed else None,
+            }
+        )
+    return readings
+
+
+def sentence(reading: Reading) -> str:
+    where = "".join(f" in {name!r}" for name in list(reading["columns"])[:1])
+    return (
+        f"{_WORDS[reading['name']]} is {reading['value']:.3g}{where}, above "
+        f"monitor.{reading['action']}.{reading['name']} ({reading['limit']:g})."
+    )
+
+
+def _input_values(model: FeatureModel, features: Features) -> dict[str, tuple[np.ndarray, bool]]:
+    """Dates are left out, since they always move on."""
+    columns, typed = model.preparation.columns, features.typed
+    numbers = zip((columns.columns[i] for i in typed.sources), typed.numbers.T, strict=True)
+    found = {column.name: (values, False) for column, values in numbers if column.role == "number"}
+    codes = zip(columns.categories, typed.codes.T, strict=True)
+    return found | {column.name: (values, True) for column, values in codes}
+
+
+def _deciles(values: np.ndarray) -> np.ndarray:
+    """With an edge on both sides of each, so that a value that many rows share has its own bin."""
+    if not len(present := values[np.isfinite(values)]):
+        return np.zeros(0)
+    cuts = np.quantile(present, np.arange(1, _N_BINS) / _N_BINS, method="nearest")
+    shared = [cut for cut in np.unique(cuts) if (present == cut).mean() >= 0.5 / _N_BINS]
+    return np.union1d(cuts, np.nextafter(np.array(shared, cuts.dtype), cuts.dtype.type(-np.inf)))
+
+
+def _histogram(values: np.ndarray, edges: np.ndarray) -> dict[str, Any]:
+    bins = np.where(np.isfinite(values), np.searchsorted(edges, values), len(edges) + 1)
+    return {"edges": edges.tolist(), "counts": np.bincount(bins, None, len(edges) + 2).tolist()}
+
+
+def _drift(before: dict[str, Any], values: np.ndarray, n_columns: int) -> float:
+    """The population stability index, less what chance would give samples of these sizes.
+
+    Without a shift, the index over ``1/n + 1/m`` follows a chi-squared distribution.
+    """
+    counts = np.array([before["counts"], _histogram(values, np.array(before["edges"]))["counts"]])
+    counts, sizes = counts[:, counts.any(axis=0)], counts.sum(axis=1)
+    if counts.shape[1] < 2:
+        return 0.0
+    old, new = (counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True)
+    chance = chdtri(counts.shape[1] - 1, _FALSE_ALARMS / n_columns) * (1 / sizes).sum()
+    return max(float(((new - old) * np.log(new / old)).sum() - chance), 0.0)

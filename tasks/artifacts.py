@@ -1,0 +1,48 @@
+"""What a run shows in Prefect's UI. Tables only, since those keep users' text as text."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from prefect.artifacts import create_table_artifact
+
+Record = dict[str, Any]
+
+
+def show_version(result: Record) -> None:
+    show_validation(result)
+    if result["scores"]:
+        keys = ("model", "features", "validation", "test", "gain_over_raw", "gain_low", "gain_high")
+        rows = [
+            {key: score[key] for key in keys} | {"champion": score == result["champion"]}
+            for score in result["scores"]
+        ]
+        _show(result["name"], "scores", rows, f"Version {result['version']}. {result['sentence']}")
+
+
+def show_validation(result: Record) -> None:
+    found = result["validation"]
+    rows = [{"result": "warning", "finding": finding} for finding in found["findings"]]
+    passed = {
+        "result": "passed",
+        "finding": f"{found['expectations'] - found['warnings']} expectations",
+    }
+    _show(result["name"], "validation", [passed, *rows], f"Version {result['version']}.")
+
+
+def show_refusal(name: str, error: Exception) -> None:
+    rows = [{"result": "failed", "finding": line.strip()} for line in str(error).splitlines()]
+    _show(name, "validation", rows, "Nothing was published.")
+
+
+def show_readings(name: str, readings: Sequence[Record]) -> None:
+    rows = [{**reading, "columns": ", ".join(reading["columns"])} for reading in readings]
+    _show(name, "monitor", rows, "The new rows, against those that the encoder was judged on.")
+
+
+def _show(name: str, kind: str, rows: list[Record], description: str) -> None:
+    """A key, which gathers a feature set's history, takes only a-z, digits and dashes."""
+    plain = re.sub("[^a-z0-9-]", "-", name)
+    mark = "" if plain == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
+    create_table_artifact(rows, key=f"{plain}{mark}-{kind}", description=description)

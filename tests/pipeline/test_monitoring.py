@@ -1,0 +1,43 @@
+import polars as pl
+import pytest
+
+from latentab.features.model import FeatureModel
+from support import table
+
+
+def alarms(result):
+    return {found["name"]: list(found["columns"]) for found in result["monitor"] if found["action"]}
+
+
+@pytest.mark.parametrize("n_rows", [1, 20, 900])
+def test_more_of_the_same_rows_raise_no_alarm(shop, cli, write, n_rows):
+    assert alarms(cli("update", "shop", write(table(n_rows, seed=1)))) == {}
+
+
+def test_shifted_numbers_and_new_categories_are_named(shop, cli, write):
+    moved = table(300, seed=1).with_columns(pl.col("x") + 3, pl.col("city").replace("Oslo", "Rome"))
+    result = cli("update", "shop", write(moved), "--set", "monitor.retrain.unseen_share=0.1")
+    found = alarms(result)
+    assert (found["input_drift"][0], found["unseen_share"]) == ("x", ["city"])
+    assert "embedding_drift" in found
+    assert result["retrain"]
+    assert any("input drift is" in warning for warning in result["warnings"])
+
+
+def test_one_row_sent_over_and_over_collapses_the_embedding(shop, cli, write):
+    stuck = table()[[0] * 50].with_columns(id=pl.int_range(50) + 1000)
+    options = ["--set", "monitor.block.collapsed_share=0.5"]
+    assert (
+        "collapsed dimensions is 1"
+        in cli("update", "shop", write(stuck), *options, status=2)["error"]
+    )
+    assert len(cli("versions", "shop")["versions"]) == 1
+
+
+def test_non_finite_values_are_never_published(shop, cli, write, monkeypatch):
+    transform = FeatureModel.transform
+    monkeypatch.setattr(
+        FeatureModel, "transform", lambda *given: transform(*given).with_columns(pl.first() / 0)
+    )
+    assert "non-finite" in cli("update", "shop", write(table(5, seed=1)), status=2)["error"]
+    assert len(cli("versions", "shop")["versions"]) == 1

@@ -1,0 +1,60 @@
+"""MLflow's own servers, on loopback."""
+
+import json
+import os
+
+import mlflow
+import polars as pl
+import requests
+from polars.testing import assert_frame_equal
+
+from latentab.tracking.backend import tracking_uri, ui_command
+from support import free_port, running, table
+
+
+def test_the_registered_champion_answers_as_predict_does(cli, published, write, tmp_path):
+    rows = table(40, seed=1).drop("y").with_columns(pl.col("city").replace("Oslo", "Rome"))
+    cli("predict", "shop", write(rows), "--out", tmp_path / "out.parquet", home=published)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = ["mlflow", "models", "serve", "-m", "models:/shop@current", "--env-manager", "local"]
+    environment = os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(published)}
+    records = json.loads(rows.write_json())
+    nothing = dict.fromkeys(records[0])
+    with running([*command, "--port", str(port)], tmp_path / "log", f"{url}/ping", env=environment):
+        answers = [
+            requests.post(f"{url}/invocations", json={"dataframe_records": sent}, timeout=60).json()
+            for sent in (records, [nothing], [nothing, *records])
+        ]
+    expected = pl.read_parquet(tmp_path / "out.parquet").drop("id")
+    assert_frame_equal(pl.DataFrame(answers[0]["predictions"]), expected, abs_tol=1e-6)
+    assert_frame_equal(*(pl.DataFrame(a["predictions"][:1]) for a in answers[1:]), abs_tol=1e-6)
+
+
+def test_an_external_server_gets_the_runs_and_its_absence_stops_the_run_early(
+    cli, home, write, job_file, tmp_path, monkeypatch
+):
+    (theirs := tmp_path / "server").mkdir()
+    command, environment = ui_command(theirs, port := free_port())
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", url := f"http://127.0.0.1:{port}")
+    write(table())
+    refused = cli("run", job_file(), status=1)
+    assert f"cannot reach MLflow at {url}" in refused["error"]
+    assert "Validated" not in refused["stderr"]
+    with running(command, tmp_path / "log", f"{url}/health", env=environment):
+        run_id = cli("run", job_file())["mlflow_run_id"]
+        files = {found.path for found in mlflow.MlflowClient(url).list_artifacts(run_id)}
+        model = mlflow.pyfunc.load_model("models:/shop@current")
+    assert "report.html" in files
+    assert len(model.predict(table(3).to_pandas())) == 3
+    assert not (home / "mlflow.db").exists()
+
+
+def test_a_thousand_odd_column_names_do_not_stop_the_logging(cli, write):
+    names = [f"price ($) {i}" for i in range(1000)]
+    frame = table().with_columns(**dict.fromkeys(names, 1))
+    result = cli(
+        "run", write(frame), "--target", "y", "--models", "lightgbm", "--ignore", ",".join(names)
+    )
+    tracked = cli("show", "shop")["manifest"]["mlflow"]
+    run = mlflow.MlflowClient(tracked["tracking_uri"]).get_run(result["mlflow_run_id"])
+    assert (run.info.status, run.data.params["ignore"]) == ("FINISHED", "see settings.json")
