@@ -11,6 +11,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     TypeAdapter,
@@ -202,6 +203,8 @@ class RunConfig(Section):
     seed: int = Field(default=0, ge=0, lt=2**30)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     time_budget: float | None = Field(default=None, gt=0)
+    memory_budget: ByteSize = Field(default=ByteSize(1_500_000_000), ge=1_000_000)
+    dask: str | None = None
     require_lift: bool = False
     refit: bool = False
     force: bool = False

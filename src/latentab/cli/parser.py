@@ -33,6 +33,8 @@ SETTINGS = {
     "seed": ("N", "default: 0"),
     "device": ("DEVICE", "auto, cpu or cuda (default: auto)"),
     "time_budget": ("SECONDS", "a bound on pretraining"),
+    "memory_budget": ("SIZE", "for the rows that training holds, such as 8GB (default: 1.5GB)"),
+    "dask": ("ADDRESS", "spread the work over this Dask scheduler's workers, or 'local'"),
 }
 SWITCHES = {
     "require_lift": "make the version current only if its columns clearly help",

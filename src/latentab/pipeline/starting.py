@@ -70,7 +70,8 @@ def suite_digest(path: Path) -> str | None:
 def _fingerprint(job: Job, rows: Source) -> str:
     """Of all that decides the result. Where the files are is no part of it."""
     config = job.config
-    settings = config.model_dump(mode="json", exclude={"data", "force", "derive", "warm_start"})
+    elsewhere = {"data", "dask", "force", "derive", "warm_start"}
+    settings = config.model_dump(mode="json", exclude=elsewhere)
     parts: list[Any] = [__version__, settings, rows.content_digest()]
     for step in declared_steps(config):
         parts.append(step.model_dump(mode="json", exclude={"table"}))
