@@ -115,6 +115,25 @@ class PreparationSettings(Section):
     max_categories: int = Field(default=20_000, ge=1)
 
 
+class TextSettings(Section):
+    """How free text becomes numbers. docs/inspecting.md says which columns count as free text."""
+
+    columns: Names = []
+    """Columns to read as free text, whatever they look like."""
+    detect: bool = True
+    """Whether other columns that look like free text are read as such, or stay categories."""
+    model: str | None = None
+    """A sentence-transformers model, by name or folder, in place of skrub's string encoder."""
+    dimensions: int = Field(default=30, ge=1, le=1024)
+    """The most numbers that one column becomes."""
+    sample_rows: int = Field(default=5_000, ge=20)
+    """The most training values that a column's encoder is fitted on."""
+    max_terms: int = Field(default=10_000, ge=10)
+    """The most character n-grams that the string encoder keeps for a column."""
+    max_characters: int = Field(default=1_000, ge=10)
+    """A longer value is read up to here."""
+
+
 class CrossFitSettings(Section):
     enabled: bool = True
     folds: int = Field(default=5, ge=2, le=20)
@@ -214,6 +233,7 @@ class RunConfig(Section):
     groups: GroupSettings = GroupSettings()
     split: SplitSettings = SplitSettings()
     preparation: PreparationSettings = PreparationSettings()
+    text: TextSettings = TextSettings()
     pretrain: dict[str, Any] = {}
     """The chosen encoder's own settings; its module declares them."""
     cross_fit: CrossFitSettings = CrossFitSettings()

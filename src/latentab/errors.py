@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
@@ -46,6 +47,15 @@ def check_format(what: object, found: object, newest: int) -> None:
         raise InputError(
             f"{what} has format version {found}, and this latentab reads up to version {newest}. "
             "Upgrade latentab."
+        )
+
+
+def require_extra(module: str, extra: str, what: str) -> None:
+    """Refuse ``what``, with the line that installs the extra, unless its module is there."""
+    if not find_spec(module):
+        raise InputError(
+            f"{what} needs the extra {extra!r}. In latentab's checkout, run: "
+            f'pip install -c constraints.txt ".[{extra}]"'
         )
 
 

@@ -1,10 +1,9 @@
 """The models that the features are tried on."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from latentab.errors import InputError, did_you_mean
+from latentab.errors import InputError, did_you_mean, require_extra
 
 if TYPE_CHECKING:
     from latentab.downstream.base import Model
@@ -29,11 +28,8 @@ EXTRAS = {"catboost": "catboost", "tabnet": "pytorch_tabnet"}
 def check_model_name(name: str) -> None:
     if name not in (known := [*MODELS, FINE_TUNED]):
         raise InputError(f"unknown model {name!r}. {did_you_mean(name, known)}")
-    if name in EXTRAS and not find_spec(EXTRAS[name]):
-        raise InputError(
-            f"the model {name!r} needs an extra. In latentab's checkout, run: "
-            f'pip install -c constraints.txt ".[{name}]"'
-        )
+    if name in EXTRAS:
+        require_extra(EXTRAS[name], name, f"the model {name!r}")
 
 
 def model_class(name: str) -> "type[Model]":
