@@ -26,4 +26,6 @@ def test_format_1_gives_the_numbers_that_it_gave(cli, home, tmp_path, write, nam
     result = cli(
         "update", name, write(pl.concat([known, pl.read_parquet(FIXTURE / "rows.parquet")]))
     )
-    assert (result["added"], result["changed"]) == (10, 0)
+    assert result["added"] == 10
+    # New rows may alter the derived columns of stored ones, but never their own.
+    assert_frame_equal(FeatureStore(home).read(name).select(known.columns).collect()[:-10], known)

@@ -27,8 +27,9 @@ def test_versions_are_immutable_checksummed_and_survive_a_move(home, tmp_path):
 
 
 def test_a_failure_at_any_step_leaves_current_whole_and_the_next_run_unhindered(home, monkeypatch):
-    publish(home, 0)
     for failing in count(1):
+        monkeypatch.undo()
+        publish(home, 0)  # it also completes the move that the last failure left half done
         calls = count(1)
 
         def sync(descriptor, calls=calls, failing=failing):

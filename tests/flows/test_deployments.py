@@ -13,6 +13,7 @@ import yaml
 from mlflow import MlflowClient
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import DeploymentFilter
+from prefect.client.schemas.sorting import ArtifactSort
 from prefect.states import Scheduled
 
 from support import ROOT, free_port, running, table, wait_for
@@ -68,7 +69,8 @@ def test_a_worker_catches_up_once_and_drift_starts_the_retrain(
         assert wait_for(lambda: ended(retrain), log.read_text) == ["Completed"]
     assert ended(refresh) == ["Cancelled"] * 3 + ["Completed"]
     assert (len(read(2)), len(read(3))) == (600, 600)
-    tables = {a.key: json.loads(a.data) for a in reversed(client.read_artifacts())}
+    artifacts = client.read_artifacts(sort=ArtifactSort.CREATED_DESC)
+    tables = {a.key: json.loads(a.data) for a in reversed(artifacts) if a.type == "table"}
     assert {"shop-scores", "shop-validation", "shop-monitor"} <= set(tables)
     assert sum(row["champion"] for row in tables["shop-scores"]) == 1
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from latentab import FeatureStore
-from latentab.tracking.backend import shown_uri
+from latentab.tracking.backend import open_client, open_experiment, shown_uri
 from support import learned, table
 
 
@@ -83,3 +83,21 @@ def test_embed_the_store_and_the_logged_encoder_agree(cli, published, manifest, 
 def test_a_password_stays_out_of_the_manifest(home, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://ann:secret@127.0.0.1:5000/path")
     assert shown_uri(home) == "http://127.0.0.1:5000/path"
+
+
+def test_a_database_whose_creation_was_cut_short_is_made_again(home):
+    home.mkdir()
+    for name in (".mlflow.db", ".mlflow.db-journal"):
+        (home / name).write_bytes(b"half of a file")
+    experiment = open_experiment(home, "shop")
+    assert open_client(home).get_experiment(experiment).name == "shop"
+    assert list(home.glob(".mlflow.db*")) == []
+
+
+def test_the_next_writer_ends_a_killed_run_but_nobody_elses(shop, cli, home, write):
+    experiment, client = open_experiment(home, "shop"), open_client(home)
+    owners = ({"latentab.home": str(home)}, {"latentab.home": "another"}, {})
+    run_ids = [client.create_run(experiment, tags=tags).info.run_id for tags in owners]
+    own = cli("update", "shop", write(table(3, seed=1)))["mlflow_run_id"]
+    assert [client.get_run(i).info.status for i in run_ids] == ["KILLED", "RUNNING", "RUNNING"]
+    assert client.get_run(own).data.tags["latentab.home"] == str(home)

@@ -1,8 +1,11 @@
 """The tracking store: the user's server, or a database in the home."""
 
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
@@ -27,15 +30,43 @@ def check_reachable(home: Path) -> None:
         check_server("MLflow", "MLFLOW_TRACKING_URI", shown_uri(home))
 
 
-def open_experiment(home: Path, name: str) -> str:
-    """The id of the feature set's experiment, which is created or restored if need be."""
+def open_client(home: Path) -> Any:
+    """An ``MlflowClient``; the home's database is created if it is needed and missing."""
     from mlflow import MlflowClient
 
-    check_reachable(home)
-    uri = tracking_uri(home)
-    # The database's first migration is not safe from two processes at once.
+    uri, database = tracking_uri(home), home / "mlflow.db"
+    # A database's first migration is not safe from two processes at once.
     with FileLock(home / ".mlflow.lock"):
-        client = MlflowClient(uri)
+        if uri == sqlite_url(database) and not database.exists():
+            _create_database(database)
+        return MlflowClient(uri)
+
+
+def _create_database(path: Path) -> None:
+    """MLflow cannot finish a first migration that was cut short, so that one is made in memory."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    engine = SqlAlchemyStore("sqlite:///:memory:", "mlruns").engine
+    draft = path.with_name(f".{path.name}")
+    draft.unlink(missing_ok=True)
+    try:
+        with closing(engine.raw_connection()) as empty, closing(sqlite3.connect(draft)) as copy:
+            empty.driver_connection.backup(copy)
+        draft.replace(path)
+    except sqlite3.OperationalError as error:
+        # SQLite knows a disk with no space, but takes a quota or a size limit for a fault.
+        limited = error.sqlite_errorname == "SQLITE_IOERR_WRITE"
+        cause = "its disk is full, over quota or failing" if limited else error
+        raise OSError(f"cannot create {path}: {cause}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def open_experiment(home: Path, name: str) -> str:
+    """The id of the feature set's experiment, which is created or restored if need be."""
+    check_reachable(home)
+    uri, client = tracking_uri(home), open_client(home)
+    with FileLock(home / ".mlflow.lock"):
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             # A server stores artifacts itself; a bare database would use the working folder.

@@ -10,7 +10,7 @@ from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.features.model import FeatureModel
-from latentab.tracking.backend import open_experiment, tracking_uri
+from latentab.tracking.backend import open_client, open_experiment
 from latentab.tracking.models import log_model
 from latentab.tracking.runs import found_by, using
 
@@ -24,7 +24,7 @@ def register(home: Path, version: VersionFolder) -> str:
     """
     manifest = version.manifest()
     name, digest = manifest["name"], _digest(manifest)
-    experiment, client = open_experiment(home, name), mlflow.MlflowClient(tracking_uri(home))
+    experiment, client = open_experiment(home, name), open_client(home)
     if not found_by(client.get_registered_model, name):
         client.create_registered_model(name, description="Takes raw rows. Made by latentab.")
     if found := client.search_model_versions(
@@ -48,7 +48,7 @@ def register(home: Path, version: VersionFolder) -> str:
 
 def set_alias(home: Path, version: VersionFolder) -> None:
     name, registered = version.manifest()["name"], register(home, version)
-    mlflow.MlflowClient(tracking_uri(home)).set_registered_model_alias(name, ALIAS, registered)
+    open_client(home).set_registered_model_alias(name, ALIAS, registered)
 
 
 def _digest(manifest: Manifest) -> str:

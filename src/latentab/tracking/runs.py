@@ -17,7 +17,7 @@ from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import MANIFEST, Manifest, VersionFolder
 from latentab.features.model import FeatureModel
 from latentab.report.plots import plot_input_weights
-from latentab.tracking.backend import open_experiment, shown_uri, tracking_uri
+from latentab.tracking.backend import open_client, open_experiment, shown_uri, tracking_uri
 from latentab.tracking.models import log_model
 
 _MAX_PARAMETER = 500
@@ -38,9 +38,10 @@ def log_run(
     artifacts: Sequence[Path],
 ) -> dict[str, Any]:
     """Log a staged version, and return what its manifest records of the run."""
-    name = details["config"]["name"]
-    experiment = open_experiment(home, name)
-    with using(home), parent_run(experiment, "unpublished") as parent:
+    experiment = open_experiment(home, details["config"]["name"])
+    _end_abandoned(home, experiment)
+    identity = _identity(home, details)
+    with using(home), parent_run(experiment, "unpublished", identity) as parent:
         run_id = parent.info.run_id
         settings = {**details["config"], "pretrain": details["encoder"]["settings"]}
         mlflow.log_params(dict(parameters(settings)))
@@ -69,7 +70,7 @@ def log_run(
             uris["champion"] = log_model("champion", models.champion, models.derivation)
             mlflow.log_metrics(headline_metrics(evaluation))
             children = [
-                _log_child(parent.info.experiment_id, details, score, predictor, models.derivation)
+                _log_child(parent, identity, details, score, predictor, models.derivation)
                 for score, predictor in zip(evaluation["scores"], models.candidates, strict=True)
             ]
     return {
@@ -83,11 +84,10 @@ def log_run(
 
 def log_update(home: Path, details: Manifest) -> dict[str, Any]:
     """Log a staged update, and return what its manifest records of the run."""
-    client, experiment = (
-        mlflow.MlflowClient(tracking_uri(home)),
-        open_experiment(home, details["name"]),
-    )
-    tags = _identity(details) | {"latentab.space": details["space"], "latentab.made_by": "update"}
+    experiment, client = open_experiment(home, details["name"]), open_client(home)
+    _end_abandoned(home, experiment)
+    tags = _identity(home, details)
+    tags |= {"latentab.space": details["space"], "latentab.made_by": "update"}
     run_id = client.create_run(experiment, tags=tags, run_name="unpublished").info.run_id
     values = {reading["name"]: reading["value"] for reading in details["monitor"]}
     values |= {f"rows_{key}": details["data"][key] for key in ("added", "changed")}
@@ -105,7 +105,7 @@ def log_update(home: Path, details: Manifest) -> dict[str, Any]:
 def link_to_version(home: Path, version: VersionFolder, report: str) -> None:
     """Point the runs at the version, whose number is known only once it is published."""
     manifest = version.manifest()
-    client, tracked = mlflow.MlflowClient(tracking_uri(home)), manifest["mlflow"]
+    client, tracked = open_client(home), manifest["mlflow"]
     if not found_by(client.get_run, tracked["run_id"]):  # it was logged to another store
         return
     title = f"{manifest['name']} v{manifest['version']}"
@@ -140,15 +140,24 @@ def using(home: Path) -> Iterator[None]:
         mlflow.set_tracking_uri(before)
 
 
-def parent_run(experiment: str, name: str) -> Any:
+def parent_run(experiment: str, name: str, tags: dict[str, str] | None = None) -> Any:
     """Under ``mlflow run`` there is a run already, in an experiment of the user's choice."""
     if "MLFLOW_RUN_ID" in os.environ:
-        return mlflow.start_run()
-    return mlflow.start_run(experiment_id=experiment, run_name=name, nested=True)
+        return mlflow.start_run(tags=tags)
+    return mlflow.start_run(experiment_id=experiment, run_name=name, nested=True, tags=tags)
+
+
+def _end_abandoned(home: Path, experiment: str) -> None:
+    """A feature set's writers take turns, so a run of this home that is still open was killed."""
+    client = open_client(home)
+    for run in client.search_runs([experiment], "attributes.status = 'RUNNING'"):
+        if run.data.tags.get("latentab.home") == str(home):
+            client.set_terminated(run.info.run_id, "KILLED")
 
 
 def _log_child(
-    experiment: str,
+    parent: Any,
+    identity: dict[str, str],
     details: Manifest,
     score: dict[str, Any],
     predictor: Predictor,
@@ -156,11 +165,13 @@ def _log_child(
 ) -> dict[str, str]:
     which = {"model": score["model"], "features": score["features"]}
     name = "{model} on {features}".format(**which)
-    with mlflow.start_run(experiment_id=experiment, run_name=name, nested=True) as child:
+    is_champion = score == details["evaluation"]["champion"]
+    tags = identity | {"latentab.champion": str(is_champion).lower()}
+    with mlflow.start_run(
+        experiment_id=parent.info.experiment_id, run_name=name, nested=True, tags=tags
+    ) as child:
         boosting = details["evaluation"]["boosting"]
         mlflow.log_params({**which, "encoder": details["encoder"]["name"], **boosting})
-        is_champion = score == details["evaluation"]["champion"]
-        mlflow.set_tags(_identity(details) | {"latentab.champion": str(is_champion).lower()})
         mlflow.log_metrics(_metrics(score))
         return {
             **which,
@@ -181,15 +192,16 @@ def _metrics(score: dict[str, Any]) -> dict[str, float]:
     return score["metrics"] | {key: score[key] for key in keys if score[key] is not None}
 
 
-def _identity(details: Manifest) -> dict[str, str]:
+def _identity(home: Path, details: Manifest) -> dict[str, str]:
     return {
+        "latentab.home": str(home),
         "latentab.name": details["config"]["name"],
         "latentab.data_fingerprint": details["data"]["fingerprint"],
     }
 
 
 def _tags(details: Manifest) -> dict[str, str]:
-    tags = _identity(details) | {
+    tags = {
         "latentab.space": details["space"],
         "latentab.label_exposed": str(details["encoder"]["label_exposed"]).lower(),
         "latentab.validation": "warnings" if details["validation"]["warnings"] else "passed",
