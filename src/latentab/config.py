@@ -1,8 +1,10 @@
 """The one typed config of a run, whether it comes from flags, YAML or a flow's parameters."""
 
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -24,7 +26,7 @@ from latentab.errors import InputError, check_format, did_you_mean
 FORMAT_VERSION = 1
 T = TypeVar("T")
 # Unlike the other settings that name columns, these may name derived ones.
-COLUMN_LISTS = ("ignore", "categorical", "known_in_advance")
+COLUMN_LISTS = ("ignore", "categorical", "known_in_advance", "text.columns")
 _NEED_A_TARGET = (
     "task",
     "target_transform",
@@ -40,10 +42,25 @@ Transform = Literal["log", "log1p"]
 
 
 def split_commas(value: Any) -> Any:
-    return [s.strip() for s in value.split(",") if s] if isinstance(value, str) else value
+    """``a,b`` as a list. As in a CSV, double quotes keep a name's commas and outer spaces."""
+    if not isinstance(value, str):
+        return value
+    return [
+        bare.strip() if bare else enclosed.replace('""', '"')
+        for enclosed, bare in re.findall(r'\s*"((?:[^"]|"")+)"\s*(?=,|\Z)|([^,]+)', value)
+    ]
 
 
-Names = Annotated[list[str], BeforeValidator(split_commas)]
+def join_commas(names: Iterable[str]) -> str:
+    """What ``split_commas`` reads back as these names."""
+    return ",".join(
+        '"' + name.replace('"', '""') + '"' if re.search(r'[,"]|^\s|\s$|^null$', name) else name
+        for name in names
+    )
+
+
+# A list with every line commented out is null in YAML.
+Names = Annotated[list[str], BeforeValidator(lambda v: [] if v is None else split_commas(v))]
 # A length of time: a duration, or a plain number where the time column is one.
 Span = Annotated[float | timedelta, Field(union_mode="left_to_right")]
 
@@ -253,6 +270,8 @@ class RunConfig(Section):
         for role, column in self.named_columns:
             if column == self.target and role not in ("target", "categorical"):
                 raise ValueError(f"column {column!r} cannot be both the target and {role}")
+        if both := [name for name in self.text.columns if name in self.categorical]:
+            raise ValueError(f"column {both[0]!r} cannot be both categorical and in text.columns")
         if self.groups.collapse and self.group is None:
             raise ValueError("groups.collapse needs a group")
         if self.warm_start and self.encoder != "entity":
@@ -266,7 +285,7 @@ class RunConfig(Section):
         """(setting, column) for every column that the config mentions."""
         named = [(key, getattr(self, key)) for key in ("target", "id", "time", "group", "weight")]
         named += [("split.column", self.split.column), ("groups.lead", self.groups.lead)]
-        named += [(key, column) for key in COLUMN_LISTS for column in getattr(self, key)]
+        named += [(key, column) for key in COLUMN_LISTS for column in attrgetter(key)(self)]
         return [(key, column) for key, column in named if column is not None]
 
     @property
@@ -362,11 +381,11 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold settings as 'key: value' lines.")
-    _anchor_paths(values, path.resolve().parent)
+    anchor_paths(values, path.resolve().parent)
     return values
 
 
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     """Relative to the file, so that the config means the same from any working folder."""
 
     def anchored(value: Any) -> Any:
@@ -376,6 +395,10 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     for section, key in ((values, "data"), *((step, "table") for step in steps)):
         if isinstance(section, dict) and key in section:
             section[key] = anchored(section[key])
+    text = values.get("text")
+    model = anchored(text.get("model") or None) if isinstance(text, dict) else None
+    if isinstance(model, str) and Path(model).is_dir():  # else it is a name on the hub
+        values["text"]["model"] = model
     if isinstance(sources := split_commas(values.get("warm_start")), list):
         values["warm_start"] = [anchored(s) if names_a_file(str(s)) else s for s in sources]
 

@@ -1,20 +1,24 @@
 """The typed view of a table: numbers with their gaps, and categories as codes.
 
-The trees and the ``auto`` encoder read this view as it is; ReConTab's is made from it.
+Dates and free text become several numbers each. The trees and the ``auto`` encoder read this view
+as it is; ReConTab's is made from it.
 """
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.keys import row_hashes
-from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
-from latentab.derived import category_names, left_out_names
+from latentab.data.kinds import as_datetime, as_number, as_text
+from latentab.derived import left_out_names
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
 from latentab.errors import InputError, quoted
+from latentab.preparation.text import TextEncoder
+from latentab.preparation.treatment import Role, treatments
 
 # Beyond this a float32 cannot be squared, and the value is a sentinel or a fault.
 _LARGEST = 1e18
@@ -26,7 +30,7 @@ class Column:
     """How one source column is read. Decided at fit time, whatever later rows hold."""
 
     name: str
-    role: Literal["number", "datetime", "category"]
+    role: Role
     dtype: str
     """The type at fit time, as polars names it."""
     offset: float = 0.0
@@ -35,19 +39,24 @@ class Column:
     """Categories, commonest first."""
     parts: tuple[str, ...] = ()
     time_zone: str | None = None
+    text: TextEncoder | None = None
 
     @property
     def n_numbers(self) -> int:
+        if self.text:
+            return self.text.size
         return len(self.parts) or int(self.role == "number")
 
     def canonical(self, values: pl.Series) -> pl.Series:
-        if self.role == "category":
+        if self.role in ("category", "text"):
             return as_text(values)
-        return as_number(values) if self.role == "number" else as_datetime(values)
+        return as_number(values) if self.role == "number" else self._dates(values)
 
     def numbers(self, values: pl.Series) -> list[np.ndarray]:
+        if self.text:
+            return list(self.text.transform(values).T)
         if self.role == "datetime":
-            parts = _date_parts(values, self.time_zone)
+            parts = _date_parts(self._dates(values), self.time_zone)
             return [parts[part] - (self.offset if part == "days" else 0) for part in self.parts]
         return [_finite(values) - self.offset]
 
@@ -58,6 +67,28 @@ class Column:
         )
         return codes.to_numpy()
 
+    def to_json(self) -> dict[str, Any]:
+        """Without free text, exactly what format 1 held."""
+        stored = {key: value for key, value in vars(self).items() if key != "text"}
+        return {**stored, "text": self.text.to_json()} if self.text else stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        typed = {key: tuple(stored[key]) for key in ("levels", "parts")}
+        text = TextEncoder.from_json(stored["text"], arrays) if "text" in stored else None
+        return cls(**{**stored, **typed, "text": text})
+
+    def _dates(self, values: pl.Series) -> pl.Series:
+        try:
+            return as_datetime(values)
+        except InputError as error:
+            if not self.dtype.startswith(("String", "Categorical", "Enum")):
+                raise
+            raise InputError(
+                f"{error} Every training row held a date. Make the others null, or run with the "
+                "column in --categorical."
+            ) from error
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -67,13 +98,12 @@ class Columns:
 
     @classmethod
     def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
-        columns, dropped, categories = [], {}, category_names(config)
-        for name in feature_names(train.columns, config):
-            fitted = _fit_column(train.get_column(name), name in categories, config)
-            if isinstance(fitted, Column):
-                columns.append(fitted)
+        columns, dropped = [], {}
+        for name, found in treatments(train, feature_names(train.columns, config), config).items():
+            if found.role:
+                columns.append(_fit_column(train.get_column(name), found.role, config))
             else:
-                dropped[name] = fitted
+                dropped[name] = found.why
         if not columns:
             causes = quoted(f"{name}: {cause}" for name, cause in dropped.items())
             raise InputError(f"no column is left to use as a feature. {causes}")
@@ -90,6 +120,10 @@ class Columns:
     @property
     def categories(self) -> list[Column]:
         return [column for column in self.columns if column.role == "category"]
+
+    @property
+    def texts(self) -> list[Column]:
+        return [column for column in self.columns if column.role == "text"]
 
     @property
     def number_sources(self) -> list[int]:
@@ -121,14 +155,26 @@ class Columns:
         return row_hashes(pl.DataFrame([c.canonical(values) for c, values in self._pairs(frame)]))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {"columns": [column.to_json() for column in self.columns], "dropped": self.dropped}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What ``to_json`` leaves out, as ``POSITION.NAME``."""
+        return {
+            f"{position}.{name}": array
+            for position, column in enumerate(self.columns)
+            if column.text
+            for name, array in column.text.arrays().items()
+        }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        columns = (
-            Column(**{**column, "levels": tuple(column["levels"]), "parts": tuple(column["parts"])})
-            for column in stored["columns"]
-        )
+    def from_json(
+        cls, stored: dict[str, Any], arrays: Mapping[str, np.ndarray] | None = None
+    ) -> Self:
+        own: dict[int, dict[str, np.ndarray]] = {}
+        for key, array in (arrays or {}).items():
+            position, _, name = key.partition(".")
+            own.setdefault(int(position), {})[name] = array
+        columns = (Column.from_json(c, own.get(i, {})) for i, c in enumerate(stored["columns"]))
         return cls(tuple(columns), stored["dropped"])
 
     def _pairs(self, frame: pl.DataFrame) -> list[tuple[Column, pl.Series]]:
@@ -148,29 +194,23 @@ def feature_names(names: list[str], config: RunConfig) -> list[str]:
     ]
 
 
-def _fit_column(values: pl.Series, is_category: bool, config: RunConfig) -> Column | str:
-    """The column's treatment, or the reason to drop it."""
-    name, dtype, kind = values.name, str(values.dtype), kind_of(values.dtype)
-    if kind == "other":
-        return f"its type is {values.dtype.base_type()}"
-    if kind == "text" or is_category:
-        counts = as_text(values).drop_nulls().rename("level").value_counts()
-        levels = counts.sort(["count", "level"], descending=[True, False])["level"]
-        if len(levels):
-            kept = tuple(levels.head(config.preparation.max_categories))
-            return Column(name, "category", dtype, levels=kept)
-    elif kind == "datetime":
-        if values.count():
-            zone = getattr(values.dtype, "time_zone", None)
-            parts = _date_parts(values.drop_nulls(), zone)
-            varying = tuple(part for part in _DATE_PARTS if part == "days" or np.ptp(parts[part]))
-            offset = float(np.median(parts["days"]))
-            return Column(name, "datetime", dtype, offset, parts=varying, time_zone=zone)
-    elif (present := ~np.isnan(numbers := _finite(values))).any():
-        return Column(
-            name, "number", dtype, float(np.clip(0, numbers[present].min(), numbers[present].max()))
-        )
-    return "it is null in every training row"
+def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
+    name, dtype = values.name, str(values.dtype)
+    if role == "number":
+        numbers = _finite(values)
+        return Column(name, role, dtype, float(np.clip(0, np.nanmin(numbers), np.nanmax(numbers))))
+    if role == "datetime":
+        zone = getattr(values.dtype, "time_zone", None)
+        parts = _date_parts(as_datetime(values).drop_nulls(), zone)
+        varying = tuple(part for part in _DATE_PARTS if part == "days" or np.ptp(parts[part]))
+        offset = float(np.median(parts["days"]))
+        return Column(name, role, dtype, offset, parts=varying, time_zone=zone)
+    if role == "text" and (text := TextEncoder.fit(values, config.text, config.seed)):
+        return Column(name, role, dtype, text=text)
+    counts = as_text(values).drop_nulls().rename("level").value_counts()
+    levels = counts.sort(["count", "level"], descending=[True, False])["level"]
+    kept = tuple(levels.head(config.preparation.max_categories))
+    return Column(name, "category", dtype, levels=kept)
 
 
 def _finite(values: pl.Series) -> np.ndarray:
@@ -179,9 +219,8 @@ def _finite(values: pl.Series) -> np.ndarray:
     return np.where(np.isfinite(numbers), np.clip(numbers, -_LARGEST, _LARGEST), np.nan)
 
 
-def _date_parts(values: pl.Series, time_zone: str | None) -> dict[str, np.ndarray]:
+def _date_parts(utc: pl.Series, time_zone: str | None) -> dict[str, np.ndarray]:
     """Calendar parts are read in the zone of the training data."""
-    utc = as_datetime(values)
     local = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(time_zone or "UTC").dt
     parts = (
         utc.cast(pl.Float64) / 86_400e6,

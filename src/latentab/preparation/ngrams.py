@@ -1,0 +1,77 @@
+"""skrub's string encoder: TF-IDF of character n-grams, then a truncated SVD.
+
+skrub fits it. Only the terms and two arrays are kept, so applying it needs no skrub.
+"""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from latentab.config import TextSettings
+
+# Stored terms were cut this way, so it never changes.
+_NGRAMS: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (3, 4)}
+
+
+@dataclass(frozen=True, eq=False)
+class Ngrams:
+    terms: list[str]
+    idf: np.ndarray
+    """``[terms]``"""
+    projection: np.ndarray
+    """``[terms, size]``"""
+
+    @classmethod
+    def fit(cls, texts: pl.Series, settings: TextSettings, seed: int) -> Self:
+        """``texts`` are distinct, two or more, and not blank."""
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        counter = CountVectorizer(**_NGRAMS, max_features=settings.max_terms).fit(texts.to_list())
+        terms = counter.get_feature_names_out().tolist()
+        if len(terms) == 1:  # nothing to reduce
+            return cls(terms, np.ones(1, np.float32), np.ones((1, 1), np.float32))
+        size = min(settings.dimensions, len(texts) - 1, len(terms) - 1)
+        fitted = _skrub().StringEncoder(size, **_NGRAMS, vocabulary=terms, random_state=seed)
+        fitted.fit(texts.rename("text"))
+        projection = fitted.tsvd_.components_.T / fitted.scaling_factor_
+        return cls(terms, fitted.vectorizer_.idf_.astype(np.float32), projection.astype(np.float32))
+
+    def encode(self, texts: pl.Series) -> np.ndarray:
+        """``[texts, size]``; zeros for a text with no known term."""
+        from scipy.sparse import csr_array
+
+        # No n-gram spans two words, so each distinct word is cut up only once.
+        words = texts.str.extract_all(r"\S+")
+        flat = words.explode().drop_nulls()
+        if flat.is_empty():
+            return np.zeros((len(texts), self.projection.shape[1]))
+        distinct = flat.unique()
+        positions = flat.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        starts = np.append(0, np.cumsum(words.list.len().to_numpy(), dtype=np.int64))
+        uses = csr_array((np.ones(len(flat)), positions, starts), (len(texts), len(distinct)))
+        weights = uses @ csr_array(self._counter.transform(distinct.to_list()))
+        weights.sort_indices()  # so that a row is summed in one order, whatever its batch
+        weights.data *= self.idf[weights.indices]
+        lengths = np.sqrt(weights.power(2).sum(axis=1))
+        return (weights @ self.projection) / np.where(lengths > 0, lengths, 1)[:, None]
+
+    @cached_property
+    def _counter(self) -> Any:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        return CountVectorizer(**_NGRAMS, vocabulary=self.terms)
+
+
+def _skrub() -> Any:
+    """Its import makes a folder in the user's home, which a container may not allow."""
+    if not os.access(Path("~").expanduser(), os.W_OK):
+        os.environ.setdefault("SKB_DATA_DIRECTORY", tempfile.gettempdir())
+    import skrub
+
+    return skrub
