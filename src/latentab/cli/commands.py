@@ -20,6 +20,15 @@ def demo(options: Namespace) -> Document:
     return _run(DEMO, options)
 
 
+def inspect(options: Namespace) -> Document:
+    from latentab.config import load_config
+    from latentab.pipeline.inspecting import inspect_table
+
+    config = load_config(_given_settings(options), _overrides(options))
+    out = Path(options.out).expanduser() if options.out else None
+    return inspect_table(config, _home(options), out)
+
+
 def run(options: Namespace) -> Document:
     return _run(_given_settings(options), options)
 

@@ -1,5 +1,7 @@
 """What people read: a command's result, on standard output."""
 
+import shlex
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from latentab.report.snippets import reading_snippets
 
 Document = dict[str, Any]
 _MAX_WEIGHTS = 20
+_MAX_COLUMNS = 60
+_ROLES = {None: "not a feature", "datetime": "date", "text": "free text"}
 
 
 def show(command: str, result: Document) -> None:
@@ -28,6 +32,8 @@ def show(command: str, result: Document) -> None:
         for found in result["neighbours"]:
             table.add_row(found["value"], f"{found['distance']:.4f}")
         console.print(table)
+    elif command == "inspect":
+        _show_inspection(console, result)
     elif command == "sweep":
         _show_sweep(console, result)
     else:
@@ -127,6 +133,52 @@ def _show_version(console: Console, result: Document) -> None:
             f"{lift['from_scores']:+.3g} to score_* ({lift['method']})."
         )
         console.print(result["sentence"], style="bold")
+
+
+def _show_inspection(console: Console, result: Document) -> None:
+    n_rows, n_sampled = result["n_rows"], result["n_sampled"]
+    roles = Counter(_ROLES.get(c["role"], c["role"]) for c in result["columns"])
+    console.print(_columns_table(result))
+    judged = f"; judged on {n_sampled:,} of them" if n_sampled < n_rows else ""
+    console.print(f"Rows:     {n_rows:,}{judged}")
+    console.print(f"Columns:  {', '.join(f'{n:,} {role}' for role, n in roles.most_common())}")
+    target = f"{result['target']!r} ({result['task']})" if result["task"] else "none"
+    console.print(f"Target:   {target}")
+    console.print(f"Split:    {result['split']}\n")
+    for sentence in result["advice"]:
+        console.print(f"Hint: {sentence}\n", style="yellow")
+    path = shlex.quote(result["config"])
+    console.print(
+        f"Wrote {path}. Edit it, then: latentab run {path}"
+        if result["config_written"]
+        else f"{path} exists, and is left as it is. --out writes a config elsewhere.",
+        style="bold",
+    )
+
+
+def _columns_table(result: Document) -> Table:
+    """Of a wide table: the columns that have a hint, then those that are not plain numbers."""
+    columns, hinted = result["columns"], {hint["column"] for hint in result["hints"]}
+    ranked = sorted(columns, key=lambda c: (c["name"] not in hinted, c["role"] == "number"))
+    shown = {column["name"] for column in ranked[:_MAX_COLUMNS]}
+    rest = len(columns) - len(shown)
+    table = Table(box=box.SIMPLE_HEAD, caption=f"and {rest:,} more in --json" if rest else None)
+    for header in ("column", "type", "missing", "distinct", "treated as", "why"):
+        justify: Any = "right" if header in ("missing", "distinct") else "left"
+        table.add_column(header, justify=justify, overflow="fold")
+    for column in columns:
+        if (name := column["name"]) in shown:
+            share, n_distinct = column["missing_share"], column["n_distinct"]
+            table.add_row(
+                name if name.isprintable() and name == name.strip() else repr(name),
+                column["type"],
+                "" if not share else "<1%" if share < 0.01 else f"{share:.0%}",
+                "" if n_distinct is None else f"{n_distinct:,}",
+                _ROLES.get(column["role"], column["role"]),
+                column["why"],
+                style="yellow" if name in hinted else None,
+            )
+    return table
 
 
 def _show_sweep(console: Console, result: Document) -> None:

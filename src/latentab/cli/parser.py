@@ -19,7 +19,7 @@ SETTINGS = {
     "group": ("COL", "rows that stay on one side of a split"),
     "weight": ("COL", "row weights"),
     "ignore": ("A,B", "columns that are never features"),
-    "categorical": ("A,B", "numbers that are really categories"),
+    "categorical": ("A,B", "numbers or text that are really categories"),
     "encoder": ("NAME", f"{', '.join(ENCODERS)} (default: auto)"),
     "warm_start": (
         "A,B",
@@ -66,12 +66,15 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     _add_settings(command("demo", "run the whole flow on a sample of New York flights"))
+    inspect = command("inspect", "show how each column will be treated, and write a config to edit")
+    out = "the YAML file to write; never overwritten (default: NAME.yaml)"
+    inspect.add_argument("--out", metavar="CONFIG", help=out)
     run = command("run", "learn, compare and publish a table's features")
     sweep = command("sweep", "compare values of any setting, and publish nothing")
     varied = "such as pretrain.corruption_ratio=0,0.3,0.6; give it again for a grid"
     sweep.add_argument("--vary", action="append", required=True, metavar="KEY=A,B", help=varied)
     retrain = command("retrain", "run, on the current version's rows together with new ones")
-    for training in (run, retrain, sweep):
+    for training in (inspect, run, retrain, sweep):
         training.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
         _add_settings(training)
     for name, summary in (

@@ -1,0 +1,249 @@
+"""What a column may really be: a leak, an id, a group, a code or free text. Advice only."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig, join_commas
+from latentab.data.kinds import as_clock, as_number, as_text, kind_of
+from latentab.data.rows import Rows
+from latentab.data.split import sample_mask
+from latentab.inspection.strength import Labels, bins_of, levels_of
+from latentab.preparation.treatment import SAMPLE_ROWS, Treatment, typical_words
+
+Kind = Literal["leak", "id", "group", "code", "text", "phrases", "spelled_numbers"]
+# In the order in which they are told. Each finishes "COLUMN ...".
+HEADLINES: dict[Kind, str] = {
+    "leak": "may give the target away",
+    "id": "may be an id",
+    "group": "may name a group",
+    "code": "may be a category coded as integers",
+    "spelled_numbers": "may be numbers saved as text",
+    "text": "is read as free text",
+    "phrases": "may do better as free text",
+}
+_CONDITIONS: dict[Kind, str] = {
+    "leak": "If it is not known when you predict",
+    "text": "To make it a category",
+}
+
+_MAX_CELLS, _MIN_ROWS = 2_000_000, 200
+_MIN_VALUES = 20
+# The R² above which one column is suspect. A category, such as a shop, or a date honestly explains
+# much; so does one measurement of a class.
+_NUMBER_LEAK, _NUMBER_LEAK_OF_CLASSES, _CERTAIN_LEAK = 0.6, 0.8, 0.9
+_MAX_DOUBTFUL_LEAKS = 3
+_NEARLY_ALL = 0.95
+_ID_WORDS = {"id", "key", "uuid", "guid", "index", "idx"}
+_CODE_WORDS = _ID_WORDS | {
+    *("code", "type", "kind", "category", "class", "status", "sku", "zip", "zipcode", "postcode"),
+    *("region", "zone", "state", "country", "city", "district", "store", "shop"),
+}
+
+
+@dataclass(frozen=True)
+class Hint:
+    kind: Kind
+    column: str
+    evidence: str
+    setting: str | None
+    """The setting that the column would go under."""
+    strength: float = 0.0
+
+
+def find_hints(train: Rows, treated: Mapping[str, Treatment], config: RunConfig) -> list[Hint]:
+    """At most one for a column, from a sample of the training rows."""
+    n_rows = min(max(_MAX_CELLS // max(len(treated), 1), _MIN_ROWS), SAMPLE_ROWS)
+    rows = train.where(sample_mask(np.ones(len(train), bool), n_rows, 0))
+    labels, hints = Labels.of(rows), []
+    declared = {config.id, config.group, *config.categorical, *config.text.columns}
+    cleared = {config.time, config.group, *config.known_in_advance}
+    for values in rows.frame:
+        if (treatment := treated.get(values.name)) is None or treatment.role is None:
+            continue
+        hints.append(
+            (
+                _leak(values, treatment, None if values.name in cleared else labels, config),
+                _misread(values, treatment, labels, config)
+                if values.name not in declared
+                else None,
+            )
+        )
+    # Where many columns predict well, the task is easy.
+    n_doubtful = sum(bool(leak and leak.strength < _CERTAIN_LEAK) for leak, _ in hints)
+    floor = _CERTAIN_LEAK if n_doubtful > _MAX_DOUBTFUL_LEAKS else 0
+    found = (leak if leak and leak.strength >= floor else other for leak, other in hints)
+    order = list(HEADLINES)
+    ranked = sorted(filter(None, found), key=lambda hint: (order.index(hint.kind), -hint.strength))
+    return list(_with_one_key(ranked))
+
+
+def sentences(hints: list[Hint], limit: int = 5) -> list[str]:
+    """One for each kind of hint, however many columns there are."""
+    told = []
+    for kind, headline in HEADLINES.items():
+        if not (alike := [hint for hint in hints if hint.kind == kind]):
+            continue
+        first, shown = alike[0], alike[:limit]
+        text = f"{first.column!r} {headline}: {first.evidence}."
+        if len(alike) > 1:
+            rest = f" and {len(alike) - limit:,} more" if len(alike) > limit else ""
+            text += f" Likewise {', '.join(repr(hint.column) for hint in shown[1:])}{rest}."
+        if options := flags(shown):
+            text += f" {_CONDITIONS.get(kind, 'If so')}: {options}"
+        told.append(text)
+    return told
+
+
+def flags(hints: Iterable[Hint]) -> str:
+    """The options that follow these hints, ready for a shell."""
+    columns: dict[str, list[str]] = {}
+    for hint in hints:
+        if hint.setting:
+            columns.setdefault(hint.setting, []).append(hint.column)
+    words = []
+    for setting, names in columns.items():
+        value = names[0] if setting in ("id", "group") else join_commas(names)
+        if "." in setting:
+            words += ["--set", f"{setting}={value}"]
+        else:  # a value that starts with a dash would be taken for an option
+            words += [f"--{setting}={value}"] if value.startswith("-") else [f"--{setting}", value]
+    return shlex.join(words)
+
+
+def _leak(
+    values: pl.Series, treatment: Treatment, labels: Labels | None, config: RunConfig
+) -> Hint | None:
+    if labels is None:
+        return None
+    if treatment.role == "number":
+        levels = bins_of(as_number(values).to_numpy())
+        limit = _NUMBER_LEAK_OF_CLASSES if labels.n_classes else _NUMBER_LEAK
+    elif treatment.role == "datetime":
+        levels, limit = bins_of(as_clock(values).to_numpy()), _CERTAIN_LEAK
+    else:
+        levels, limit = levels_of(as_text(values)), _CERTAIN_LEAK
+        # Many small sets of rows that share a label are a split's problem, and not the column's.
+        small_sets = levels.max() > max(np.count_nonzero(levels) / 10, 50)
+        if small_sets and labels.explained_by(levels, repeats_only=True) >= limit:
+            if config.group or treatment.role == "text":
+                return None
+            evidence = "rows that share a value share their label, and a split would part them"
+            return Hint("group", values.name, evidence, "group", 1.0)
+    if (strength := labels.explained_by(levels)) < limit:
+        return None
+    evidence = f"alone it explains {strength:.0%} of {config.target!r}"
+    return Hint("leak", values.name, evidence, "ignore", strength)
+
+
+def _misread(
+    values: pl.Series, treatment: Treatment, labels: Labels | None, config: RunConfig
+) -> Hint | None:
+    if treatment.role == "text":
+        return Hint("text", values.name, treatment.why, "categorical")
+    if values.name == config.time:
+        return None
+    if treatment.role == "category" and kind_of(values.dtype) == "text":
+        return _of_strings(as_text(values), config)
+    if treatment.role == "number" and values.dtype.is_numeric():
+        return _of_numbers(values, labels, config)
+    return None
+
+
+def _of_strings(values: pl.Series, config: RunConfig) -> Hint | None:
+    name, present = values.name, values.drop_nulls()
+    if (n_distinct := present.n_unique()) < _MIN_VALUES:
+        return None
+    numbers = present.str.strip_chars().cast(pl.Float64, strict=False)
+    if numbers.count() >= _NEARLY_ALL * len(present) and (numbers % 1 != 0).mean() > 0.25:  # type: ignore[operator]
+        evidence = "as text, each value is a category; convert the column to use it as a quantity"
+        return Hint("spelled_numbers", name, evidence, None)
+    if typical_words(present) >= 2:
+        if n_distinct < 100 or not config.text.detect:
+            return None
+        return Hint(
+            "phrases", name, f"it has {n_distinct:,} values of several words", "text.columns"
+        )
+    return _id(values, n_distinct, config) if n_distinct >= _NEARLY_ALL * len(present) else None
+
+
+def _of_numbers(values: pl.Series, labels: Labels | None, config: RunConfig) -> Hint | None:
+    numbers = as_number(values).to_numpy()
+    present = numbers[np.isfinite(numbers)]
+    if len(present) < _MIN_VALUES or (present % 1).any():
+        return None
+    distinct, counts = np.unique(present, return_counts=True)
+    word = _last_word(values.name)
+    if len(distinct) >= _NEARLY_ALL * len(present):
+        # Measurements this many and this close together would have repeated by chance.
+        spread = 2 * (distinct[3 * len(distinct) // 4] - distinct[len(distinct) // 4])
+        unlikely = len(distinct) == len(present) and len(present) ** 2 / (2 * spread) >= 10
+        is_id = word in _ID_WORDS or unlikely or (np.diff(present) > 0).all()
+        return _id(values, len(distinct), config) if is_id else None
+    if len(distinct) < 3:
+        return None
+    if word in _CODE_WORDS:
+        evidence = f"it has {len(distinct):,} whole values, and its name ends in {word!r}"
+    elif _are_serial_numbers(distinct, counts):
+        evidence = f"its {len(distinct):,} values are long, not round, and repeat unevenly"
+    elif labels and _order_means_nothing(numbers, distinct, labels):
+        evidence = f"its {len(distinct):,} values tell of the target, but their order does not"
+    else:
+        return None
+    return Hint("code", values.name, evidence, "categorical")
+
+
+def _are_serial_numbers(distinct: np.ndarray, counts: np.ndarray) -> bool:
+    """Amounts that many rows share are round, or zero."""
+    commonest = distinct[np.argsort(-counts)[:20]]
+    return bool(
+        len(distinct) >= 10
+        and distinct[0] >= 0
+        and np.quantile(commonest, 0.25) >= 1000
+        and not 1800 <= np.median(commonest) <= 2100  # years
+        and (commonest % 5 == 0).mean() < 0.5
+        and counts.mean() >= 3
+        and counts.var() >= 5 * counts.mean()
+        and distinct[counts.argmax()] != 0
+    )
+
+
+def _order_means_nothing(numbers: np.ndarray, distinct: np.ndarray, labels: Labels) -> bool:
+    """For integers that fill their range, as a numbering does."""
+    if len(distinct) < 10 or len(distinct) < 0.8 * (np.ptp(distinct) + 1):
+        return False
+    levels = np.searchsorted(distinct, numbers)
+    sizes = np.bincount(levels)
+    if np.median(sizes) < 0.5 * sizes.mean() or np.median(sizes) < 5:
+        return False  # a count, whose rare values have noisy means
+    return labels.explained_by(levels) >= 0.1 and labels.smoothness(levels) < 0.3
+
+
+def _id(values: pl.Series, n_distinct: int, config: RunConfig) -> Hint:
+    if n_distinct < len(values):
+        return Hint("id", values.name, "hardly any value repeats", "ignore")
+    setting = "ignore" if config.id else "id"
+    named = _last_word(values.name) in _ID_WORDS
+    return Hint("id", values.name, "no value repeats", setting, 1 + named)
+
+
+def _with_one_key(hints: list[Hint]) -> Iterator[Hint]:
+    """A table has one id and one group."""
+    taken = set()
+    for hint in hints:
+        if hint.setting in ("id", "group") and hint.setting in taken:
+            yield replace(hint, setting="ignore" if hint.setting == "id" else None)
+        else:
+            yield hint
+        taken.add(hint.setting)
+
+
+def _last_word(name: str) -> str:
+    """Of ``customerID``, ``store_id`` or ``Zip Code 2``."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return words[-1].lower() if words else ""

@@ -1,0 +1,86 @@
+"""The commented config that ``inspect`` writes: the given settings, and hints to uncomment."""
+
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from latentab.config import RunConfig, anchor_paths
+from latentab.inspection.hints import HEADLINES, Hint
+
+_SINGLES = {
+    "target": "The column to predict. Without one, training is self-supervised.",
+    "id": "The entity key. Without one, a row is known by its content.",
+    "time": "The event time. Giving it splits by time, as a forecast needs.",
+    "group": "Rows that share a value stay on one side of the split.",
+}
+_LISTS = {
+    "ignore": "Never features: ids, and whatever is not known when you predict.",
+    "categorical": "Categories, whatever they look like.",
+}
+_TEXT = "Free text, whatever it looks like."
+_EXAMPLES = {
+    "encoder": "auto",
+    "models": "[lightgbm, xgboost]",
+    "time_budget": "600  # seconds of pretraining",
+    "seed": "0",
+}
+
+
+def config_text(config: RunConfig, hints: list[Hint], dates: list[str], path: Path) -> str:
+    """As it stands it means what ``config`` does, from any working folder."""
+    given = config.model_dump(mode="json", exclude_defaults=True)
+    anchor_paths(given, Path.cwd())
+    data, folder = Path(given.pop("data")), path.resolve().parent
+    near = data.is_relative_to(folder) and not str(data.relative_to(folder)).startswith("~")
+    lines = [
+        f"# Uncomment the hints that are right, then: latentab run {_one_line(path.name)}",
+        "# A path is relative to this file. docs/settings.md lists every setting.",
+        f"data: {_text(str(data.relative_to(folder) if near else data))}",
+    ]
+    offers: dict[str, dict[str, str]] = {"time": dict.fromkeys(dates[:3], "holds dates")}
+    for hint in hints:
+        if hint.setting:
+            why = f"{HEADLINES[hint.kind]}: {hint.evidence}"
+            offers.setdefault(hint.setting, {})[hint.column] = why
+    for key, meaning in _SINGLES.items():
+        lines += ["", f"# {meaning}"]
+        if key in given:
+            lines.append(f"{key}: {_text(given.pop(key))}")
+        else:
+            offered = [f"# {key}: {_text(n)}  # {why}" for n, why in offers.get(key, {}).items()]
+            lines += offered or [f"# {key}:"]
+    for key, meaning in _LISTS.items():
+        lines += ["", f"# {meaning}", *_listing(key, given.pop(key, []), offers.get(key, {}))]
+    text = given.pop("text", {})
+    listed = _listing("columns", text.pop("columns", []), offers.get("text.columns", {}))
+    model = ["# model: sentence-transformers/all-MiniLM-L6-v2  # needs the extra 'sentences'"]
+    inner = [f"# {_TEXT}", *listed, *_dumped(text), *([] if "model" in text else model)]
+    lines += ["", "text:", *(f"  {line}" for line in inner), "", *_dumped(given)]
+    lines += [f"# {key}: {value}" for key, value in _EXAMPLES.items() if key not in given]
+    return "\n".join(lines) + "\n"
+
+
+def _listing(key: str, names: list[str], offered: dict[str, str]) -> list[str]:
+    return [
+        f"{key}:",
+        *(f"  - {_text(name)}" for name in names),
+        *(f"  # - {_text(name)}  # {why}" for name, why in offered.items()),
+    ]
+
+
+def _text(value: str) -> str:
+    """Quoted and on one line, whatever it holds."""
+    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).rstrip("\n")
+
+
+def _dumped(settings: dict[str, Any]) -> list[str]:
+    if not settings:
+        return []
+    return yaml.safe_dump(settings, sort_keys=False).splitlines()
+
+
+def _one_line(name: str) -> str:
+    return shlex.quote(name) if name.isprintable() else "THIS_FILE"
