@@ -1,16 +1,25 @@
 """What a release stored must open in every later one. Never regenerate a fixture: add another."""
 
 import shutil
+import tarfile
+from pathlib import Path
 
+import mlflow.db
 import polars as pl
 import pytest
+from homes import copy_home
 from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore
 from latentab.config import load_config
-from support import ROOT
+from latentab.tracking.backend import tracking_uri
+from latentab.tracking.runs import using
+from support import ROOT, table
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
+# A run of 150 rows by id and day, pinned, then an update that adds 5 and sets x to 9 in the first
+# two. Of MLflow's artifacts, only the encoder and the champion are kept.
+HOME_FIXTURE = FIXTURE.with_name("home-1")
 
 
 @pytest.mark.parametrize("name", ["auto", "recontab", "entity", "vime", "tabtransformer"])
@@ -29,3 +38,42 @@ def test_format_1_gives_the_numbers_that_it_gave(cli, home, tmp_path, write, nam
     assert result["added"] == 10
     # New rows may alter the derived columns of stored ones, but never their own.
     assert_frame_equal(FeatureStore(home).read(name).select(known.columns).collect()[:-10], known)
+
+
+def test_a_whole_home_of_format_1_opens_and_carries_on(cli, tmp_path, write):
+    with tarfile.open(HOME_FIXTURE / "home.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    copy_home(tmp_path / "home", home := tmp_path / "opened", made_at="/made/here")
+    mlflow.db.upgrade.callback(tracking_uri(home))  # as its owner would, for a newer MLflow
+
+    def call(*arguments):
+        return cli(*arguments, home=home)
+
+    assert call("verify", "shop")["problems"] == []
+    versions = call("versions", "shop")["versions"]
+    assert [(v["made_by"], v["n_rows"], v["pinned"], v["current"]) for v in versions] == [
+        ("run", 150, True, False),
+        ("update", 155, False, True),
+    ]
+    assert call("show", "shop")["differences"]["rows"] == {"added": 5, "removed": 0, "changed": 2}
+    assert versions[0]["sentence"] in Path(call("report", "shop")["path"]).read_text("utf-8")
+
+    store = FeatureStore(home)
+    first = store.read("shop", 1).head(2).collect()
+    events = first.select("id", at="_written_at")
+    assert store.join(events, "shop", "id", "at")["x"].to_list() == [9, 9]
+    assert store.join(events, "shop", "id", "at", as_known=True)["x"].equals(first["x"])
+
+    rows = HOME_FIXTURE / "rows.parquet"
+    encoder = call("show", "shop")["manifest"]["mlflow"]["models"]["encoder"]
+    for command, model in (("embed", encoder), ("predict", "models:/shop@current")):
+        expected = pl.read_parquet(HOME_FIXTURE / f"{command}.parquet")
+        call(command, "shop", rows, "--out", tmp_path / "out.parquet")
+        assert_frame_equal(pl.read_parquet(tmp_path / "out.parquet"), expected, abs_tol=1e-4)
+        with using(home):
+            served = mlflow.pyfunc.load_model(model).predict(pl.read_parquet(rows).to_pandas())
+        assert_frame_equal(pl.from_pandas(served), expected[list(served)], abs_tol=1e-4)
+
+    assert call("rollback", "shop")["version"] == 1
+    assert call("update", "shop", write(table(3, seed=5)))["version"] == 3
+    assert call("gc", "shop", "--keep", "1")["kept"] == [1, 3]
