@@ -8,6 +8,7 @@ import pytest
 
 from latentab import FeatureStore
 from latentab.tracking.backend import open_client, open_experiment, shown_uri
+from latentab.tracking.overview import describe_current
 from support import learned, table
 
 
@@ -101,3 +102,19 @@ def test_the_next_writer_ends_a_killed_run_but_nobody_elses(shop, cli, home, wri
     own = cli("update", "shop", write(table(3, seed=1)))["mlflow_run_id"]
     assert [client.get_run(i).info.status for i in run_ids] == ["KILLED", "RUNNING", "RUNNING"]
     assert client.get_run(own).data.tags["latentab.home"] == str(home)
+
+
+def test_the_experiments_description_follows_current_until_someone_edits_it(home, manifest):
+    home.mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("MLFLOW_TRACKING_URI")
+        experiment, client = open_experiment(home, "shop"), open_client(home)
+
+        def description(version):
+            describe_current(home, {**manifest, "version": version})
+            return client.get_experiment(experiment).tags["mlflow.note.content"]
+
+        assert description(1).startswith(f"Current: v1 · **{manifest['evaluation']['verdict']}**")
+        assert description(2).startswith("Current: v2")
+        client.set_experiment_tag(experiment, "mlflow.note.content", "Ask Ann first.")
+        assert description(3) == "Ask Ann first."

@@ -5,6 +5,7 @@ import os
 
 import mlflow
 import polars as pl
+import pytest
 import requests
 from polars.testing import assert_frame_equal
 
@@ -30,8 +31,20 @@ def test_the_registered_champion_answers_as_predict_does(cli, published, write, 
     assert_frame_equal(*(pl.DataFrame(a["predictions"][:1]) for a in answers[1:]), abs_tol=1e-6)
 
 
+def assert_the_ui_leads_to_the_gains(page, url, result):
+    gains = sorted((score["gain_over_raw"] for score in result["scores"]), reverse=True)
+    page.set_default_timeout(120_000)
+    page.set_viewport_size({"width": 1900, "height": 1100})
+    page.goto(f"{url}/#/experiments/1")
+    page.get_by_text(f"Current: v1 · {result['verdict']}").wait_for()
+    page.goto(f"{url}/{page.get_by_role('link', name='Compare models').get_attribute('href')}")
+    for row, gain in enumerate(gains):
+        shown = page.inner_text(f".ag-row[row-index='{row}'] [col-id='metrics.`gain_over_raw`']")
+        assert float(shown.rstrip(".")) == pytest.approx(gain, abs=1e-4)
+
+
 def test_an_external_server_gets_the_runs_and_its_absence_stops_the_run_early(
-    cli, home, write, job_file, tmp_path, monkeypatch
+    cli, home, write, job_file, tmp_path, monkeypatch, request
 ):
     (theirs := tmp_path / "server").mkdir()
     command, environment = ui_command(theirs, port := free_port())
@@ -41,12 +54,14 @@ def test_an_external_server_gets_the_runs_and_its_absence_stops_the_run_early(
     assert f"cannot reach MLflow at {url}" in refused["error"]
     assert "Validated" not in refused["stderr"]
     with running(command, tmp_path / "log", f"{url}/health", env=environment):
-        run_id = cli("run", job_file())["mlflow_run_id"]
+        run_id = (result := cli("run", job_file()))["mlflow_run_id"]
         files = {found.path for found in mlflow.MlflowClient(url).list_artifacts(run_id)}
         model = mlflow.pyfunc.load_model("models:/shop@current")
-    assert "report.html" in files
-    assert len(model.predict(table(3).to_pandas())) == 3
-    assert not (home / "mlflow.db").exists()
+        assert "report.html" in files
+        assert len(model.predict(table(3).to_pandas())) == 3
+        assert not (home / "mlflow.db").exists()
+        # Last, since it skips where there is no browser.
+        assert_the_ui_leads_to_the_gains(request.getfixturevalue("page"), url, result)
 
 
 def test_a_thousand_odd_column_names_do_not_stop_the_logging(cli, write):

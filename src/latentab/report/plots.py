@@ -30,16 +30,19 @@ def plot_gains(evaluation: Mapping[str, Any], metric: str) -> Figure:
     for score in evaluation["scores"]:
         colour = _GREY if score["features"] == "raw" else _BLUE
         ends = score.get("gain_low"), score.get("gain_high")
-        bars.append(
-            ("{model} on {features}".format(**score), score["gain_over_raw"], *ends, colour)
-        )
-    figure = Figure((8.5, 0.9 + 0.27 * len(bars)), layout="constrained")
+        roles = [key for key in ("champion", "best_raw") if evaluation[key] == score]
+        marks = f" ({', '.join(roles).replace('_', ' ')})" if roles else ""
+        name = "{model} on {features}".format(**score) + marks
+        bars.append((name, score["gain_over_raw"], *ends, colour))
+    figure = Figure((10.3, 0.9 + 0.27 * len(bars)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="black", linewidth=0.8)
     for place, (_, value, low, high, colour) in enumerate(bars):
         error = None if low is None else (high - low) / 2
         axes.errorbar(value, place, xerr=error, fmt="o", color=colour, capsize=3)
     axes.set_yticks(range(len(bars)), [bar[0] for bar in bars])
+    axes.locator_params(axis="x", nbins=6)
+    axes.axhline(0.5, color=_GREY, linewidth=0.4)
     axes.get_yticklabels()[0].set(fontweight="bold", color=_ORANGE)
     axes.set(ylim=(len(bars) - 0.4, -0.6), xlabel=f"test {metric} gained over the best raw model")
     axes.spines[["top", "right"]].set_visible(False)
@@ -52,6 +55,9 @@ def plot_curves(checks: Sequence[Mapping[str, float]]) -> Figure:
     for key, colour in (("train_loss", _GREY), ("validation_loss", _BLUE)):
         if points := [(check["epoch"], check[key]) for check in checks if key in check]:
             axes.plot(*zip(*points, strict=True), ".-", color=colour, label=key.replace("_", " "))
+    if judged := [check for check in checks if "validation_loss" in check]:
+        best = min(judged, key=lambda check: check["validation_loss"])
+        axes.plot(best["epoch"], best["validation_loss"], "o", color=_ORANGE, label="lowest")
     axes.set_xlabel("epoch")
     axes.legend(frameon=False)
     axes.spines[["top", "right"]].set_visible(False)

@@ -12,6 +12,7 @@ from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.features.model import FeatureModel
 from latentab.tracking.backend import open_client, open_experiment
 from latentab.tracking.models import log_model
+from latentab.tracking.overview import describe_current
 from latentab.tracking.runs import found_by, using
 
 ALIAS = "current"
@@ -47,8 +48,9 @@ def register(home: Path, version: VersionFolder) -> str:
 
 
 def set_alias(home: Path, version: VersionFolder) -> None:
-    name, registered = version.manifest()["name"], register(home, version)
-    open_client(home).set_registered_model_alias(name, ALIAS, registered)
+    manifest, registered = version.manifest(), register(home, version)
+    describe_current(home, manifest)
+    open_client(home).set_registered_model_alias(manifest["name"], ALIAS, registered)
 
 
 def _digest(manifest: Manifest) -> str:

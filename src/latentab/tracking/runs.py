@@ -189,7 +189,8 @@ def headline_metrics(evaluation: dict[str, Any]) -> dict[str, float]:
 
 def _metrics(score: dict[str, Any]) -> dict[str, float]:
     keys = ("gain_over_raw", "gain_low", "gain_high", "rounds", "seconds")
-    return score["metrics"] | {key: score[key] for key in keys if score[key] is not None}
+    # MLflow's comparison page starts with the metric that was logged first.
+    return {key: score[key] for key in keys if score[key] is not None} | score["metrics"]
 
 
 def _identity(home: Path, details: Manifest) -> dict[str, str]:

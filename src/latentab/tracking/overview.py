@@ -1,0 +1,67 @@
+"""The top of an experiment's pages: the current verdict, and links to the tables behind it.
+
+MLflow's UI opens on a table with no metrics, so the links lead to views that it keeps as tags.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from latentab.feature_store.layout import Manifest
+from latentab.tracking.backend import open_client, open_experiment
+
+_NOTE, _WRITTEN = "mlflow.note.content", "mlflow.latentab.note"
+
+
+def describe_current(home: Path, manifest: Manifest) -> None:
+    """A description that someone has edited is left as it is."""
+    experiment, client = open_experiment(home, manifest["name"]), open_client(home)
+    number, evaluation = manifest["version"], manifest["evaluation"]
+    note, tags = f"Current: v{number}", {}
+    if evaluation:
+        links = []
+        for key, (title, view) in _views(manifest).items():
+            tags[f"mlflow.sharedViewState.{key}"] = json.dumps(view)
+            query = f"workflowType=machine_learning&viewStateShareKey={key}"
+            links.append(f"[{title}](#/experiments/{experiment}/runs?{query})")
+        note = " · ".join([note, _verdict(evaluation), *links])
+    before = client.get_experiment(experiment).tags
+    if before.get(_NOTE, "") in ("", note, before.get(_WRITTEN)):
+        tags |= {_NOTE: note, _WRITTEN: note}
+    for key, value in tags.items():
+        if before.get(key) != value:
+            client.set_experiment_tag(experiment, key, value)
+
+
+def _verdict(evaluation: dict[str, Any]) -> str:
+    """Shorter than the run's sentence, since the page shows one line."""
+    verdict, metric, lift = (evaluation[key] for key in ("verdict", "metric", "lift"))
+    interval = "" if lift["low"] is None else " ({low:+.2g} to {high:+.2g})".format(**lift)
+    return f"**{verdict}**: {metric} lift {lift['value']:+.2g}{interval}"
+
+
+def _views(manifest: Manifest) -> dict[str, tuple[str, dict[str, Any]]]:
+    trained_as = manifest.get("trained_as", manifest["version"])
+    score = f"test_{manifest['evaluation']['metric']}"
+    candidates = _view(
+        f"tags.latentab.version = '{trained_as}' and tags.latentab.champion LIKE '%'",
+        ["gain_over_raw", "gain_low", "gain_high", score],
+        "latentab.champion",
+    )
+    versions = _view(
+        "tags.latentab.verdict LIKE '%' and tags.latentab.version LIKE '%'",
+        ["lift", "lift_low", "lift_high", score],
+        "latentab.verdict",
+    )
+    by_gain = {"orderByKey": "metrics.`gain_over_raw`", "orderByAsc": False}
+    return {
+        "latentab-models": ("Compare models", candidates | by_gain),
+        "latentab-versions": ("Compare versions", versions),
+    }
+
+
+def _view(runs: str, metrics: list[str], tag: str) -> dict[str, Any]:
+    return {
+        "searchFilter": runs,
+        "selectedColumns": [*(f"metrics.`{name}`" for name in metrics), f"tags.`{tag}`"],
+    }
