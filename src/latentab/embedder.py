@@ -1,0 +1,456 @@
+"""The scikit-learn transformer, over the same ``FeatureModel`` that a run publishes."""
+
+import io
+import json
+import os
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from latentab import __version__
+from latentab.config import RunConfig, Task, load_config, with_overrides
+from latentab.data.arrays import (
+    Table,
+    as_column,
+    as_frame,
+    as_table,
+    category_positions,
+    column_names,
+    holds_classes,
+)
+from latentab.data.kinds import as_number, as_text, kind_of
+from latentab.data.rows import Rows
+from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.encoders import encoder_class
+from latentab.encoders.devices import choose_device
+from latentab.errors import InputError, LeakWarning, check_format, did_you_mean, quoted
+from latentab.feature_store.files import write_whole
+from latentab.feature_store.layout import FeatureSet
+from latentab.features.model import FeatureModel
+from latentab.features.network import encoder_settings
+from latentab.features.whole_table import fit_whole_table
+from latentab.home import find_home
+from latentab.progress import console
+
+FORMAT_VERSION = 1
+_DESCRIPTION, _MODEL, _HASHES = "embedder.json", "encoder", "training_rows.npy"
+# The settings of a run that bear on the learned columns and have no parameter of their own.
+_SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
+_SETTINGS = (*_SECTIONS, "ignore", "target_transform", "refit", "split.validation", "split.gap")
+_MAX_COMPARED_ROWS, _BLOCK_ROWS = 1000, 64
+_NO_ROWS = np.empty(0, np.uint64)
+
+
+class Embedder(TransformerMixin, BaseEstimator):
+    """Turns a table into ``emb_*`` and ``score_*`` columns, as ``latentab run`` does.
+
+    ``fit_transform(X, y)`` gives each row values from models that were not fitted on its label, so
+    it differs from ``fit(X, y).transform(X)``. Train later models on the first, as a ``Pipeline``
+    does. ``X`` is a pandas or polars frame or a two-dimensional array, with any nulls left in.
+
+    Args:
+        encoder: auto, recontab, recontab-self, entity, tabtransformer or vime.
+        task: By default it is inferred from ``y``.
+        categorical: The names or positions of numeric columns that are really categories.
+        scores: Whether to add ``score_*``, the cross-fitted predictions of ``y``.
+        time_budget: Seconds for training the networks.
+        device: Where the networks run.
+        random_state: Fixes the folds and the training.
+        settings: Other settings of a run, such as ``{"pretrain.epochs": 20}``.
+
+    Attributes:
+        n_features_in_: The number of columns at fit.
+        feature_names_in_: Their names, where they had any.
+    """
+
+    def __init__(
+        self,
+        encoder: str = "auto",
+        *,
+        task: Task | None = None,
+        categorical: Sequence[str | int] | None = None,
+        scores: bool = True,
+        time_budget: float | None = None,
+        device: Literal["auto", "cpu", "cuda"] = "auto",
+        random_state: int | np.random.RandomState | None = 0,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.encoder = encoder
+        self.task = task
+        self.categorical = categorical
+        self.scores = scores
+        self.time_budget = time_budget
+        self.device = device
+        self.random_state = random_state
+        self.settings = settings
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Self:
+        """Learn from the rows. Every other argument has one value a row, paired by position.
+
+        Args:
+            y: Labels or numbers; a null marks an unlabelled row. Without it, the fit is
+                self-supervised.
+            sample_weight: How much each label counts.
+            groups: Rows of one group share a fold, so none is embedded with another's label.
+            times: Dates or numbers. Each row is then embedded with earlier labels only.
+        """
+        self._fit(X, y, sample_weight, groups, times)
+        return self
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Any:
+        """``fit``, then the rows' out-of-fold values: float32, ``[rows, columns]``."""
+        return self._values(*self._fit(X, y, sample_weight, groups, times))
+
+    def transform(self, X: Any) -> Any:
+        """The values of new rows. Named columns may come in any order, and with others."""
+        check_is_fitted(self)
+        table, columns = as_table(X), self._model.preparation.columns
+        names = column_names(table)
+        if names is None or not hasattr(self, "feature_names_in_"):
+            validate_data(self, table, reset=False, skip_check_array=True)
+            names = self._input_names()
+        frame = as_frame(table, names, set(columns.names))
+        values = self._values(frame)
+        if len(self._training_hashes) and len(frame):
+            some = frame.gather_every(-(-len(frame) // _MAX_COMPARED_ROWS))
+            if np.isin(columns.hashes(some), self._training_hashes).mean() > 0.5:
+                warnings.warn(
+                    "Most of these rows are ones that the Embedder was fitted on, so these values "
+                    "have seen their labels. To fit or judge a model on those rows, take their "
+                    "out-of-fold values from fit_transform, or from the store.",
+                    LeakWarning,
+                    stacklevel=3,
+                )
+        return values
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """``emb_000``, ... and then any ``score_*``. ``input_features`` is only checked."""
+        check_is_fitted(self)
+        if input_features is not None:
+            given = [str(name) for name in input_features]
+            if hasattr(self, "feature_names_in_") and given != self._input_names():
+                raise InputError(
+                    f"input_features is not equal to feature_names_in_: got {quoted(given)}."
+                )
+            if len(given) != self.n_features_in_:
+                raise InputError(
+                    "input_features should have length equal to the number of features "
+                    f"({self.n_features_in_}), got {len(given)}."
+                )
+        return np.array(self._model.embedding_columns + self._model.score_columns, object)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, which holds no pickle and which later releases open."""
+        check_is_fitted(self)
+        (file := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(file, self._packed())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open what ``save`` wrote. This runs no stored code."""
+        try:
+            packed = Path(path).expanduser().read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}.") from error
+        with _unpacked(packed, str(path)) as (folder, stored):
+            embedder = cls(**stored["parameters"]).set_output(transform=stored["output"])
+            embedder._set_inputs(stored["feature_names_in"], stored["n_features_in"])
+            embedder._open(folder / _MODEL, folder / _HASHES)
+        return embedder
+
+    @classmethod
+    def from_store(
+        cls, name: str, version: int | None = None, *, home: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """The fitted encoder of a published version; by default the current one.
+
+        Its ``transform`` gives the learned columns of ``latentab embed``.
+        """
+        found = FeatureSet.existing(find_home(home), name).find(version)
+        manifest = found.manifest()
+        config = load_config(manifest["config"])
+        embedder = cls(config.encoder, task=config.task, random_state=config.seed)
+        embedder._open(found.encoder, found.training_hashes)
+        names, label = embedder._model.preparation.columns.names, f"{name}@{manifest['version']}"
+        derived = [column for column in names if column not in manifest["columns"]["source"]]
+        if derived or config.groups.collapse:
+            cause = f"the derived columns {quoted(derived)}" if derived else "whole groups"
+            raise InputError(
+                f"{label} embeds {cause}, which an Embedder cannot make. Use `latentab embed`, or "
+                "the task latentab.tasks.embed."
+            )
+        if not manifest["encoder"]["uses_labels"]:
+            embedder._training_hashes = _NO_ROWS
+        embedder._set_inputs(names, len(names))
+        chosen = config.model_dump(include={*_SECTIONS, "target_transform"}, exclude_defaults=True)
+        categorical = [column for column in config.categorical if column in names]
+        return embedder.set_params(categorical=categorical or None, settings=chosen or None)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the saved format, so it has no device tensors and no internal classes."""
+        state = dict(super().__getstate__())
+        if self.__sklearn_is_fitted__():
+            del state["_model"], state["_training_hashes"]
+            state["_archive"] = self._packed()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({key: value for key, value in state.items() if key != "_archive"})
+        if "_archive" in state:
+            with _unpacked(state["_archive"], "the pickled Embedder") as (folder, _):
+                self._open(folder / _MODEL, folder / _HASHES)
+
+    def _fit(
+        self, X: Any, y: Any, weights: Any, groups: Any, times: Any
+    ) -> tuple[pl.DataFrame, np.ndarray]:
+        """Return the table and its rows' folds. A fit that fails leaves the estimator as it was."""
+        table = as_table(X)
+        if len(table) < 2 or not table.shape[1]:
+            raise InputError(
+                f"X needs at least two rows and one column, but has {len(table)} sample(s) and "
+                f"{table.shape[1]} column(s)."
+            )
+        if y is None and weights is not None:
+            raise InputError("sample_weight weighs the labels, so it needs y.")
+        if not encoder_class(self.encoder).uses_labels:
+            y = weights = None
+        given_names = column_names(table)
+        names = given_names or _numbered(table.shape[1])
+        frame = as_frame(table, names)
+        given = {"target": y, "weight": weights, "group": groups, "time": times}
+        roles = {
+            role: as_column(given[role], _unlike(argument, names), len(frame))
+            for role, argument in zip(given, ("y", "sample_weight", "groups", "times"), strict=True)
+            if given[role] is not None
+        }
+        config, refit = self._config(table, names, roles, holds_classes(y))
+        rows = replace(_rows(roles, config, len(frame)), frame=frame)
+        with _without_progress_bars():
+            model, folds = fit_whole_table(rows, config, refit)
+        columns = model.preparation.columns
+        if columns.dropped:
+            causes = "; ".join(f"{name!r}, since {why}" for name, why in columns.dropped.items())
+            warnings.warn(f"Not used as a feature: {causes}.", stacklevel=3)
+        # Features that recur among these rows will recur in new ones, and so prove nothing.
+        hashes, counts = np.unique(columns.hashes(frame.filter(rows.labelled)), return_counts=True)
+        self._training_hashes: np.ndarray = hashes[counts == 1]
+        self._model: FeatureModel = model if self.scores else replace(model, scorer=None)
+        self._set_inputs(given_names, len(names))
+        return frame, folds
+
+    def _config(
+        self, table: Table, names: list[str], roles: Mapping[str, pl.Series], classes: bool
+    ) -> tuple[RunConfig, bool]:
+        """The settings of a run that means the same, and whether to refit."""
+        settings = _allowed({} if self.settings is None else self.settings)
+        refit = settings.pop("refit", True)
+        for key, value in {"scores": self.scores, "refit": refit}.items():
+            if not isinstance(value, bool | np.bool_):
+                raise InputError(f"{key} must be True or False, got {value!r}.")
+        if "target" not in roles and encoder_class(self.encoder).needs_labels:
+            raise InputError(f"the {self.encoder} encoder learns from labels, so it needs y.")
+        listed = [] if self.categorical is None else self.categorical
+        listed = [*([listed] if isinstance(listed, str) else listed), *category_positions(table)]
+        task = self.task or ("multiclass" if classes else None)
+        own = {
+            "encoder": self.encoder,
+            "task": task if "target" in roles else None,
+            "categorical": [_named(column, names, "categorical") for column in listed],
+            "time_budget": self.time_budget,
+            "device": self.device,
+            "seed": _seed(self.random_state),
+            **{role: values.name for role, values in roles.items()},
+            # The trees make only the scores.
+            **({} if self.scores else {"boosting.max_rounds": 1}),
+        }
+        config = load_config({"data": "X", **settings}, own)
+        for key, wanted in {"ignore": config.ignore, "text.columns": config.text.columns}.items():
+            for column in wanted:
+                _named(column, names, key)
+        encoder_settings(config)
+        return config, refit
+
+    def _values(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> np.ndarray:
+        # Vector instructions round a batch's last, odd rows differently, and scikit-learn holds a
+        # reordered table to the last bit. So the last block is filled up with copies of a row.
+        n_rows = len(frame)
+        filled = np.minimum(np.arange(n_rows + -n_rows % _BLOCK_ROWS), n_rows - 1)
+        features = self._model.features(frame[filled], None if folds is None else folds[filled])
+        return np.hstack([features.embedding[:n_rows], features.scores[:n_rows]])
+
+    def _input_names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", _numbered(self.n_features_in_)))
+
+    def _set_inputs(self, names: list[str] | None, n_columns: int) -> None:
+        self.n_features_in_: int = n_columns
+        vars(self).pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, object)
+
+    def _open(self, model: Path, hashes: Path) -> None:
+        """What was fitted on a GPU opens on a host without one."""
+        device = choose_device("cpu" if self.device == "cpu" else "auto")
+        self._model = FeatureModel.load(model, str(device))
+        self._training_hashes = np.load(hashes)
+
+    def _packed(self) -> bytes:
+        parameters = self.get_params(deep=False)
+        if not isinstance(self.random_state, Integral):
+            parameters["random_state"] = None
+        description = {
+            "format_version": FORMAT_VERSION,
+            "latentab_version": __version__,
+            "parameters": TypeAdapter(Any).dump_python(parameters, mode="json", fallback=_plain),
+            "output": getattr(self, "_sklearn_output_config", {}).get("transform"),
+            "n_features_in": self.n_features_in_,
+            "feature_names_in": self._input_names() if hasattr(self, "feature_names_in_") else None,
+        }
+        packed = io.BytesIO()
+        with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
+            folder = Path(scratch)
+            self._model.save(folder / _MODEL)
+            np.save(folder / _HASHES, self._training_hashes)
+            (folder / _DESCRIPTION).write_text(json.dumps(description))
+            for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+                entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())  # with no clock time
+                archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
+        return packed.getvalue()
+
+
+@contextmanager
+def _unpacked(packed: bytes, label: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """A folder of the saved files, and their description."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+                stored = json.loads(archive.read(_DESCRIPTION))
+                check_format(label, stored.get("format_version"), FORMAT_VERSION)
+                archive.extractall(scratch)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise InputError(f"{label} is damaged, or not a file from Embedder.save.") from error
+        yield Path(scratch), stored
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """They show only where the console is a terminal."""
+    console.file = io.StringIO()
+    try:
+        yield
+    finally:
+        console.file = None  # type: ignore[assignment]
+
+
+def _rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) -> Rows:
+    """The labels, weights, groups and times, without the features."""
+    if "weight" in roles and (as_number(roles["weight"]) == 0).all():
+        raise InputError("sample_weight is zero in every row.")
+    target = _target(roles["target"], config) if "target" in roles else None
+    rows = Rows.of(
+        pl.DataFrame([pl.int_range(n_rows, eager=True), *roles.values()]), config, target
+    )
+    if target and rows.labelled.sum() < 2:
+        raise InputError("sample_weight is above zero in fewer than 2 labelled rows.")
+    return rows
+
+
+def _target(y: pl.Series, config: RunConfig) -> Target:
+    """A run needs enough labels to judge its models by; a fit needs only two that differ."""
+    if kind_of(y.dtype) in ("datetime", "other"):
+        return Target.of(y, config)
+    known = y.filter(as_text(y).is_not_null())
+    if known.n_unique() < 2:
+        found = f"only one class or value, {quoted(known, 1)}" if len(known) else "only nulls"
+        raise InputError(f"y holds {found}. Leave it out for a self-supervised fit.")
+    return Target.of(
+        known.extend_constant(known[0], max(MIN_LABELLED_ROWS - len(known), 0)), config
+    )
+
+
+def _allowed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as nested sections, whether or not their keys were dotted."""
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings must be a dict, got {settings!r}.")
+    # Whole sections go first, or they would replace the dotted keys that came before them.
+    nested = with_overrides({}, dict(sorted(settings.items(), key=lambda pair: "." in pair[0])))
+    for head, value in nested.items():
+        in_split = head == "split" and isinstance(value, Mapping)
+        for key in [f"split.{inner}" for inner in value] if in_split else [head]:
+            if key not in _SETTINGS:
+                raise InputError(
+                    f"settings: an Embedder has no setting {key!r}. {did_you_mean(key, _SETTINGS)}"
+                )
+    if "split" in nested:
+        nested = with_overrides(nested, {"split.test": 1e-9})  # there are no test rows
+    return nested
+
+
+def _named(column: Any, names: list[str], setting: str) -> str:
+    """A column's name, from its name or position."""
+    if isinstance(column, Integral) and not isinstance(column, bool):
+        if not -len(names) <= int(column) < len(names):
+            raise InputError(f"{setting} lists position {column}, but X has {len(names)} columns.")
+        return names[int(column)]
+    if column not in names:
+        raise InputError(
+            f"{setting} lists {column!r}, which is not in X. {did_you_mean(str(column), names)}"
+        )
+    return str(column)
+
+
+def _numbered(n_columns: int) -> list[str]:
+    return [f"x{position}" for position in range(n_columns)]
+
+
+def _unlike(name: str, taken: list[str]) -> str:
+    """A column that shared the name of ``y`` in the config would not be a feature."""
+    return _unlike(f"{name}_", taken) if name in taken else name
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state) % 2**30
+    return int(check_random_state(random_state).randint(2**30))
+
+
+def _plain(value: Any) -> Any:
+    """Search grids hand over numpy's numbers and arrays."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)

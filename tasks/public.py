@@ -1,0 +1,77 @@
+"""Tasks for a user's own flow. Each returns what its command prints with ``--json``."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from latentab.errors import BlockedError, InputError
+from latentab.feature_store.layout import FeatureSet, find_version
+from latentab.home import find_home
+from latentab.tasks.artifacts import show_readings, show_refusal, show_validation
+from latentab.tasks.policy import retried
+
+Place = str | os.PathLike[str]
+Settings = Mapping[str, Any]
+
+
+@retried(name="latentab-embed")
+def embed(
+    name: str, data: Place, out: Place, home: Place | None = None, settings: Settings | None = None
+) -> dict[str, Any]:
+    """Write the rows with their learned columns, as ``latentab embed`` does.
+
+    Args:
+        name: ``NAME`` or ``NAME@VERSION``.
+        data: A Parquet file, folder or glob, or a CSV.
+        out: The Parquet file to write.
+        home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
+        settings: What the command takes with ``--set``, such as ``{"csv.separator": ";"}``.
+    """
+    return _apply(name, data, out, home, settings, predict=False)
+
+
+@retried(name="latentab-predict")
+def predict(
+    name: str, data: Place, out: Place, home: Place | None = None, settings: Settings | None = None
+) -> dict[str, Any]:
+    """Write the champion's predictions, as ``latentab predict`` does. Arguments are ``embed``'s."""
+    return _apply(name, data, out, home, settings, predict=True)
+
+
+@retried(name="latentab-update")
+def update(
+    name: str, data: Place, home: Place | None = None, settings: Settings | None = None
+) -> dict[str, Any]:
+    """Add new and changed rows with the frozen encoder, as ``latentab update`` does.
+
+    Args:
+        name: The feature set.
+        data: A Parquet file, folder or glob, or a CSV.
+        home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
+        settings: What the command takes with ``--set``, such as the ``monitor.*`` limits.
+    """
+    FeatureSet.existing(folder := find_home(home), name)
+    from latentab.pipeline import updating
+
+    try:
+        result = updating.update(folder, name, os.fspath(data), settings or {})
+    except BlockedError as error:
+        show_readings(name, error.readings)
+        raise
+    except InputError as error:
+        show_refusal(name, error)
+        raise
+    if not result["skipped"]:
+        show_validation(result)
+        show_readings(name, result["monitor"])
+    return result
+
+
+def _apply(
+    name: str, data: Place, out: Place, home: Place | None, settings: Settings | None, predict: bool
+) -> dict[str, Any]:
+    _, version = find_version(find_home(home), name)
+    from latentab.pipeline.applying import apply_version
+
+    return apply_version(version, os.fspath(data), Path(out).expanduser(), settings or {}, predict)
