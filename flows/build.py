@@ -10,6 +10,7 @@ from latentab.data.target import Target
 from latentab.home import find_home
 from latentab.pipeline.job import Job, open_run
 from latentab.tasks import steps
+from latentab.tasks.cluster import spreading
 
 
 @flow(name="latentab-run", persist_result=False)
@@ -50,11 +51,12 @@ def _build(config: str | dict[str, Any], home: str | None, with_history: bool) -
         target = steps.start(job, with_history)
         if (number := steps.find_unchanged(job)) is not None:
             return Completed(name="Unchanged", data=steps.announce(job, number, skipped=True))
-        learn_and_compare(job, target)
-        if target is not None and job.config.refit:
-            steps.refit(job, target)
-            steps.embed_again(job)
-            steps.refit_champion(job, target)
+        with spreading(job.config.dask, job.home):
+            learn_and_compare(job, target)
+            if target is not None and job.config.refit:
+                steps.refit(job, target)
+                steps.embed_again(job)
+                steps.refit_champion(job, target)
         steps.decide(job, target)
         steps.log(job, target)
         result = steps.announce(job, steps.publish(job), skipped=False)

@@ -15,6 +15,7 @@ from latentab.encoders.muon import orthogonalise
 from latentab.encoders.recontab import token_slots
 from latentab.encoders.supervised import SupervisedSettings
 from latentab.encoders.training import Options, encode, fit_encoder
+from latentab.errors import InputError
 
 every_encoder = pytest.mark.parametrize("name", ENCODERS)
 DEVICES = [
@@ -191,3 +192,28 @@ def test_muon_evens_out_singular_values(size):
     assert torch.linalg.svdvals(orthogonalise(matrices).float()).numpy() == pytest.approx(
         1, abs=0.35
     )
+
+
+def test_running_out_of_memory_halves_the_batch(monkeypatch):
+    kind, room = encoder_class("auto"), 40
+    losses = kind.losses
+
+    def cramped(self, batch, *others):
+        if batch.labels.shape[1] > room:
+            raise torch.OutOfMemoryError
+        return losses(self, batch, *others)
+
+    monkeypatch.setattr(kind, "losses", cramped)
+    encoder, history = fit("auto", examples(300), batch_size=128)
+    assert (encoder.settings.batch_size, history.n_halvings) == (32, 2)
+    room = 1
+    with pytest.raises(InputError, match="memory-budget"):
+        fit("auto", examples(300))
+
+
+@every_encoder
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_it_learns_from_a_cuda_graph(name):
+    options = Options(device="cuda", cuda_graphs=True)
+    _, history = fit(name, examples(600), options, epochs=30, batch_size=32)
+    assert history.checks[-1]["train_loss"] < 0.9 * history.checks[0]["train_loss"]

@@ -206,6 +206,9 @@ class AutoEncoder(Encoder):
     def _mask(self, like: Tensor, generator: torch.Generator) -> Tensor:
         """A moving window on one long dropout mask: fresh draws would cost as much as the layer."""
         rate, size = self.settings.dropout or 0.0, like.numel()
+        if like.is_cuda:  # draws are cheap there, and a CUDA graph would freeze the window
+            draws = torch.rand(like.shape, generator=generator, device=like.device)
+            return ((draws >= rate) / (1 - rate)).to(like.dtype)
         if self._masks is None or len(self._masks) != 8 * size:
             draws = torch.rand(8 * size, generator=generator, device=like.device)
             self._masks = ((draws >= rate) / (1 - rate)).to(like.dtype)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,14 @@ from latentab.encoders.batches import Resident
 from latentab.encoders.checkpoint import Checkpoint
 from latentab.encoders.clock import Clock
 from latentab.encoders.devices import training_precision
+from latentab.encoders.gradients import Gradients, GraphedGradients
 from latentab.encoders.inputs import Examples, Inputs, Members
 from latentab.encoders.losses import label_loss
+from latentab.errors import InputError
 
 _MAX_VALIDATION_ROWS = 10_000
 _AVERAGE_EVERY = 4
+_SMALLEST_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Options:
     start: Callable[[Encoder], None] = lambda encoder: None
     """Sets weights before training, for a warm start."""
     checkpoint: Path | None = None
+    cuda_graphs: bool = False
 
 
 @dataclass
@@ -47,6 +51,8 @@ class History:
     """Whether the time budget shortened the schedule."""
     resumed_at: int = 0
     """The step of the checkpoint that training went on from."""
+    n_halvings: int = 0
+    """How often the batch size was halved because the device ran out of memory."""
 
 
 def fit_encoder(
@@ -62,19 +68,33 @@ def fit_encoder(
     inputs, plan = train.inputs, kind.plan(settings, train.inputs)
     shape = Shape(inputs.sources, inputs.cardinalities, len(members.sees), n_classes, plan)
     settings = kind.resolve(settings, shape, len(train.inputs), train.n_labelled)
-    # Generators are explicit throughout, since threads share torch's global one.
-    encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
-    encoder.observe(train.inputs, members.sees)
-    options.start(encoder)
-    encoder.to(options.device)
-    history = train_encoder(encoder, train, validation, members, options)
+    n_halvings = 0
+    while True:
+        # Generators are explicit throughout, since threads share torch's global one.
+        encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
+        encoder.observe(train.inputs, members.sees)
+        options.start(encoder)
+        try:
+            history = train_encoder(encoder.to(options.device), train, validation, members, options)
+            break
+        except torch.OutOfMemoryError as error:
+            if settings.batch_size < 2 * _SMALLEST_BATCH:
+                raise InputError(
+                    "the device is out of memory even with small batches. A lower --memory-budget "
+                    "puts fewer rows on it."
+                ) from error
+        settings = replace(settings, batch_size=settings.batch_size // 2)
+        n_halvings += 1
+        if options.checkpoint:
+            options.checkpoint.unlink(missing_ok=True)  # its steps were of another size
+    history.n_halvings = n_halvings
     return encoder.requires_grad_(False), history
 
 
 @torch.no_grad()
 def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """Every member's embedding, or else hidden values, and margins: ``[members, rows, width]``."""
-    size, outputs = _inference_rows(encoder.shape), []
+    size, outputs = _inference_rows(encoder), []
     for start in range(0, len(inputs), size):
         tensors = encoder.tensors(inputs[start : start + size])
         output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
@@ -98,7 +118,8 @@ def train_encoder(
     held_out = validation and Resident(encoder, _sample(validation, encoder.shape, options.seed))
     average = copy.deepcopy(encoder) if schedule.averaging else encoder
     parameters, averaged = tuple(encoder.parameters()), tuple(average.parameters())
-    optimiser, precision = encoder.optimiser(), training_precision(rows.device)
+    optimiser, graphed = encoder.optimiser(), options.cuda_graphs and rows.device.type == "cuda"
+    gradients = (GraphedGradients if graphed else Gradients)(encoder, rows.features, generator)
     keeper = _Keeper(averaged)
     history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0
     clock = Clock(options.time_budget)
@@ -109,15 +130,11 @@ def train_encoder(
         clock.cut_short = saved["cut_short"]
         generator.manual_seed(options.seed + step)  # so that the first batches do not come again
     while progress < 1:
-        with precision:
-            terms = encoder.losses(next(batches), rows.features, generator)
-        torch.stack(list(terms.values())).sum().backward()
+        terms = gradients(next(batches))
         step, n_summed = step + 1, n_summed + 1
         with torch.no_grad():
             optimiser.step(progress)
-            for parameter in parameters:
-                parameter.grad = None
-            sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
+            sums = {name: sums.get(name, 0) + term for name, term in terms.items()}
             if schedule.averaging and (step % _AVERAGE_EVERY == 0 or step < _AVERAGE_EVERY):
                 rate = max(1 - schedule.averaging**_AVERAGE_EVERY, 20 / (step + 19))
                 torch._foreach_lerp_(averaged, parameters, rate)
@@ -153,6 +170,7 @@ def train_encoder(
         checkpoint.save(reached, last=progress == 1)
         options.on_progress(progress)
     keeper.restore(parameters)
+    encoder.zero_grad()
     history.kept, history.seconds, history.cut_short = (
         keeper.kept.tolist(),
         clock.seconds,
@@ -202,7 +220,7 @@ def _validate(
     """Each member's loss; but the serving members are judged together, as they will be used."""
     generator = torch.Generator(rows.device).manual_seed(seed)  # the same noise at every check
     total, weight, together = torch.zeros(len(rows.labels), device=rows.device), 0.0, list(serving)
-    for batch in rows.in_order(_inference_rows(encoder.shape)):
+    for batch in rows.in_order(_inference_rows(encoder)):
         with training_precision(rows.device):
             losses, margins = encoder.validation_losses(batch, pool, generator)
         share = float(batch.labels.shape[1])
@@ -222,6 +240,8 @@ def _sample(examples: Examples, shape: Shape, seed: int) -> Examples:
     return Examples(examples.inputs[rows], examples.labels[rows], examples.weights[rows])
 
 
-def _inference_rows(shape: Shape) -> int:
+def _inference_rows(encoder: Encoder) -> int:
     """Few enough rows that a batch's activations stay in the processor's cache."""
-    return min(max(100_000 // (len(shape.sources) + len(shape.cardinalities)), 32), 512)
+    shape, on_gpu = encoder.shape, next(encoder.parameters()).is_cuda
+    n_rows = min(max(100_000 // (len(shape.sources) + len(shape.cardinalities)), 32), 512)
+    return 8 * n_rows if on_gpu else n_rows

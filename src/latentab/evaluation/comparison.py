@@ -1,9 +1,10 @@
 """Fitting every candidate, choosing among them on validation rows, then scoring test rows."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from latentab.downstream.base import Boosting
 from latentab.downstream.metrics import Metric, choose_metric, metrics_for
 from latentab.evaluation.candidates import FROM_SCORES, Candidate, list_candidates
 from latentab.evaluation.intervals import paired_bootstrap
-from latentab.evaluation.predictor import Predictor
+from latentab.evaluation.predictor import Given, Predictor
 from latentab.features.model import FeatureModel, Features
 from latentab.progress import progress_bar
 
@@ -93,33 +94,61 @@ class Comparison:
         return self.metric.sign * trial.validation[self.metric.name]
 
 
-def compare(
-    model: FeatureModel, rows: Rows, features: Features, split: np.ndarray, config: RunConfig
-) -> Comparison:
-    """``features`` holds out-of-fold values for the training rows, as the store does."""
-    target = model.target
-    assert target is not None
-    masks = ((split == code) & rows.labelled for code in (TRAIN, VALIDATION, TEST))
-    train, validation, test = ((rows.where(mask), features[mask]) for mask in masks)
-    boosting = Boosting.scaled(config.boosting, train[1].raw, target, config.seed)
+@dataclass(frozen=True)
+class Contest:
+    """The rows and settings that every candidate shares."""
 
-    def scored(
-        predictor: Predictor, rows: Rows, features: Features
-    ) -> tuple[dict[str, float], np.ndarray]:
-        predictions, metrics = predictor.predictions(features), metrics_for(target).values()
-        return {
-            m.name: m.score(rows.labels, predictions, rows.weights) for m in metrics
-        }, predictions
+    model: FeatureModel
+    train: Given
+    validation: Given
+    test: Given
+    boosting: Boosting
+    config: RunConfig
 
-    has_scores = bool(np.isfinite(train[1].scores).any(axis=1).sum() >= 2)
-    candidates, trials = list_candidates(config.models, has_scores), []
-    with progress_bar("Training the models") as advance:
-        for candidate in candidates:
-            started = time.monotonic()
-            predictor = Predictor.fit(candidate, model, train, validation, config, boosting)
-            results = *scored(predictor, *validation), *scored(predictor, *test)
-            trials.append(Trial(predictor, *results, seconds=time.monotonic() - started))
-            advance(len(trials) / len(candidates))
-    return Comparison(
-        choose_metric(config.metric, target), boosting, trials, validation[0], test[0]
-    )
+    @classmethod
+    def of(
+        cls,
+        model: FeatureModel,
+        rows: Rows,
+        features: Features,
+        split: np.ndarray,
+        config: RunConfig,
+    ) -> Self:
+        """``features`` holds out-of-fold values for the training rows, as the store does."""
+        assert model.target is not None
+        masks = ((split == code) & rows.labelled for code in (TRAIN, VALIDATION, TEST))
+        train, validation, test = ((rows.where(mask), features[mask]) for mask in masks)
+        boosting = Boosting.scaled(config.boosting, train[1].raw, model.target, config.seed)
+        return cls(model, train, validation, test, boosting, config)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        has_scores = bool(np.isfinite(self.train[1].scores).any(axis=1).sum() >= 2)
+        return list_candidates(self.config.models, has_scores)
+
+    def trial(self, candidate: Candidate) -> Trial:
+        started = time.monotonic()
+        predictor = Predictor.fit(
+            candidate, self.model, self.train, self.validation, self.config, self.boosting
+        )
+        results = *_scored(predictor, *self.validation), *_scored(predictor, *self.test)
+        return Trial(predictor, *results, seconds=time.monotonic() - started)
+
+    def decide(self, trials: Iterable[Trial] | None = None) -> Comparison:
+        """From each candidate's trial, which is made here unless it is given."""
+        assert self.model.target is not None
+        candidates, done = self.candidates, []
+        with progress_bar("Training the models") as advance:
+            for trial in trials or map(self.trial, candidates):
+                done.append(trial)
+                advance(len(done) / len(candidates))
+        metric = choose_metric(self.config.metric, self.model.target)
+        return Comparison(metric, self.boosting, done, self.validation[0], self.test[0])
+
+
+def _scored(
+    predictor: Predictor, rows: Rows, features: Features
+) -> tuple[dict[str, float], np.ndarray]:
+    assert rows.target is not None
+    predictions, metrics = predictor.predictions(features), metrics_for(rows.target).values()
+    return {m.name: m.score(rows.labels, predictions, rows.weights) for m in metrics}, predictions

@@ -7,7 +7,7 @@ import numpy as np
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, deal, split_method
-from latentab.evaluation.comparison import Comparison, compare
+from latentab.evaluation.comparison import Comparison, Contest
 from latentab.features.fitting import NO_AIDS, Aids, Fitted, fit_features
 from latentab.features.folds import NO_FOLD
 
@@ -41,7 +41,7 @@ def fit_and_compare(
     folds = np.full(len(rows), NO_FOLD)
     folds[split == TRAIN] = fitted.folds
     features = fitted.model.features(rows.frame, folds)
-    return fitted, compare(fitted.model, rows, features, split, config)
+    return fitted, Contest.of(fitted.model, rows, features, split, config).decide()
 
 
 def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Iterator[Comparison]:

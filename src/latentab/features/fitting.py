@@ -73,9 +73,11 @@ def fit_features(
     guide: Rows | Choices,
     config: RunConfig,
     aids: Aids = NO_AIDS,
+    plan: FoldPlan | None = None,
 ) -> Fitted:
-    """``guide`` is the validation rows, or the choices to repeat."""
-    plan, target = plan_folds(train, config), train.target
+    """``guide`` is the validation rows, or the choices to repeat. ``plan`` is for a sample of
+    the training rows, whose folds were dealt together with the rest."""
+    plan, target = plan or plan_folds(train, config), train.target
     typed = preparation.columns.transform(train.frame)
     validation, held_out, stop_at, earlier = None, None, None, None
     if isinstance(guide, Choices):
@@ -87,10 +89,6 @@ def fit_features(
     inputs = preparation.for_encoder(
         typed if taught is train else preparation.columns.transform(taught.frame)
     )
-    # A member of a group is in its group's fold.
-    own_plan = FoldPlan(
-        plan.folds[owners], replace(plan.members, sees=plan.members.sees[:, owners])
-    )
     warm: dict[str, Any] = {}
     if aids.warm_start:
         warm["settings"] = aids.warm_start.sized(encoder_settings(config), preparation.columns)
@@ -99,7 +97,7 @@ def fit_features(
         network, history = Network.fit(
             (taught, inputs),
             validation,
-            own_plan,
+            plan[owners],  # a member of a group is in its group's fold
             config,
             stop_at,
             advance,

@@ -20,6 +20,9 @@ class FoldPlan:
     """For each training row, the member that never sees its label; or ``NO_FOLD``."""
     members: Members
 
+    def __getitem__(self, rows: np.ndarray) -> "FoldPlan":
+        return FoldPlan(self.folds[rows], Members(self.members.sees[:, rows], self.members.serving))
+
 
 def uses_labels(config: RunConfig) -> bool:
     return config.target is not None and encoder_class(config.encoder).uses_labels

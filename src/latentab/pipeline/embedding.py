@@ -1,45 +1,74 @@
-"""Writing rows with their learned columns into a staged version, batch by batch."""
+"""Writing rows with their learned columns into a staged version, one part at a time."""
 
 import shutil
+from itertools import starmap
 from pathlib import Path
 
 import polars as pl
 
+from latentab.data.source import blaming
 from latentab.encoders.devices import choose_device
 from latentab.features.model import FeatureModel
 from latentab.pipeline.history import Past
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import fold_codes, read_ledger
 from latentab.pipeline.monitoring import save_profile
+from latentab.pipeline.spreading import Spread
 from latentab.progress import progress_bar
 
 
-def embed(job: Job) -> None:
-    model = FeatureModel.load(job.staged.encoder, str(choose_device(job.config.device)))
-    source, ledger, start = job.source(), read_ledger(job), 0
+def embed(job: Job, spread: Spread | None = None) -> None:
+    model, source, ledger = _model(job), job.source(), read_ledger(job)
     past = Past.of(job, ledger)
     ledger = ledger.with_columns(past.written_at)
     for folder in (job.staged.data, job.staged.superseded):
         shutil.rmtree(folder, ignore_errors=True)  # a refit embeds again
-    with progress_bar("Embedding") as advance:
-        for batch in source.batches():
-            rows = stored_rows(model, batch, ledger.slice(start, len(batch)))
-            rows.write_parquet(next_part(job, job.staged.data))
-            start += len(batch)
-            advance(start / source.n_rows)
     for batch, entries in past.superseded(job, ledger):
         stored_rows(model, batch, entries).write_parquet(next_part(job, job.staged.superseded))
     save_profile(job, model, ledger)
+    size = len(next(source.batches()))
+    ledger.write_parquet(_entries(job), compression="lz4", row_group_size=max(size, 10_000))
+    del ledger, past
+    job.staged.data.mkdir()
+    parts = [(job, position, size) for position in range(-(-source.n_rows // size))]
+    with progress_bar("Embedding") as advance:
+        for position, draft in enumerate((spread or starmap)(embed_part, parts)):
+            draft.rename(_part(job, job.staged.data, position))
+            advance((position + 1) / len(parts))
+    _entries(job).unlink()
     job.write("columns", {"embedding": model.embedding_columns, "scores": model.score_columns})
     n_columns = len(model.embedding_columns), len(model.score_columns)
-    log.info("Embedded %s rows: %d emb_* and %d score_* columns", f"{start:,}", *n_columns)
+    log.info("Embedded %s rows: %d emb_* and %d score_* columns", f"{source.n_rows:,}", *n_columns)
+
+
+def embed_part(job: Job, position: int, size: int) -> Path:
+    """Under a name of its own, so that what a lost worker leaves never enters the version."""
+    source = job.source()
+    with blaming(source.label):
+        batch = source.rows.slice(position * size, size).collect()
+    entries = pl.scan_parquet(_entries(job), glob=False).slice(position * size, size).collect()
+    stored_rows(_model(job), batch, entries).write_parquet(draft := job.draft(".parquet"))
+    return draft
 
 
 def stored_rows(model: FeatureModel, batch: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:
     """The source's columns, the learned ones, then the bookkeeping."""
-    return batch.hstack(model.transform(batch, fold_codes(ledger))).hstack(ledger)
+    learned = model.transform(batch, fold_codes(ledger))
+    return batch.hstack(learned).hstack(ledger.cast({"_split": pl.String}))
 
 
 def next_part(job: Job, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{job.token}-{sum(1 for _ in folder.iterdir()):06}.parquet"
+    return _part(job, folder, sum(1 for _ in folder.iterdir()))
+
+
+def _part(job: Job, folder: Path, position: int) -> Path:
+    return folder / f"{job.token}-{position:06}.parquet"
+
+
+def _entries(job: Job) -> Path:
+    return job.folder / "entries.parquet"
+
+
+def _model(job: Job) -> FeatureModel:
+    return FeatureModel.load(job.staged.encoder, str(choose_device(job.config.device)))

@@ -53,6 +53,10 @@ class Job:
     def checkpoints(self) -> Path:
         return self.folder / "checkpoints"
 
+    def draft(self, suffix: str = "") -> Path:
+        """A fresh name for a worker to write under. The journal does not list it."""
+        return self.folder / f".draft-{uuid.uuid4().hex}{suffix}"
+
     def given(self) -> Source:
         return open_source(self.snapshot, label=self.config.data)
 

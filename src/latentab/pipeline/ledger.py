@@ -14,6 +14,7 @@ from latentab.data.target import Target
 from latentab.feature_store.layout import FeatureSet
 from latentab.features.folds import NO_FOLD
 from latentab.pipeline.job import Job, log
+from latentab.pipeline.memory import choose_rows
 from latentab.preparation.columns import feature_names
 
 KEY = ["_key", "_copy"]
@@ -36,8 +37,8 @@ def split(job: Job, target: Target | None) -> None:
                 f"groups span the split by time, so {early:.0%} of test rows are older than the "
                 "last training row, and folds overlap too. For a strict order, drop --group."
             )
-    names = pl.Series(SPLIT_NAMES).gather(codes)
-    keys.with_columns(_split=names, _fold=pl.lit(None, pl.Int8)).write_parquet(_path(job))
+    _write(job, keys.with_columns(_split=_names(codes), _fold=pl.lit(None, pl.Int8)))
+    del keys
     counts = {SPLIT_NAMES[code]: int(n) for code, n in enumerate(np.bincount(codes)) if n}
     n_unlabelled = int((~rows.labelled).sum())
     job.write("split", {**_identity(config), "rows": counts, "unlabelled": n_unlabelled})
@@ -46,9 +47,11 @@ def split(job: Job, target: Target | None) -> None:
     if n_kept := (earlier != UNASSIGNED).sum():
         told.append(f"{n_kept:,} keep their split from earlier versions")
     log.info("Split (%s): %s", split_method(config), ", ".join(told))
+    choose_rows(job, rows, codes)
 
 
 def read_ledger(job: Job) -> pl.DataFrame:
+    """``_split`` is an enum here, which takes a byte for each row; the store holds it as text."""
     return pl.read_parquet(_path(job), glob=False)
 
 
@@ -64,8 +67,7 @@ def record_folds(job: Job, fitted: np.ndarray, folds: np.ndarray) -> None:
     """``folds`` are those of the rows that ``fitted`` marks."""
     every = np.full(len(fitted), NO_FOLD, np.int8)
     every[fitted] = folds
-    ledger = read_ledger(job).with_columns(_fold=pl.Series(every).replace(NO_FOLD, None))
-    ledger.write_parquet(_path(job))
+    _write(job, read_ledger(job).with_columns(_fold=pl.Series(every).replace(NO_FOLD, None)))
 
 
 def load_rows(job: Job, target: Target | None, mask: np.ndarray, features: bool = True) -> Rows:
@@ -73,7 +75,15 @@ def load_rows(job: Job, target: Target | None, mask: np.ndarray, features: bool 
     source = job.source()
     names = feature_names(list(source.schema), job.config) if features else []
     names += _role_columns(job.config)
-    return Rows.of(source.take(mask, names), job.config, target)
+    return Rows.of(source.take(mask, names or list(source.schema)[:1]), job.config, target)
+
+
+def _names(codes: np.ndarray) -> pl.Series:
+    return pl.Series(SPLIT_NAMES, dtype=pl.Enum(SPLIT_NAMES)).gather(codes)
+
+
+def _write(job: Job, ledger: pl.DataFrame) -> None:
+    ledger.write_parquet(_path(job), compression="lz4")
 
 
 def _path(job: Job) -> Path:

@@ -61,7 +61,7 @@ def _publish_lookups(job: Job, model: FeatureModel, details: Manifest) -> dict[s
 
 
 def _details(job: Job, target: Target | None) -> Manifest:
-    config = job.config.model_dump(mode="json", exclude={"data", "force"})
+    config = job.config.model_dump(mode="json", exclude={"data", "dask", "force"})
     evaluation = job.read("evaluation")
     if target:
         config |= {"task": target.task, "metric": evaluation["metric"]}
@@ -84,6 +84,7 @@ def _details(job: Job, target: Target | None) -> Manifest:
             record: job.read(record)
             for record in ("data", "validation", "derivation", "split", "encoder", "promotion")
         },
+        "memory": job.read("memory"),
         "evaluation": evaluation,
         "curves": job.read("curves"),
         "warnings": job.warnings(),

@@ -16,7 +16,7 @@ from latentab.pipeline.job import Job, log
 
 MAX_POINTS = 200
 # Scores under different values of these cannot share an axis, or they act only on publishing.
-_FIXED = ("name", "target", "task", "metric", "refit", "require_lift", "force")
+_FIXED = ("name", "target", "task", "metric", "refit", "require_lift", "force", "dask")
 Point = dict[str, Any]
 
 

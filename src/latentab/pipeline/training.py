@@ -16,16 +16,17 @@ from latentab.data.target import Target
 from latentab.errors import quoted
 from latentab.evaluation.cross_validation import n_fits
 from latentab.features.fitting import Aids, Choices, Fitted, fit_features
-from latentab.features.folds import is_cross_fitted, uses_labels
+from latentab.features.folds import FoldPlan, is_cross_fitted, plan_folds, uses_labels
 from latentab.features.model import FeatureModel
 from latentab.pipeline import warm_sources
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import load_rows, read_ledger, record_folds, split_codes
+from latentab.pipeline.memory import held_rows
 from latentab.preparation.preparation import Preparation
 
 
 def prepare(job: Job, target: Target | None) -> None:
-    train = load_rows(job, target, split_codes(read_ledger(job)) == TRAIN)
+    train = load_rows(job, target, (split_codes(read_ledger(job)) == TRAIN) & held_rows(job))
     with blaming(job.config.data):
         preparation = aids_of(job).prepare(train, job.config)
     preparation.save(job.staged.encoder)
@@ -43,11 +44,13 @@ def prepare(job: Job, target: Target | None) -> None:
 
 
 def pretrain(job: Job, target: Target | None) -> None:
-    codes = split_codes(read_ledger(job))
-    train, validation = (load_rows(job, target, codes == code) for code in (TRAIN, VALIDATION))
+    codes, held = split_codes(read_ledger(job)), held_rows(job)
     if target:
-        every = load_rows(job, target, np.ones(len(codes), bool), features=False)
-        job.write("n_fits", n_fits(every, job.config))
+        job.write("n_fits", n_fits(load_rows(job, target, held, features=False), job.config))
+    plan = _deal_folds(job, target, codes == TRAIN)
+    train, validation = (
+        load_rows(job, target, (codes == code) & held) for code in (TRAIN, VALIDATION)
+    )
     with blaming(job.config.data):
         fitted = fit_features(
             Preparation.load(job.staged.encoder),
@@ -55,8 +58,9 @@ def pretrain(job: Job, target: Target | None) -> None:
             validation,
             for_one_fit(job),
             _resuming(job, "pretrain"),
+            plan,
         )
-    _keep(job, fitted, codes == TRAIN, train, [train, validation])
+    _keep(job, fitted, train, [train, validation], refitted=False)
     job.write("curves", fitted.history.checks)
     if uses_labels(job.config) and not is_cross_fitted(job.config):
         job.warn(
@@ -67,15 +71,18 @@ def pretrain(job: Job, target: Target | None) -> None:
 
 def refit(job: Job, target: Target) -> None:
     """Fit again on every row, stopping where the first fit stopped."""
-    every = np.ones(len(read_ledger(job)), bool)
-    rows = load_rows(job, target, every)
+    held = held_rows(job)
+    plan = _deal_folds(job, target, np.ones_like(held))
+    rows = load_rows(job, target, held)
     choices = Choices(
         job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer
     )
     aids = _resuming(job, "refit")
-    fitted = fit_features(aids.prepare(rows, job.config), rows, choices, for_one_fit(job), aids)
+    fitted = fit_features(
+        aids.prepare(rows, job.config), rows, choices, for_one_fit(job), aids, plan
+    )
     job.staged.encoder.rename(job.folder / "evaluated")
-    _keep(job, fitted, every, rows, [rows])
+    _keep(job, fitted, rows, [rows], refitted=True)
 
 
 def aids_of(job: Job) -> Aids:
@@ -89,17 +96,25 @@ def for_one_fit(job: Job) -> RunConfig:
     return job.config.model_copy(update={"time_budget": budget and budget / job.read("n_fits", 1)})
 
 
+def _deal_folds(job: Job, target: Target | None, mask: np.ndarray) -> FoldPlan:
+    """Among all the marked rows, and return the plan of those held in memory. A row outside the
+    sample needs a fold too, or labels from its group or its future would reach it."""
+    with blaming(job.config.data):
+        plan = plan_folds(load_rows(job, target, mask, features=False), job.config)
+    record_folds(job, mask, plan.folds)
+    return plan[held_rows(job)[mask]]
+
+
 def _resuming(job: Job, fit: str) -> Aids:
     """A checkpoint's name holds the split, so that it never meets held-out rows that it knows."""
     split = hashlib.sha256(split_codes(read_ledger(job)).tobytes()).hexdigest()[:16]
     return replace(aids_of(job), checkpoint=job.checkpoints / f"{fit}-{split}.pt")
 
 
-def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: list[Rows]) -> None:
+def _keep(job: Job, fitted: Fitted, train: Rows, consulted: list[Rows], refitted: bool) -> None:
     config, model, history = job.config, fitted.model, fitted.history
     assert model.network is not None
     model.save(job.staged.encoder)
-    record_folds(job, mask, fitted.folds)
     seen = train.frame.filter(train.labelled)
     np.save(job.staged.training_hashes, np.unique(model.preparation.columns.hashes(seen)))
     epochs, warm = history.checks[-1]["epoch"], job.read("warm_start")
@@ -117,7 +132,7 @@ def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: li
         or bool(warm and warm["exposed"]),
         "warm_start": warm,
         "latest_label_time": max((t for t in label_times if t is not None), default=None),
-        "refitted": bool(mask.all()),
+        "refitted": refitted,
         "network_share": model.scorer and model.scorer.network_share,
         "dropped_columns": model.preparation.columns.dropped,
         "input_weights": model.input_weights(),
@@ -133,10 +148,15 @@ def _keep(job: Job, fitted: Fitted, mask: np.ndarray, train: Rows, consulted: li
     }
     if history.resumed_at:
         log.info("Training went on from its checkpoint at step %d", history.resumed_at)
+    if history.n_halvings:
+        job.warn(
+            f"the device ran out of memory, so batches were cut to "
+            f"{model.network.encoder.settings.batch_size:,} rows."
+        )
     job.write("encoder", record)
     log.info(
         "%s %s for %.3g epochs in %.0f s%s",
-        "Refitted" if mask.all() else "Pretrained",
+        "Refitted" if refitted else "Pretrained",
         config.encoder,
         epochs,
         history.seconds,
