@@ -178,10 +178,12 @@ class TestInput:
         assert_allclose(fitted.transform(NEW[3]), fitted.transform(NEW)[3:4], atol=1e-5)
         assert fitted.transform(NEW.clear()).shape == (0, 9)
 
-    def test_a_feature_may_be_named_y(self):
-        embedder = tiny().fit(X.rename({"x": "y"}), Y)
-        with pytest.raises(InputError, match="'y'"):
-            embedder.transform(NEW.drop("x"))
+    def test_a_feature_may_have_any_name(self, fitted):
+        names = ["y", "^s.*$", "_split", "*", "groups"]
+        frame, new = (rows.to_pandas().set_axis(names, axis=1) for rows in (X, NEW))
+        embedder = tiny(categorical=["_split"]).fit(frame, Y)
+        assert list(embedder.feature_names_in_) == names
+        assert_array_equal(embedder.transform(new), fitted.transform(NEW))
 
     def test_a_label_of_weight_zero_counts_as_null(self):
         weights = np.arange(len(X)) % 4
@@ -304,6 +306,17 @@ class TestSaving:
         with zipfile.ZipFile(tmp_path / "new" / "shop.zip") as archive:
             kinds = {name.partition(".")[2] for name in archive.namelist()}
         assert kinds == {"json", "npy", "safetensors", "txt.gz"}
+
+    def test_free_text_is_a_feature_and_is_saved(self, tmp_path):
+        words = np.random.default_rng(0).choice(
+            ["late", "parcel", "kind", "staff", "lost"], (70, 6)
+        )
+        notes = pl.DataFrame({"note": [" ".join(row) for row in words]})
+        embedder = tiny(settings={"text.columns": ["note"], "text.dimensions": 3})
+        embedder.fit(notes[:60], Y[:60]).save(tmp_path / "notes.zip")
+        made = Embedder.load(tmp_path / "notes.zip").transform(notes[60:])
+        assert_array_equal(made, embedder.transform(notes[60:]))
+        assert len(np.unique(made[:, 0])) > 5  # as unseen categories, all would be alike
 
     def test_joblib(self, fitted, tmp_path):
         joblib.dump(make_pipeline(fitted), tmp_path / "pipeline.joblib")

@@ -43,6 +43,7 @@ from latentab.features.model import FeatureModel
 from latentab.features.network import encoder_settings
 from latentab.features.whole_table import fit_whole_table
 from latentab.home import find_home
+from latentab.names import renamings
 from latentab.progress import console
 
 FORMAT_VERSION = 1
@@ -138,7 +139,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         if names is None or not hasattr(self, "feature_names_in_"):
             validate_data(self, table, reset=False, skip_check_array=True)
             names = self._input_names()
-        frame = as_frame(table, names, set(columns.names))
+        frame = as_frame(table, _internal(names), set(columns.names))
         values = self._values(frame)
         if len(self._training_hashes) and len(frame):
             some = frame.gather_every(-(-len(frame) // _MAX_COMPARED_ROWS))
@@ -254,7 +255,7 @@ class Embedder(TransformerMixin, BaseEstimator):
             y = weights = None
         given_names = column_names(table)
         names = given_names or _numbered(table.shape[1])
-        frame = as_frame(table, names)
+        frame = as_frame(table, _internal(names))
         given = {"target": y, "weight": weights, "group": groups, "time": times}
         roles = {
             role: as_column(given[role], _unlike(argument, names), len(frame))
@@ -303,8 +304,8 @@ class Embedder(TransformerMixin, BaseEstimator):
         }
         config = load_config({"data": "X", **settings}, own)
         for key, wanted in {"ignore": config.ignore, "text.columns": config.text.columns}.items():
-            for column in wanted:
-                _named(column, names, key)
+            own[key] = [_named(column, names, key) for column in wanted]
+        config = load_config({"data": "X", **settings}, own)
         encoder_settings(config)
         return config, refit
 
@@ -321,7 +322,7 @@ class Embedder(TransformerMixin, BaseEstimator):
 
     def _set_inputs(self, names: list[str] | None, n_columns: int) -> None:
         self.n_features_in_: int = n_columns
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
 
@@ -424,16 +425,22 @@ def _allowed(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _named(column: Any, names: list[str], setting: str) -> str:
-    """A column's name, from its name or position."""
+    """A column's internal name, from its name or position."""
     if isinstance(column, Integral) and not isinstance(column, bool):
         if not -len(names) <= int(column) < len(names):
             raise InputError(f"{setting} lists position {column}, but X has {len(names)} columns.")
-        return names[int(column)]
+        return _internal(names)[int(column)]
     if column not in names:
         raise InputError(
             f"{setting} lists {column!r}, which is not in X. {did_you_mean(str(column), names)}"
         )
-    return str(column)
+    return _internal(names)[names.index(column)]
+
+
+def _internal(names: list[str]) -> list[str]:
+    """The names as the store would have them, which polars never takes for patterns."""
+    changed = renamings(names)
+    return [changed.get(name, name) for name in names]
 
 
 def _numbered(n_columns: int) -> list[str]:

@@ -1,7 +1,7 @@
 """The ``X``, ``y`` and other arguments of a scikit-learn call, as polars frames and series."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from latentab.data.frames import to_polars
 from latentab.errors import InputError
 
-Table = pl.DataFrame | pd.DataFrame
+Table: TypeAlias = pl.DataFrame | pd.DataFrame
 
 
 def as_table(given: Any) -> Table:
