@@ -7,7 +7,8 @@ from polars.testing import assert_frame_equal
 from latentab import InputError
 from latentab.config import CsvSettings
 from latentab.data.source import open_source
-from support import SHARED, needs_shared, table
+from latentab.preparation.columns import feature_names
+from support import SHARED, config_of, needs_shared, table
 
 CLEAN = "code,price,day,ok,country\n007,1.5,2024-02-01,true,NA\n120,,2024-03-04,false,DE\n"
 EXPECTED = pl.DataFrame(
@@ -36,6 +37,8 @@ def read(tmp_path, text, **settings):
         (CLEAN.replace(",,", ",N/A,").replace("true", "TRUE"), {}),
         (CLEAN.replace(",", ";").replace("1.5", "1,5"), {"decimal_comma": True}),
         (CLEAN.replace(",", "\t"), {}),
+        (CLEAN.replace("price", ' "price"').replace("1.5", ' "1.5" '), {}),
+        ("\ufeff\n \n" + CLEAN.replace("\n", "\n\n"), {}),
         (CLEAN.replace(",", ":"), {"separator": ":"}),
         (CLEAN.replace("\n", "\r").replace("-", "/"), {}),
         ("Prices\n\n" + CLEAN, {"skip_lines": 2}),
@@ -59,15 +62,53 @@ def test_a_csv_as_people_save_it_reads_like_the_clean_one(tmp_path, text, settin
             "'day' looks like dates.*'01/02/2024'.*date_format",
         ),
         ("Prices\n" + CLEAN, "csv.skip_lines"),
+        ("Prices\n" + CLEAN.replace(",", ";"), "has no separator.*csv.skip_lines"),
+        ("Prices, 2024\nx,n\n" + "a,1\n" * 20, "'2024' looks like numbers.*csv.skip_lines"),
+        (CLEAN.replace(",DE", ""), "line 3 has 4 cells, but the header on line 1 has 5"),
+        (CLEAN.replace("1.5", "1,5"), "line 2 has 6 cells"),
+        (CLEAN.replace("NA", '"NA'), "cannot be read as CSV"),
+        (CLEAN.replace("1.5", "$1.5"), "'price' looks like numbers.*units"),
+        ("x\n" + "1\n" * 20 + "#REF!\n", "'#REF!' .first in data row 21"),
+        (",".join(map(str, range(20_001))), "20,001 columns, and the limit is 20,000"),
         ("Prices,,,,\n" + CLEAN, "csv.skip_lines"),
         (CLEAN.replace("DE", "Köln").encode("cp1252"), "csv.encoding"),
         (CLEAN.replace("ok", "code"), "repeats the name 'code'"),
         ("\n\n", "empty"),
     ],
+    ids=lambda value: repr(value[:30]),
 )
 def test_an_unclear_csv_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=f"t.csv: .*{message}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("x\n1\n2\n3\nabout 4\n", "'x' is read as text, since 1 of 4 values are not numbers"),
+        ("a;x\na;950\nb;1.200\n", "'x' is read with decimal points, as in '1.200'"),
+        ("shop,x\na,1\nb,2\nTotal,3\n", "the last row starts with 'Total'"),
+    ],
+)
+def test_a_doubtful_reading_is_noted(tmp_path, text, note):
+    (tmp_path / "t.csv").write_text(text)
+    [found] = open_source(tmp_path / "t.csv").notes
+    assert note in found
+
+
+def test_a_pandas_index_reads_alike_from_csv_and_parquet_and_is_no_feature(tmp_path):
+    frame = table(3)["x", "y"].to_pandas().set_axis([7, 3, 90])
+    frame.to_csv(tmp_path / "t.csv")
+    frame.to_parquet(tmp_path / "t.parquet")
+    csv, parquet = (open_source(tmp_path / name) for name in ("t.csv", "t.parquet"))
+    assert_frame_equal(csv.read(), parquet.read(), check_column_order=False)
+    assert "taken for an index" in csv.notes[0]
+    assert feature_names(list(csv.schema), config_of()) == ["x"]
+
+
+def test_an_unclear_column_that_is_not_needed_stays_text(tmp_path):
+    (tmp_path / "t.csv").write_text("x,when\n1,01/02/2024\n")
+    assert open_source(tmp_path / "t.csv", needed=["x"]).read().rows() == [(1, "01/02/2024")]
 
 
 def test_codes_keep_one_spelling_from_file_to_file(tmp_path):

@@ -3,6 +3,7 @@
 import json
 
 import duckdb
+import mlflow
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -144,19 +145,47 @@ def test_without_a_target_it_is_self_supervised(cli, home, write, tmp_path, enco
     )
 
 
-def test_unlabelled_rows_odd_names_and_nested_columns_are_stored(cli, home, write):
+def test_a_table_of_odd_names_and_types_is_stored_served_and_updated(cli, home, write, tmp_path):
+    odd = ("*", "x[0]", "a b", "a_b", 'price ("$")', "[red]", "列", "X", "^x$", "_KEY", "_split")
     frame = table(task="multiclass").with_columns(
         pl.when(pl.col("id") % 3 == 0).then("y").alias("y"),
-        pl.concat_list("id").alias("tags"),
-        *(
-            pl.col("x").alias(name)
-            for name in ("*", "x[0]", "a b", "a_b", 'price ("$")', "[red]", "列")
-        ),
+        pl.col("id").cast(pl.String).cast(pl.Binary),
+        pl.col("city").cast(pl.Enum(["Oslo", "Lima", "Pune", "Köln"])),
+        tags=pl.concat_list("id"),
+        none=None,
+        nan=np.nan,
     )
-    result = cli("run", write(frame), "--target", "y", "--encoder", "recontab")
-    assert "'tags'" in result["warnings"][0]
-    assert_frame_equal(stored(home)[:, : frame.width], frame)
-    assert np.isfinite(learned(stored(home))).all()
+    frame = frame.hstack([(frame["x"] % (i + 1)).alias(name) for i, name in enumerate(odd)])
+    renamed = {name: f"{name} (source)" for name in odd[-3:]}
+    result = cli("run", write(frame), "--target", "y", "--id", "id", "--encoder", "recontab")
+    assert "'_KEY' is renamed '_KEY (source)'" in result["warnings"][0]
+    assert "'tags'" in result["warnings"][1]
+    rows = stored(home)
+    assert_frame_equal(rows[:, : frame.width], frame.rename(renamed))
+    assert np.isfinite(learned(rows)).all()
+    query = "select count(distinct _key), count(distinct _split) from read_parquet(?)"
+    assert duckdb.execute(query, [f"{result['path']}/*.parquet"]).fetchone() == (400, 3)
+
+    # The user's own rows and the store's give the same values.
+    held_out = rows["_split"] != "train"
+    expected = pytest.approx(learned(rows.filter(held_out)), abs=1e-5)
+    tracked = cli("show", "shop")["manifest"]["mlflow"]
+    mlflow.set_tracking_uri(tracked["tracking_uri"])
+    model = mlflow.pyfunc.load_model(tracked["models"]["encoder"])
+    mlflow.set_tracking_uri(None)
+    for given in (frame.filter(held_out), rows.filter(held_out)):
+        cli("embed", "shop", write(given), "--out", tmp_path / "out.parquet")
+        assert learned(pl.read_parquet(tmp_path / "out.parquet")) == expected
+        assert model.predict(given.to_pandas()).to_numpy() == expected
+
+    later = {"none": pl.lit("a"), "nan": pl.lit("b"), "city": pl.lit("Rome")}
+    cli("update", "shop", write(frame[:2].with_columns(**later)))
+    assert stored(home)[:3].select(list(later)).rows() == [
+        *[("a", "b", "Rome")] * 2,
+        (None, None, frame["city"][2]),
+    ]
+    assert cli("show", "shop")["manifest"]["schema"]["none"] == "String"
+    assert cli("verify", "shop")["problems"] == []
 
 
 def test_require_lift_keeps_a_useless_version_from_becoming_current(cli, home, write):

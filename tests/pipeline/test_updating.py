@@ -60,7 +60,7 @@ def test_without_an_id_a_row_is_its_content_and_copy(cli, read, write):
     [
         (table()[[1, 1]], "duplicates"),
         (table().with_columns(pl.col("size, cm") / 2), "stored as Int64"),
-        (table().with_columns(more=1), "no place for 'more'"),
+        (table().with_columns(x=pl.lit("tall")), "'x' must hold numbers"),
         (table().drop("id"), "no column 'id'"),
     ],
 )
@@ -73,6 +73,26 @@ def test_a_batch_with_only_nulls_in_a_text_column_keeps_the_stored_type(shop, cl
     cli("update", "shop", write(table(5, seed=1).with_columns(city=None)))
     assert read().schema == read(1).schema
     assert read()["city"][400:].null_count() == 5
+
+
+def test_order_extra_columns_and_compatible_types_change_nothing(shop, cli, read, write, tmp_path):
+    new = table(30, seed=1)
+    assert cli("update", "shop", write(new[:0]))["skipped"]
+    other = new[1:].with_columns(
+        pl.col("id", "day", "x").cast(pl.String),
+        pl.col("size, cm").cast(pl.Float32),
+        pl.col("city").cast(pl.Categorical),
+        pl.col("member").cast(pl.Int8),
+        more=pl.lit("01/02/2024"),
+    )[:, ::-1]
+    other[0].write_csv(tmp_path / "one.csv")
+    for path in (write(other[1:]), tmp_path / "one.csv"):
+        assert "no place for 'more'" in cli("update", "shop", path)["warnings"][0]
+    result = cli("update", "shop", write(new))
+    assert (result["added"], result["changed"]) == (1, 0)
+    assert_frame_equal(read()[400:].select(new.columns), new, check_row_order=False)
+    # The store's own rows, with its learned and bookkeeping columns, are no news.
+    assert cli("update", "shop", write(read()))["skipped"]
 
 
 def test_late_rows_are_added_and_corrections_keep_what_was_known(cli, home, read, write):

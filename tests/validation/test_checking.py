@@ -6,7 +6,7 @@ import pytest
 from latentab import InputError
 from latentab.data.source import open_source
 from latentab.validation.checking import check
-from latentab.validation.engine import gx
+from latentab.validation.engine import Engine, gx
 from latentab.validation.suite import infer_suite, read_suite, role_expectations, write_suite
 from support import config_of, table
 
@@ -104,3 +104,28 @@ def test_a_broken_suite_is_bad_input(write, tmp_path, text):
     (tmp_path / "suite.json").write_text(text)
     with pytest.raises(InputError, match=r"suite\.json"):
         check(open_source(write(table())), read_suite(tmp_path / "suite.json"))
+
+
+def test_a_column_of_nulls_is_held_to_no_type(write):
+    first = open_source(write(table().with_columns(note=pl.lit(None, pl.Int32))))
+    suite = infer_suite(first, CONFIG)
+    assert check(open_source(write(table().with_columns(note=pl.lit("late")))), suite) == []
+
+
+def test_keys_and_distinct_values_are_checked_without_holding_a_column(write, monkeypatch):
+    monkeypatch.setattr("latentab.data.source._CELLS_PER_BATCH", 1)
+    monkeypatch.setattr("latentab.validation.summaries._MAX_SUSPECTS", 10)
+    cells, run = [], Engine.run
+    monkeypatch.setattr(
+        Engine, "run", lambda *given: cells.append(given[1].estimated_size()) or run(*given)
+    )
+    frame = pl.DataFrame({"y": range(600)}).with_columns(
+        id=pl.col("y").cast(pl.String).str.zfill(100), day=1, many=pl.format("v{}", "y")
+    )
+    config = config_of(id="id", time="day")
+    suite = infer_suite(open_source(write(frame)), config) + role_expectations(config, True)
+    assert "v599" not in json.dumps(suite)
+    [finding] = check(open_source(write(pl.concat([frame, frame[:100]]))), suite)
+    assert "'id' + 'day' must be a unique key" in finding.message
+    assert "in 200 of 700 rows" in finding.message
+    assert max(cells) < 0.6 * frame.estimated_size()

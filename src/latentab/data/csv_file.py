@@ -1,125 +1,146 @@
-"""CSV files: polars splits the cells, and this module types the columns without guessing."""
+"""CSV files: polars splits the cells, and whatever is unclear is refused or noted."""
 
+import csv
+from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from latentab.config import CsvSettings
-from latentab.data.kinds import parse_iso
+from latentab.data.csv_typing import doubt_about, typed_column
+from latentab.data.limits import check_width
 from latentab.errors import InputError, quoted
+from latentab.names import renaming_note, renamings
 
-# These mean "missing" among numbers and dates only: in a text column, NA may be Namibia.
-_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
-_LIKE_NUMBER = r"^[-+−(]?\p{Sc}?\s?[-−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s?[%\p{Sc})-]?$"  # noqa: RUF001
-_LIKE_DATE = (
-    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
-    r"|\d{1,2}[- ]\p{L}{3,9}[- ]\d{2,4}|\p{L}{3,9}\.? \d{1,2},? \d{4})($|[ T,])"
-)
+_SEPARATORS = ",;\t|"
+_TOTALS = ("total", "total:", "totals", "grand total", "sum")
+_IF_A_TITLE = "If a title stands above the header, add --set csv.skip_lines=N"
 
 
-def read_csv(
-    path: Path, settings: CsvSettings, code_columns: Collection[str], text_columns: Collection[str]
-) -> pl.DataFrame:
-    """Read the whole file.
+@dataclass(frozen=True)
+class Hints:
+    """What the caller knows of the columns, by the names that they will have."""
 
-    ``text_columns`` are known to be text. ``code_columns`` may look like anything, and are typed
-    only where that loses nothing.
-    """
+    codes: Collection[str]
+    """May look like anything."""
+    text: Collection[str]
+    reserved: Collection[str]
+    needed: Collection[str] | None
+    """Any other column that is unclear stays text."""
+
+
+def read_csv(path: Path, settings: CsvSettings, hints: Hints) -> tuple[pl.DataFrame, list[str]]:
+    """The whole file, and notes for the user."""
+    cells, separator = _cells(path, settings)
+    names = _header(cells.row(0))
+    changed = renamings(names, hints.reserved)
+    columns, notes = [], renaming_note(changed)
+    for name, values in zip(names, cells.slice(1), strict=True):
+        column = text = values.alias(name := changed.get(name, name))
+        is_needed = hints.needed is None or name in hints.needed
+        try:
+            if name not in hints.text:
+                column = typed_column(text, settings, name in hints.codes)
+        except InputError:
+            if is_needed:
+                raise
+        is_guessed = is_needed and name not in hints.text and name not in hints.codes
+        if is_guessed and (doubt := doubt_about(text, column, separator)):
+            notes.append(doubt)
+        columns.append(column)
+    first = cells.to_series().str.to_lowercase()
+    if first[-1] in _TOTALS and (first == first[-1]).sum() == 1:
+        notes.append(f"the last row starts with {cells[-1, 0]!r}, and is read like any other.")
+    return pl.DataFrame(columns), notes
+
+
+def _cells(path: Path, settings: CsvSettings) -> tuple[pl.DataFrame, str]:
+    """The cells as text, less stray spaces, empty rows and empty columns; and the separator."""
     try:
         with path.open(encoding=settings.encoding, newline="") as file:
-            header = next(
-                (line for line in islice(file, settings.skip_lines, None) if line.strip()), ""
+            numbered = islice(enumerate(file), settings.skip_lines, None)
+            lines = list(islice(((n, s) for n, s in numbered if s.strip("\ufeff \t\r\n")), 20))
+        if not lines:
+            raise InputError("the file is empty.")
+        (n_above, header), below = lines[0], [line for _, line in lines[1:]]
+        separator = settings.separator or _separator(header, below)
+        try:
+            cells = pl.read_csv(
+                path,
+                has_header=False,
+                infer_schema=False,
+                glob=False,
+                separator=separator,
+                eol_char="\r" if header.endswith("\r") else "\n",
+                skip_lines=n_above,
+                encoding=settings.encoding,
             )
-        cells = pl.read_csv(
-            path,
-            has_header=False,
-            infer_schema=False,
-            glob=False,
-            separator=settings.separator or max(",;\t|", key=header.count),
-            eol_char="\r" if header.endswith("\r") else "\n",
-            skip_lines=settings.skip_lines,
-            encoding=settings.encoding,
-        )
-    except (pl.exceptions.PolarsError, UnicodeError, LookupError) as error:
+        except pl.exceptions.PolarsError:
+            _check_lengths(path, settings.encoding, separator, n_above)
+            raise
+        if cells[:, -1].has_nulls():  # which is also how polars fills a short row
+            _check_lengths(path, settings.encoding, separator, n_above)
+    except (pl.exceptions.PolarsError, csv.Error, UnicodeError, LookupError) as error:
         raise InputError(
             f"cannot be read as CSV ({str(error).splitlines()[0]}). It was read as "
             f"{settings.encoding} with the header on line {settings.skip_lines + 1}; "
             "--set csv.encoding, csv.skip_lines or csv.separator changes that."
         ) from error
+    check_width(cells.width)
+    if any(f'{separator} "' in line for _, line in lines):  # a space hides the quotes from polars
+        cells = cells.select(pl.all().str.replace(r'^\s+"([^"]*)"\s*$', "${1}"))
     cells = cells.select(pl.all().str.strip_chars().replace("", None))
     cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
     cells = pl.DataFrame([column for column in cells if column.count()])
     if cells.is_empty():
         raise InputError("the file is empty.")
-    names = _header(cells.row(0), settings)
-    rows = cells.slice(1).rename(dict(zip(cells.columns, names, strict=True)))
-    return pl.DataFrame(
-        [
-            column
-            if column.name in text_columns
-            else _typed(column, settings, column.name in code_columns)
-            for column in rows
-        ]
-    )
+    return cells, separator
 
 
-def _header(cells: tuple[str | None, ...], settings: CsvSettings) -> list[str]:
-    names = [cell for cell in cells if cell is not None]
-    if len(names) < len(cells):
+def _separator(header: str, below: list[str]) -> str:
+    separator = max(_SEPARATORS, key=header.count)
+    if separator not in header and below:
+        for other in _SEPARATORS[1:]:
+            if all(other in line for line in below):
+                raise InputError(
+                    f"the header {quoted([header.strip()])} has no separator, but the lines below "
+                    f"it have {other!r}. {_IF_A_TITLE}; if the file is one column, add --set "
+                    "csv.separator=,"
+                )
+    return separator
+
+
+def _check_lengths(path: Path, encoding: str, separator: str, n_above: int) -> None:
+    """polars neither refuses a short row nor says where a long one is."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    with path.open(encoding=encoding, newline="") as file:
+        lines = (line.removeprefix("\ufeff") for line in islice(file, n_above, None))
+        records = csv.reader(lines, delimiter=separator)
+        width, start = len(next(records)), n_above + records.line_num + 1
+        for cells in records:
+            if len(cells) != width and "".join(cells).strip():
+                raise InputError(
+                    f"line {start:,} has {len(cells):,} cells, but the header on line "
+                    f"{n_above + 1} has {width:,}: {quoted([separator.join(cells)])}. Give every "
+                    f"row all its cells, and quote any that holds {separator!r}. {_IF_A_TITLE}; "
+                    "csv.separator sets another separator."
+                )
+            start = n_above + records.line_num + 1
+
+
+def _header(cells: tuple[str | None, ...]) -> list[str]:
+    """pandas and R leave the first column, their index, without a name."""
+    if None in cells[1:]:
         raise InputError(
-            f"column {cells.index(None) + 1} has values but no name in the header "
-            f"({quoted(names)}). Name or remove it; if line {settings.skip_lines + 1} is a title, "
-            "add --set csv.skip_lines=N."
+            f"column {cells.index(None, 1) + 1} has values but no name in the header "
+            f"({quoted(filter(None, cells))}). Name or remove it. {_IF_A_TITLE}."
         )
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise InputError(f"the header repeats the name {quoted(repeated)}.")
+    names = [cell or "" for cell in cells]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"the header repeats the name {quoted(repeated)}. The first line must name each column."
+        )
     return names
-
-
-def _typed(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Series:
-    lower = text.str.to_lowercase()
-    present = text.set(lower.is_in(_MISSING).fill_null(False), None)
-    n_present = present.count()
-    if not n_present:
-        return text if is_code else present.cast(pl.Null)
-    if lower.filter(present.is_not_null()).is_in(["true", "false"]).all():
-        return present.str.to_lowercase() == "true"
-    signed = present.str.replace("−", "-", literal=True)
-    integers = signed.cast(pl.Int64, strict=False)
-    if is_code:
-        exact = (integers, signed.cast(pl.Float64, strict=False))
-        return next((typed for typed in exact if typed.cast(pl.String).equals(text)), text)
-    if present.str.contains(r"^(0\d+|\d{19,})$").any() and present.str.contains(r"^\d+$").all():
-        return text  # codes: a number would lose the leading zeros or the last digits
-    if settings.date_format:
-        dates = present.str.to_datetime(settings.date_format, strict=False, time_unit="us")
-        if dates.count() == n_present:
-            return _narrowed(dates)
-    # With decimal commas, a dot becomes a comma so that it fails: 1.234 may mean 1234.
-    spelled = signed.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else signed
-    for typed in (integers, spelled.cast(pl.Float64, strict=False)):
-        if typed.count() == n_present:
-            return typed
-    dates = parse_iso(present)
-    if dates.count() == n_present:
-        return _narrowed(dates)
-    for pattern, parsed, what, remedy in (
-        (_LIKE_DATE, dates, "dates", "give their form, as in --set csv.date_format=%d/%m/%Y"),
-        (_LIKE_NUMBER, typed, "numbers", "for decimal commas add --set csv.decimal_comma=true"),
-    ):
-        if present.str.contains(pattern).sum() >= 0.9 * n_present:
-            bad = present.is_not_null() & parsed.is_null()
-            raise InputError(
-                f"column {text.name!r} looks like {what}, but {bad.sum():,} of {n_present:,} "
-                f"values cannot be read as such: {quoted(text.filter(bad), 3)} (first in data row "
-                f"{bad.arg_true()[0] + 1}). Correct them, or {remedy}; if they are codes, list "
-                "the column in --categorical."
-            )
-    return text
-
-
-def _narrowed(times: pl.Series) -> pl.Series:
-    """Dates, where every time is midnight."""
-    return times.dt.date() if (times == times.dt.truncate("1d")).all() else times

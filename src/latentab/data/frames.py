@@ -23,6 +23,19 @@ def to_polars(table: Any, only: Collection[str] | None = None) -> pl.DataFrame:
 
 def _series(name: str, values: Any) -> pl.Series:
     """In a column of Python objects, None, NaN, NA and NaT are all one missing value."""
+    import pandas as pd
+
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = values.sparse.to_dense()
+    elif isinstance(values.dtype, pd.CategoricalDtype):
+        if values.dtype.categories.inferred_type.startswith(("interval", "mixed", "period")):
+            values = values.map(str, na_action="ignore").astype(object)
+    elif isinstance(values.dtype, pd.DatetimeTZDtype):
+        offset = values.dtype.tz.utcoffset(None)
+        if offset and offset.total_seconds() % 3600:  # polars has no zone such as +05:30
+            values = values.dt.tz_convert("UTC")
+    if values.dtype.kind == "c":
+        raise InputError(f"column {name!r} has complex numbers, which are not supported.")
     if values.dtype != object:
         return pl.Series(name, values, nan_to_null=True)
     return pl.Series(name, values.where(values.notna(), None).tolist(), strict=False)

@@ -1,5 +1,6 @@
 """The few kinds of column that latentab tells apart, and conversions between compatible types."""
 
+from datetime import date
 from typing import Literal
 
 import polars as pl
@@ -24,6 +25,11 @@ def kind_of(dtype: pl.DataType) -> Kind:
     return "empty" if dtype == pl.Null else "other"
 
 
+def is_blank(values: pl.Series) -> bool:
+    """Whether every value is missing, in which case the type tells nothing."""
+    return not (values.fill_nan(None) if values.dtype.is_float() else values).count()
+
+
 def as_number(values: pl.Series) -> pl.Series:
     """Float64, with null for NaN. Durations and times of day are in seconds."""
     kind = kind_of(values.dtype)
@@ -40,6 +46,8 @@ def as_number(values: pl.Series) -> pl.Series:
 
 def as_text(values: pl.Series) -> pl.Series:
     """A category's spelling, the same for ``7``, ``7.0`` and ``"7"``. Null for NaN and ``""``."""
+    if values.dtype == pl.Binary:  # a UUID, as an id or a group
+        return values.bin.encode("hex")
     if kind_of(values.dtype) == "other":
         return _whole(values, _nulls(values, pl.String()), "categories")
     if values.dtype == pl.Duration:
@@ -63,6 +71,7 @@ def as_datetime(values: pl.Series) -> pl.Series:
     if kind != "datetime":
         present = values.fill_nan(None) if values.dtype.is_float() else values
         return _whole(present, _nulls(values, pl.Datetime("us")), "dates")
+    values = _without_infinities(values)
     if getattr(values.dtype, "time_zone", None):
         values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     return values.cast(pl.Datetime("us"))
@@ -93,6 +102,17 @@ def parse_iso(text: pl.Series) -> pl.Series:
         for form in _ISO_FORMATS
     )
     return text.to_frame().select(pl.coalesce(attempts).dt.replace_time_zone(None)).to_series()
+
+
+def _without_infinities(times: pl.Series) -> pl.Series:
+    """DuckDB writes ``infinity`` as the type's largest number. It becomes the calendar's end."""
+    if getattr(times.dtype, "time_unit", None) == "ns":
+        return times
+    largest, ticks = 2 ** (31 if times.dtype == pl.Date else 63) - 1, times.to_physical()
+    for infinite, end in ((ticks >= largest, date.max), (ticks <= -largest, date.min)):
+        if infinite.any():
+            times = times.clone().scatter(infinite.arg_true(), pl.Series([end]).cast(times.dtype))
+    return times
 
 
 def _nulls(like: pl.Series, dtype: pl.DataType) -> pl.Series:

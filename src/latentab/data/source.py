@@ -12,8 +12,11 @@ import numpy as np
 import polars as pl
 
 from latentab.config import CsvSettings
-from latentab.data.csv_file import read_csv
-from latentab.errors import InputError, did_you_mean, is_disk_full, quoted
+from latentab.data.csv_file import Hints, read_csv
+from latentab.data.kinds import is_blank
+from latentab.data.parquet_files import ParquetFiles
+from latentab.errors import InputError, did_you_mean, is_disk_full
+from latentab.names import renaming_note, renamings
 
 CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 _CELLS_PER_BATCH = 8_000_000
@@ -29,6 +32,9 @@ class Source:
     rows: pl.LazyFrame
     schema: pl.Schema
     n_rows: int
+    notes: Sequence[str] = ()
+    """What was changed or assumed in reading it, for the user."""
+    parquet: ParquetFiles | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame, label: str) -> Self:
@@ -56,10 +62,30 @@ class Source:
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """The rows in order, a bounded number of cells at a time; one empty batch if none."""
         size = max(_CELLS_PER_BATCH // max(len(self.schema), 64), 256)
-        for start in range(0, max(self.n_rows, 1), size):
+        rows = self._select(columns)
+        starts = range(0, max(self.n_rows, 1), size)
+        batches: Iterator[pl.DataFrame] = (rows.slice(start, size).collect() for start in starts)
+        if self.parquet and not self.parquet.uniform and len(starts) > 1:
+            # For a slice of unlike parts, polars would read all the rows before it.
+            batches = iter(rows.collect_batches(chunk_size=size, lazy=True))
+        while True:
             with blaming(self.label):
-                batch = self._select(columns).slice(start, size).collect()
+                if (batch := next(batches, None)) is None:
+                    return
             yield batch
+
+    def only(self, columns: Sequence[str]) -> Self:
+        rows = self._select(columns)
+        return replace(self, rows=rows, schema=rows.collect_schema())
+
+    def blank_among(self, columns: Sequence[str]) -> list[str]:
+        """The columns with no value at all. Most are ruled out by the first batch."""
+        if columns:
+            columns = [values.name for values in next(self.batches(columns)) if is_blank(values)]
+        for batch in self.batches(columns) if columns else ():
+            if not (columns := [name for name in columns if is_blank(batch.get_column(name))]):
+                break
+        return list(columns)
 
     def take(self, wanted: np.ndarray, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """The rows that a mask marks."""
@@ -95,32 +121,44 @@ def open_source(
     code_columns: Collection[str] = (),
     text_columns: Collection[str] = (),
     label: str | None = None,
+    reserved: Collection[str] = (),
+    needed: Collection[str] | None = None,
 ) -> Source:
+    """Columns with ``reserved`` names are renamed. See ``read_csv`` for the other lists."""
     label = label or str(location)
     path = Path(location).expanduser()
-    files = find_files(path)
+    files, parquet = find_files(path), None
     with blaming(label):
-        if not files:
-            raise InputError(
-                "no Parquet files in this folder." if path.is_dir() else "no such file."
-            )
-        for file in files:
-            if not file.stat().st_size:
-                raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
-        if len(files) == 1 and files[0].suffix.lower() in CSV_SUFFIXES:
-            rows = read_csv(files[0], csv or CsvSettings(), code_columns, text_columns).lazy()
+        _check_files(path, files)
+        if files[0].suffix.lower() in CSV_SUFFIXES:
+            hints = Hints(code_columns, text_columns, reserved, needed)
+            frame, notes = read_csv(files[0], csv or CsvSettings(), hints)
+            rows = frame.lazy()
         else:
-            # Folder names such as year=2024 are columns, but only below the folder given.
-            partitioned = path.is_dir() and "=" in str(files[0].parent.relative_to(path))
-            rows = pl.scan_parquet(files, glob=False, hive_partitioning=partitioned)
-        schema = rows.collect_schema()
-        if "" in schema:
-            raise InputError(f"column {list(schema).index('') + 1} has no name; give it one.")
-        if patterns := [name for name in schema if name.startswith("^") and name.endswith("$")]:
+            parquet = ParquetFiles(files, path if path.is_dir() else None)
+            rows = parquet.scan()
+            if changed := renamings(rows.collect_schema(), reserved):
+                rows = rows.rename(changed)
+            notes = parquet.notes + renaming_note(parquet.renamed | changed)
+        n_rows = rows.select(pl.len()).collect().item()
+        return Source(label, files, rows, rows.collect_schema(), n_rows, notes, parquet)
+
+
+def _check_files(path: Path, files: Sequence[Path]) -> None:
+    if not files:
+        raise InputError("no Parquet files in this folder." if path.is_dir() else "no such file.")
+    if (path / "_delta_log").exists():
+        raise InputError(
+            "this is a Delta table, whose files also hold deleted and superseded rows. Export it "
+            "to Parquet."
+        )
+    for file in files:
+        if not file.stat().st_size:
+            raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
+        if len(files) > 1 and file.suffix.lower() in CSV_SUFFIXES:
             raise InputError(
-                f"polars takes the column name {quoted(patterns)} for a pattern; rename it."
+                f"it matches {len(files):,} files, but a CSV such as {file.name} is read alone."
             )
-        return Source(label, files, rows, schema, rows.select(pl.len()).collect().item())
 
 
 def fingerprint_of(files: Sequence[Path]) -> str:
@@ -144,7 +182,11 @@ def blaming(label: str) -> Iterator[None]:
         raise InputError(f"{label}: {error}") from error
     except PermissionError as error:
         raise InputError(f"{label}: permission denied.") from error
-    except (pl.exceptions.SchemaError, pl.exceptions.ColumnNotFoundError) as error:
+    except (
+        pl.exceptions.SchemaError,
+        pl.exceptions.SchemaFieldNotFoundError,
+        pl.exceptions.ColumnNotFoundError,
+    ) as error:
         raise InputError(f"{label}: its parts differ ({str(error).splitlines()[0]}).") from error
     except (pl.exceptions.ComputeError, pl.exceptions.DuplicateError) as error:
         if is_disk_full(error):
@@ -167,4 +209,5 @@ def find_files(location: str | Path) -> list[Path]:
     if path.exists():
         return [path]
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    return sorted(match for match in matches if match.is_file())
+    # Spark leaves _SUCCESS beside its parts.
+    return sorted(m for m in matches if m.is_file() and (m.suffix or not m.name.startswith("_")))

@@ -7,9 +7,9 @@ from typing import Annotated, Self
 import polars as pl
 from pydantic import BeforeValidator, model_validator
 
-from latentab.config import Names, RunConfig, split_commas
+from latentab.config import RunConfig, split_commas
 from latentab.data.kinds import as_number, as_text
-from latentab.derived.base import Columns, Step, Warn
+from latentab.derived.base import ColumnNames, Columns, Step, Warn
 from latentab.errors import InputError
 
 _STATISTICS = ("sum", "mean", "min", "max", "std")
@@ -19,11 +19,11 @@ class Aggregate(Step):
     by: str | None = None
     """Always the run's group, so that no statistic crosses a split."""
     count: bool = True
-    sum: Names = []
-    mean: Names = []
-    min: Names = []
-    max: Names = []
-    std: Names = []
+    sum: ColumnNames = []
+    mean: ColumnNames = []
+    min: ColumnNames = []
+    max: ColumnNames = []
+    std: ColumnNames = []
     band_by: str | None = None
     edges: Annotated[list[float], BeforeValidator(split_commas)] = []
 

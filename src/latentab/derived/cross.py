@@ -5,13 +5,12 @@ from typing import Annotated
 import polars as pl
 from pydantic import Field
 
-from latentab.config import Names
 from latentab.data.kinds import as_datetime, as_text
-from latentab.derived.base import Columns, Step, Warn
+from latentab.derived.base import ColumnNames, Columns, Step, Warn
 
 
 class Cross(Step):
-    columns: Annotated[Names, Field(min_length=2)]
+    columns: Annotated[ColumnNames, Field(min_length=2)]
     replace: bool = False
 
     @property

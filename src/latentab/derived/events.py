@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from latentab.config import RunConfig
 from latentab.data.kinds import as_datetime, as_flag, as_text
-from latentab.derived.base import Columns, DatedStep, Warn, nearest_in_time
+from latentab.derived.base import ColumnName, Columns, DatedStep, Warn, nearest_in_time
 from latentab.errors import InputError, did_you_mean, quoted
 
 _YEARS_BEFORE, _YEARS_AFTER = 10, 30
@@ -19,7 +19,7 @@ class Holidays(DatedStep):
 
     country: str
     region: str | None = None
-    region_column: str | None = None
+    region_column: ColumnName | None = None
     aliases: dict[str, str] = {}
 
     @model_validator(mode="after")
@@ -95,8 +95,8 @@ class Holidays(DatedStep):
 
 
 class Flag(DatedStep):
-    column: str
-    by: str | None = None
+    column: ColumnName
+    by: ColumnName | None = None
     until: bool | None = None
     revisable: bool | None = None
     """Whether a later row can take a saved flag down. That needs one row for each moment."""

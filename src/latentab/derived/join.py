@@ -11,18 +11,18 @@ from pydantic import Field, model_validator
 from latentab.config import CsvSettings, Names, RunConfig
 from latentab.data.kinds import as_datetime, as_text, kind_of
 from latentab.data.source import Source, blaming, open_source
-from latentab.derived.base import Columns, Step, Warn, nearest_in_time
+from latentab.derived.base import ColumnName, ColumnNames, Columns, Step, Warn, nearest_in_time
 from latentab.errors import InputError, quoted
 
 
 class Join(Step):
     table: str
-    key: Names = []
+    key: ColumnNames = []
     side_key: Names = []
     columns: Names = []
     as_of: str | None = None
     """The side table's date: when its row became true."""
-    date: str | None = None
+    date: ColumnName | None = None
     lag: timedelta = Field(default=timedelta(0), ge=timedelta(0))
     max_age: timedelta | None = Field(default=None, ge=timedelta(0))
     csv: CsvSettings = CsvSettings()

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from latentab.config import Names, RunConfig
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of, parse_iso
-from latentab.derived.base import Columns, Step, Warn
+from latentab.derived.base import ColumnNames, Columns, Step, Warn
 from latentab.errors import InputError
 
 
@@ -16,7 +16,7 @@ def cleaned_name(column: str) -> str:
 
 
 class Missing(Step):
-    columns: Annotated[Names, Field(min_length=1)]
+    columns: Annotated[ColumnNames, Field(min_length=1)]
     values: Names = []
     min: float | None = None
     max: float | None = None

@@ -1,7 +1,8 @@
 """The fitted object that makes the learned columns for the store, the commands and MLflow."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -21,6 +22,7 @@ from latentab.preparation.preparation import Preparation
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "model.json"
+_SUFFIX = "_latentab"
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,25 @@ class FeatureModel:
     network: Network | None
     """None only in the copy that serves a model of raw features."""
     scorer: Scorer | None
+    suffix: str = ""
+    """Ends the learned columns' names, where the table has columns of those names."""
 
     @property
     def embedding_columns(self) -> list[str]:
         size = self.network.size if self.network else 0
-        return [f"emb_{i:0{max(len(str(size - 1)), 3)}}" for i in range(size)]
+        return [f"emb_{i:0{max(len(str(size - 1)), 3)}}{self.suffix}" for i in range(size)]
 
     @property
     def score_columns(self) -> list[str]:
-        return self.target.score_columns if self.target and self.scorer and self.network else []
+        names = self.target.score_columns if self.target and self.scorer and self.network else []
+        return [name + self.suffix for name in names]
+
+    def apart_from(self, names: Iterable[str]) -> Self:
+        """With learned columns named like none of these, even to a reader blind to case."""
+        taken, model = {name.casefold() for name in names}, self
+        while any(n.casefold() in taken for n in model.embedding_columns + model.score_columns):
+            model = replace(model, suffix=model.suffix + _SUFFIX)
+        return model
 
     def input_weights(self) -> dict[str, float] | None:
         """The mean size of each source column's learned input weights, largest first."""
@@ -84,7 +96,9 @@ class FeatureModel:
 
     def transform(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> pl.DataFrame:
         """The ``emb_*`` and ``score_*`` columns."""
-        features = self.features(frame, folds)
+        return self.as_columns(self.features(frame, folds))
+
+    def as_columns(self, features: Features) -> pl.DataFrame:
         values = np.hstack([features.embedding, features.scores])
         names = self.embedding_columns + self.score_columns
         return pl.DataFrame(dict(zip(names, values.T, strict=True)), nan_to_null=True)
@@ -97,6 +111,7 @@ class FeatureModel:
         description = {
             "format_version": FORMAT_VERSION,
             "target": self.target and asdict(self.target),
+            **({"suffix": self.suffix} if self.suffix else {}),
         }
         (folder / _DESCRIPTION).write_text(json.dumps(description))
 
@@ -106,6 +121,5 @@ class FeatureModel:
         check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
         found = stored["target"]
         target = found and Target(**{**found, "classes": tuple(found["classes"])})
-        return cls(
-            Preparation.load(folder), target, Network.load(folder, device), Scorer.load(folder)
-        )
+        network, scorer = Network.load(folder, device), Scorer.load(folder)
+        return cls(Preparation.load(folder), target, network, scorer, stored.get("suffix", ""))

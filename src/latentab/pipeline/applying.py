@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,16 @@ import polars as pl
 from pyarrow import parquet
 
 from latentab.config import RunConfig, load_config
+from latentab.data.kinds import as_text
+from latentab.data.limits import check_cells
 from latentab.data.source import blaming
 from latentab.encoders.devices import choose_device
-from latentab.errors import InputError
+from latentab.encoders.inputs import UNSEEN, Inputs
+from latentab.errors import InputError, quoted
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.features.model import FeatureModel
+from latentab.names import SOURCE_SUFFIX
 from latentab.pipeline.deriving import stored_derivation
 from latentab.pipeline.destination import writing_to
 from latentab.pipeline.intake import open_input
@@ -49,7 +54,10 @@ def apply_version(
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
     model = FeatureModel.load(version.encoder, str(choose_device(config.device)))
     columns = model.preparation.columns
+    used = set(columns.names)
     source = open_input(config, manifest["schema"])
+    for note in source.notes:
+        log.warning("%s", note)
     derivation = stored_derivation(version, config, overrides)
     for name in derivation.needed_for(columns.types):
         source.require(name, f"which {label} needs")
@@ -58,7 +66,7 @@ def apply_version(
     source = source.beside(derivation.replay(source, partial(log.warning, "%s"))[1])
     # Where the store holds one row a group, every member gets its group's values.
     groups = source.read(columns.names)[derivation.leads(source)] if derivation.group else None
-    convert = Predictor.load(version.champion, model).predict if predict else model.transform
+    predictor, unseen = Predictor.load(version.champion, model) if predict else None, _Unseen()
     training, n_seen, n_done, writer = np.load(version.training_hashes), 0, 0, None
     with (
         writing_to(out, source, version) as draft,
@@ -67,19 +75,37 @@ def apply_version(
         for batch in source.batches():
             judged = batch if groups is None else groups.slice(n_done, len(batch))
             with blaming(source.label):
-                made = convert(judged)
+                check_cells([c for c in judged if c.name in used], n_done)
+                features = (predictor.feature_model if predictor else model).features(judged)
                 n_seen += int(np.isin(columns.hashes(judged), training).sum())
+            unseen.add(judged, features.typed)
             # Predictions carry the row's key; embeddings, as in the store, the whole row.
-            kept = {*config.key_columns, *config.stored_key} if predict else batch.columns
-            table = pl.DataFrame(
-                [*(c for c in batch if c.name in kept and c.name not in made), *made]
-            ).to_arrow()
+            if predictor and model.target:
+                made = model.target.decode(predictor.predictions(features))
+                kept = [
+                    values.alias(values.name + SOURCE_SUFFIX * (values.name in made))
+                    for values in batch
+                    if values.name in (*config.key_columns, *config.stored_key)
+                ]
+            else:
+                made = model.as_columns(features)
+                kept = [values for values in batch if values.name not in made]
+            table = pl.DataFrame([*kept, *made]).to_arrow()
             writer = writer or parquet.ParquetWriter(draft, table.schema, compression="zstd")
             writer.write_table(table)
             n_done += len(batch)
             advance(n_done / max(source.n_rows, 1))
         assert writer is not None
         writer.close()
+    if unseen.n_rows:
+        log.warning(
+            "%s of %s rows have a category that %s does not know, such as %s. All such values of "
+            "a column are treated alike.",
+            f"{unseen.n_rows:,}",
+            f"{n_done:,}",
+            label,
+            ", ".join(list(unseen.examples.values())[:3]),
+        )
     if n_seen and (predict or manifest["encoder"]["uses_labels"]):
         log.warning(
             "%s of %s rows have the same features as rows that %s was trained on, so these values "
@@ -98,3 +124,19 @@ def apply_version(
         "columns": made.columns,
         "training_rows": n_seen,
     }
+
+
+@dataclass
+class _Unseen:
+    """Counts the rows that hold a category with no code of its own."""
+
+    n_rows: int = 0
+    examples: dict[str, str] = field(default_factory=dict)
+
+    def add(self, batch: pl.DataFrame, typed: Inputs) -> None:
+        unseen = typed.codes == UNSEEN
+        self.n_rows += int(unseen.any(axis=1).sum())
+        for position in np.flatnonzero(unseen.any(axis=0)):
+            name = typed.category_names[position]
+            value = as_text(batch.get_column(name).slice(int(unseen[:, position].argmax()), 1))
+            self.examples.setdefault(name, f"{quoted(value)} in {name!r}")

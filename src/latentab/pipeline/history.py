@@ -14,9 +14,10 @@ from latentab.data.source import Source, blaming, open_source
 from latentab.errors import InputError
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import pick, scan
+from latentab.pipeline.conforming import in_stored_types, outgrown_types, retyped, without_extras
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import KEY
-from latentab.pipeline.matching import Changes, in_stored_types, replaced, widened
+from latentab.pipeline.matching import Changes, replaced, widened
 from latentab.preparation.columns import feature_names
 
 
@@ -32,14 +33,16 @@ def with_stored_rows(job: Job, given: Source, scratch: Path) -> Source:
         )
     for name in (*key, *feature_names(list(schema), job.config)):
         given.require(name, f"which {manifest['name']!r} has")
+    given = without_extras(given, schema)
     with blaming(given.label):
+        schema |= outgrown_types(base, schema, given)
         changes = Changes.find(
             base, in_stored_types(given, schema, scratch / "cast"), key, list(schema)
         )
 
     def parts() -> Iterator[pl.DataFrame]:
         for position, part in enumerate(base.parts):
-            old = pick(scan([part]), list(schema), "").collect()
+            old = retyped(pick(scan([part]), list(schema), "").collect(), schema)
             yield replaced(old, *changes.in_part(position, old))
         yield from (widened(rows, schema) for rows in changes.given.marked_batches(changes.added))
 
@@ -52,7 +55,7 @@ def with_stored_rows(job: Job, given: Source, scratch: Path) -> Source:
         manifest["version"],
         f"{changes.added.sum():,}",
     )
-    return replace(open_source(merged, label=given.label), files=given.files)
+    return replace(open_source(merged, label=given.label), files=given.files, notes=given.notes)
 
 
 @dataclass(frozen=True)

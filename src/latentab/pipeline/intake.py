@@ -1,8 +1,7 @@
 """Taking a table in: quick checks of the request, a snapshot, and validation."""
 
 import json
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import polars as pl
 
 from latentab.config import COLUMN_LISTS, RunConfig
 from latentab.data.kinds import kind_of
+from latentab.data.limits import check_cells, check_width
 from latentab.data.source import Source, blaming, fingerprint_of, open_source
 from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.derived import worded_names
@@ -18,9 +18,10 @@ from latentab.derived.derivation import Derivation
 from latentab.downstream import check_model_name
 from latentab.downstream.metrics import choose_metric
 from latentab.errors import InputError, quoted
+from latentab.names import BOOKKEEPING, given_name
 from latentab.pipeline.job import Job, feature_set_of, log
+from latentab.preparation.columns import feature_names
 
-BOOKKEEPING = ("_key", "_copy", "_split", "_fold", "_written_at")
 _MAX_SHOWN = 10
 
 
@@ -32,17 +33,24 @@ def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None)
         if dtype.startswith(("String", "Categorical", "Enum"))
     ]
     codes = [*config.categorical, *config.ignore, *filter(None, (config.id, config.group))]
-    return open_source(config.data, config.csv, codes + worded_names(config), text)
+    reserved = set(BOOKKEEPING)
+    if stored_types is not None:
+        # Unless the version has a source column of that name, these are its own rows read back.
+        reserved &= {given_name(name).casefold() for name in stored_types if name not in reserved}
+    codes += worded_names(config)
+    return open_source(config.data, config.csv, codes, text, None, reserved, stored_types)
 
 
 def check_request(
     config: RunConfig, home: Path, source: Source | None = None
 ) -> tuple[Source, Target | None]:
-    """Refuse what can be refused from the settings, the header and the target alone."""
+    """Refuse what can be refused from the settings, the header, the target and the limits."""
     feature_set_of(config, home)
     for name in config.models:
         check_model_name(name)
     source = source or open_input(config)
+    with blaming(source.label):
+        check_width(len(source.schema))
     for setting, column in config.named_columns:
         if setting not in COLUMN_LISTS:
             source.require(column, f"given as {setting}")
@@ -56,7 +64,8 @@ def check_request(
                 f"it has {source.n_rows} rows, and at least {MIN_LABELLED_ROWS} are needed."
             )
         for setting, column in config.named_columns:
-            if setting != "ignore" and kind_of(header.schema[column]) == "other":
+            is_uuid = setting in ("id", "group") and header.schema[column] == pl.Binary
+            if setting != "ignore" and not is_uuid and kind_of(header.schema[column]) == "other":
                 raise InputError(
                     f"column {column!r} ({setting}) cannot have type {header.schema[column]}."
                 )
@@ -64,11 +73,9 @@ def check_request(
         if config.target is not None:
             target = Target.of(source.read([config.target]).to_series(), config)
             choose_metric(config.metric, target)
-        ours = {*BOOKKEEPING, *(target.score_columns if target else ())}
-        if taken := [n for n in header.schema if n in ours or re.fullmatch(r"emb_\d{3,}", n)]:
-            raise InputError(
-                f"the store needs these column names, so rename them: {quoted(taken)}."
-            )
+        if taken := [name for name in header.schema if name.casefold() in BOOKKEEPING]:
+            raise InputError(f"the store needs the name {quoted(taken)}; name the step otherwise.")
+        check_text(source, feature_names(list(source.schema), config))
 
     from latentab.encoders.devices import choose_device
     from latentab.features.network import encoder_settings
@@ -82,13 +89,21 @@ def check_request(
     return source, target
 
 
+def check_text(source: Source, features: Sequence[str]) -> None:
+    text, n_before = [name for name in features if kind_of(source.schema[name]) == "text"], 0
+    for batch in source.batches(text) if text else ():
+        check_cells(batch, n_before)
+        n_before += len(batch)
+
+
 def copy_input(job: Job, source: Source, copy: Path) -> dict[str, Any]:
     """Return what the manifest records of the input."""
     fingerprint = fingerprint_of(source.files)
     with blaming(source.label):
         source.rows.sink_parquet(copy, compression="lz4", row_group_size=125_000)
     location = str(Path(job.config.data).expanduser().absolute())
-    return {"location": location, "fingerprint": fingerprint, "n_rows": source.n_rows}
+    notes = {"notes": list(source.notes)} if source.notes else {}
+    return {"location": location, "fingerprint": fingerprint, "n_rows": source.n_rows, **notes}
 
 
 def validate_snapshot(job: Job, training: bool) -> None:
@@ -98,6 +113,8 @@ def validate_snapshot(job: Job, training: bool) -> None:
     from latentab.validation.suite import infer_suite, read_suite, role_expectations, write_suite
 
     config, source, stored = job.config, job.given(), job.feature_set.suite
+    for note in _first(job.read("data", {}).get("notes", [])):
+        job.warn(note)
     if stored.exists():
         suite = read_suite(stored)
     else:

@@ -6,16 +6,13 @@ that were not sent, is the hash of those that were, and most of the store need n
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import polars as pl
 
 from latentab.data.keys import row_hashes, with_copies
-from latentab.data.kinds import as_text, kind_of
-from latentab.data.source import Source, open_source
-from latentab.errors import InputError, quoted
+from latentab.data.source import Source
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import pick, scan
 
@@ -89,36 +86,3 @@ def replaced(old: pl.DataFrame, places: np.ndarray, rows: pl.DataFrame) -> pl.Da
 def widened(rows: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
     """With every column of the schema, in its order; nulls where one was not given."""
     return pl.concat([pl.DataFrame(schema=schema), rows], how="diagonal")
-
-
-def in_stored_types(given: Source, schema: Mapping[str, pl.DataType], scratch: Path) -> Source:
-    if extra := [name for name in given.schema if name not in schema]:
-        raise InputError(f"the store has no place for {quoted(extra)}. Drop them, or use run.")
-    if all(schema[name] == dtype for name, dtype in given.schema.items()):
-        return given
-    scratch.mkdir()
-    for position, batch in enumerate(given.batches()):
-        cast = pl.DataFrame([_cast(values, schema[values.name]) for values in batch])
-        cast.write_parquet(scratch / f"{position:06}.parquet", compression="lz4")
-    return open_source(scratch, label=given.label)
-
-
-def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """To the stored type, unless that would alter a value."""
-    if values.dtype == dtype:
-        return values
-    if values.dtype.is_float():
-        values = values.fill_nan(None)
-    try:
-        cast = (as_text(values) if kind_of(dtype) == "text" else values).cast(dtype, strict=False)
-        altered = cast.is_null() & values.is_not_null()
-        if "text" not in (kind_of(dtype), kind_of(values.dtype)) and not dtype.is_float():
-            altered = row_hashes(cast.to_frame()) != row_hashes(values.to_frame())
-    except pl.exceptions.PolarsError:
-        altered = values.is_not_null()
-    if len(bad := values.filter(altered)):
-        raise InputError(
-            f"column {values.name!r} is stored as {dtype}, which cannot hold {len(bad):,} of the "
-            f"new values, such as {quoted(bad.head(3).to_list())}. Use run to store a new type."
-        )
-    return cast

@@ -25,12 +25,13 @@ from latentab.feature_store.publishing import publish
 from latentab.feature_store.scanning import scan
 from latentab.features.model import FeatureModel
 from latentab.pipeline.applying import config_for
+from latentab.pipeline.conforming import in_stored_types, outgrown_types, retyped, without_extras
 from latentab.pipeline.deriving import replay_on_update, stored_derivation
 from latentab.pipeline.embedding import next_part, stored_rows
-from latentab.pipeline.intake import copy_input, open_input, validate_snapshot
+from latentab.pipeline.intake import check_text, copy_input, open_input, validate_snapshot
 from latentab.pipeline.job import Job, open_job, taking_turn
 from latentab.pipeline.ledger import KEY
-from latentab.pipeline.matching import Changes, in_stored_types, replaced, stored_among, widened
+from latentab.pipeline.matching import Changes, replaced, stored_among, widened
 from latentab.pipeline.monitoring import Monitor
 from latentab.pipeline.releasing import announce
 from latentab.tracking.backend import check_reachable
@@ -93,17 +94,26 @@ def _stage(job: Job, base: VersionFolder, overrides: Mapping[str, Any]) -> Manif
     schema = {column: types[column] for column in (*own, *derivation.columns)}
     for column in (*derivation.needed_for(model.preparation.columns.types), *config.key_columns):
         source.require(column, f"which {config.name!r} needs")
-    data = copy_input(job, source, job.snapshot)
+    source = without_extras(source, own)
+    with blaming(source.label):
+        outgrown = outgrown_types(base, schema, source)
+        schema |= outgrown
+        source = in_stored_types(source, schema, job.folder / "typed")
+    job.write("data", data := copy_input(job, source, job.snapshot))
     validate_snapshot(job, training=False)
     with blaming(source.label):
         derivation, table = replay_on_update(job, derivation)
+        outgrown |= outgrown_types(base, schema, table)
+        schema |= outgrown
         given = in_stored_types(table, schema, job.folder / "cast")
         changes = Changes.find(base, given, config.stored_key, own)
         n_added, n_changed = int(changes.added.sum()), len(changes.places)
         if not n_added + n_changed:
             return None
         _check_labels(job, model.target, given)
-        writer = _Writer(job, base, schema, Monitor(job, base, model, n_added + n_changed))
+        check_text(given, model.preparation.columns.names)
+        monitor = Monitor(job, base, model, n_added + n_changed)
+        writer = _Writer(job, base, schema, outgrown, monitor)
         writer.revise(changes)
         writer.append(changes, own)
     readings = writer.monitor.conclude()
@@ -126,6 +136,7 @@ def _stage(job: Job, base: VersionFolder, overrides: Mapping[str, Any]) -> Manif
         "parent_version": manifest["version"],
         "trained_as": manifest.get("trained_as", manifest["version"]),
         "n_rows": manifest["n_rows"] + n_added,
+        "schema": manifest["schema"] | {name: str(dtype) for name, dtype in outgrown.items()},
         "data": {**data, "added": n_added, "changed": n_changed},
         "validation": job.read("validation"),
         "derivation": derivation.describe() if derivation else None,
@@ -141,6 +152,8 @@ class _Writer:
     job: Job
     base: VersionFolder
     schema: dict[str, pl.DataType]
+    outgrown: dict[str, pl.DataType]
+    """The columns whose type changes, for which every file is written again."""
     monitor: Monitor
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -149,13 +162,13 @@ class _Writer:
         member that never saw its label."""
         job, keep = self.job, self.job.config.keep_superseded
         for part in self.base.superseded_parts if keep else ():
-            share(part, next_part(job, job.staged.superseded))
+            self._carry(part, job.staged.superseded)
         touched = set(changes.places["part"].unique())
         for position, part in enumerate(self.base.parts):
             if position not in touched:
-                share(part, next_part(job, job.staged.data))
+                self._carry(part, job.staged.data)
                 continue
-            old = scan([part]).collect()
+            old = retyped(scan([part]).collect(), self.outgrown)
             places, rows = changes.in_part(position, old[:, : len(self.schema)])
             fresh = self._embedded(rows, old[places].select(*KEY, "_split", "_fold"))
             replaced(old, places, fresh).write_parquet(next_part(job, job.staged.data))
@@ -174,6 +187,14 @@ class _Writer:
                 stored.write_parquet(next_part(job, job.staged.data))
                 start += len(rows)
         _merge_small_parts(job.staged.parts)
+
+    def _carry(self, part: Path, folder: Path) -> None:
+        if self.outgrown:
+            retyped(scan([part]).collect(), self.outgrown).write_parquet(
+                next_part(self.job, folder)
+            )
+        else:
+            share(part, next_part(self.job, folder))
 
     def _entries(self, changes: Changes, sent: list[str]) -> pl.DataFrame:
         """The added rows' keys, splits and folds."""

@@ -17,6 +17,7 @@ from latentab.derived.derivation import Derivation
 from latentab.downstream import EXTRAS
 from latentab.evaluation.predictor import Predictor
 from latentab.features.model import FeatureModel
+from latentab.names import given_name
 from latentab.tracking.serving import ARTIFACT
 
 _PINNED = ("lightgbm", "numpy", "pandas", "polars", "torch")
@@ -37,10 +38,8 @@ def log_model(name: str, model: FeatureModel | Predictor, derivation: Derivation
             outputs = [ColSpec("float", n) for n in model.embedding_columns + model.score_columns]
         library = EXTRAS.get(model.candidate.model) if isinstance(model, Predictor) else None
         extras = [f"{library}=={metadata.version(library)}"] if library else []
-        inputs = [
-            _input_spec(*pair)
-            for pair in derivation.needed_for(features.preparation.columns.types).items()
-        ]
+        needed = derivation.needed_for(features.preparation.columns.types)
+        inputs = [spec for pair in needed.items() for spec in _input_specs(*pair)]
         return mlflow.pyfunc.log_model(
             name=name,
             python_model=str(Path(__file__).with_name("model_script.py")),
@@ -50,11 +49,14 @@ def log_model(name: str, model: FeatureModel | Predictor, derivation: Derivation
         ).model_uri
 
 
-def _input_spec(name: str, dtype: str) -> ColSpec:
+def _input_specs(name: str, dtype: str) -> list[ColSpec]:
     """MLflow refuses int64 for ``double`` and nulls for ``long``, and neither nullable booleans
     nor zoned times pass its types. Those columns are ``any``, and the preparation checks them."""
     exact = {"String": DataType.string, "Float32": DataType.double, "Float64": DataType.double}
-    return ColSpec(exact.get(dtype, AnyType()), name)
+    if (own := given_name(name)) == name:
+        return [ColSpec(exact.get(dtype, AnyType()), name)]
+    # A renamed column comes under the user's name or, in rows of the store, under ours.
+    return [ColSpec(AnyType(), each, required=False) for each in (own, name)]
 
 
 def _prediction_specs(target: Target) -> list[ColSpec]:

@@ -12,6 +12,7 @@ from latentab.data.source import Source
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.features.model import FeatureModel
+from latentab.names import renamings
 
 ARTIFACT = "latentab"
 
@@ -27,7 +28,7 @@ class RowsModel(PythonModel):
         self.predictor = Predictor.load(nested, self.features) if nested.exists() else None
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        frame = to_polars(model_input)
+        frame = to_polars(model_input.rename(columns=renamings(map(str, model_input.columns))))
         if self.derivation:
             rows = Source.of(frame, "the input")
             rows = rows.beside(

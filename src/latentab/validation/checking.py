@@ -12,6 +12,7 @@ from latentab.data.source import Source
 from latentab.errors import did_you_mean, quoted
 from latentab.validation.engine import Engine, Expectation, is_row_wise
 from latentab.validation.suite import PANDAS_TYPES, canonical, is_type
+from latentab.validation.summaries import exact, summarised
 
 _KIND_OF_TYPE = {name: kind for kind, name in PANDAS_TYPES.items()}
 
@@ -28,7 +29,8 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
     """The expectations that fail.
 
     Types are answered from the schema, which keeps a table of 10,000 columns quick. Row-wise
-    expectations stream in batches. The rest need whole columns, and read only the ones they name.
+    expectations and keys stream in batches. The rest, which only a user adds, read the columns that
+    they name whole.
     """
     findings: list[Finding] = []
     broken: set[str] = set()
@@ -44,26 +46,24 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
             findings.append(_finding(found, problem))
             broken.update(absent or _columns(found))
 
+    engine, outcomes = Engine(), []
     streamed, whole = [], defaultdict(list)
     for found in suite:
         if not is_type(found) and not broken.intersection(_columns(found)):
             if is_row_wise(found) and "row_condition" not in found["kwargs"]:
                 streamed.append(found)
+            elif (outcome := summarised(engine, source, found)) is not None:
+                outcomes.append((found, outcome))
             else:
                 whole[_needed(found, source)].append(found)
-    engine = Engine()
-    outcomes = list(zip(streamed, _stream(engine, source, streamed), strict=True))
+    outcomes += zip(streamed, _stream(engine, source, streamed), strict=True)
     for needed, expectations in whole.items():
         frame = (
             source.read(needed)
             if needed
             else pl.DataFrame(schema=dict.fromkeys(source.schema, pl.Int8))
         )
-        # Whole numbers stay exact, since as floats two long ids could become one.
-        frame = pl.DataFrame(
-            [c if c.dtype.is_integer() or c.dtype.is_decimal() else canonical(c) for c in frame]
-        )
-        outcomes += zip(expectations, engine.run(frame, expectations), strict=True)
+        outcomes += zip(expectations, engine.run(exact(frame), expectations), strict=True)
     return findings + [
         _finding(f, _problem(f, outcome)) for f, outcome in outcomes if not outcome["success"]
     ]

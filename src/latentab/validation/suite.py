@@ -33,6 +33,9 @@ def infer_suite(source: Source, config: RunConfig) -> list[Expectation]:
     """Types are critical for every feature; what the values were like only warns."""
     features = feature_names(list(source.schema), config)
     typed = [name for name in features if kind_of(source.schema[name]) in PANDAS_TYPES]
+    # The type of a column of nulls is its writer's whim.
+    blank = set(source.blank_among(typed))
+    typed = [name for name in typed if name not in blank]
     suite = [
         _expect("table_row_count_to_be_between", "warning", min_value=source.n_rows // 2),
         _expect("table_columns_to_match_set", "warning", column_set=list(source.schema)),
@@ -41,7 +44,7 @@ def infer_suite(source: Source, config: RunConfig) -> list[Expectation]:
         kind = PANDAS_TYPES[kind_of(source.schema[name])]
         suite.append(_expect("column_values_to_be_of_type", "critical", column=name, type_=kind))
     profiles = {name: _Profile(name, config) for name in typed[: config.validation.max_columns]}
-    for batch in source.batches(list(profiles)):
+    for batch in source.batches(list(profiles)) if profiles else ():
         for values in batch:
             profiles[values.name].add(values)
     for profile in profiles.values():
@@ -138,7 +141,7 @@ def canonical(values: pl.Series) -> pl.Series:
     kind = kind_of(values.dtype)
     if kind in ("number", "empty"):
         return as_number(values)
-    return as_text(values) if kind == "text" else values
+    return as_text(values) if kind == "text" or values.dtype == pl.Binary else values
 
 
 def _expect(what: str, severity: str = "critical", **kwargs: Any) -> Expectation:

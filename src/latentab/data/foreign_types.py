@@ -1,0 +1,86 @@
+"""Parquet types that polars would misread or cannot read: pyarrow reads and converts those."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+_Convert = Callable[[pa.Array], pa.Array]
+_DAY_MS, _MAX_DIGITS = 86_400_000, 38
+
+
+class Footer:
+    """What one file says of its types."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._schemas: tuple[parquet.ParquetSchema, pa.Schema] | None = None
+        try:
+            with parquet.ParquetFile(path) as file:
+                self._schemas = file.schema, file.schema_arrow.remove_metadata()
+        except PermissionError:
+            raise
+        except (pa.ArrowException, OSError):
+            pass  # polars reads its own 128-bit integers, and words what is wrong with the rest
+
+    def is_like(self, other: "Footer") -> bool:
+        if not (self._schemas and other._schemas):
+            return False
+        (physical, logical), (their_physical, their_logical) = self._schemas, other._schemas
+        return bool(physical.equals(their_physical) and logical.equals(their_logical, True))
+
+    def int96_columns(self) -> list[str]:
+        """Spark's times. They reach the year 9999, which nanoseconds do not."""
+        columns = self._schemas[0] if self._schemas else ()
+        return [column.path for column in columns if column.physical_type == "INT96"]
+
+    def conversions(self) -> dict[str, tuple[_Convert, str]]:
+        """By column: how to convert it, and what to tell the user."""
+        found: dict[str, tuple[_Convert, str]] = {}
+        if not self._schemas:
+            return found
+        intervals = {c.path for c in self._schemas[0] if str(c.logical_type) == "Interval"}
+        for field in self._schemas[1]:
+            if field.name in intervals:
+                found[field.name] = _duration, "intervals become durations, at 30 days a month"
+            elif re.fullmatch(r"[-+]\d\d:?(?!00)\d\d", getattr(field.type, "tz", None) or ""):
+                found[field.name] = _in_utc, f"times at the offset {field.type.tz} are put in UTC"
+            elif getattr(field.type, "precision", 0) > _MAX_DIGITS:
+                found[field.name] = _floats, f"decimals of over {_MAX_DIGITS} digits become floats"
+        return found
+
+
+def convert_file(path: Path, copy: Path, conversions: dict[str, tuple[_Convert, str]]) -> None:
+    def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        names = batch.schema.names
+        columns = zip(names, batch.columns, strict=True)
+        return pa.record_batch(
+            [conversions[n][0](values) if n in conversions else values for n, values in columns],
+            names,
+        )
+
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
+        schema = converted(pa.RecordBatch.from_pylist([], file.schema_arrow)).schema
+        with parquet.ParquetWriter(copy, schema, compression="lz4") as writer:
+            for batch in file.iter_batches():
+                writer.write_batch(converted(batch))
+
+
+def _duration(intervals: pa.Array) -> pa.Array:
+    """An interval is three 32-bit counts: months, days and milliseconds."""
+    counts = np.frombuffer(b"".join(intervals.fill_null(bytes(12)).to_pylist()), "<u4")
+    milliseconds = counts.reshape(-1, 3).astype(np.int64) @ [30 * _DAY_MS, _DAY_MS, 1]
+    missing = intervals.is_null().to_numpy(zero_copy_only=False)
+    return pa.array(milliseconds, pa.duration("ms"), mask=missing)
+
+
+def _in_utc(times: pa.Array) -> pa.Array:
+    return times.cast(pa.timestamp(times.type.unit, "UTC"))
+
+
+def _floats(decimals: pa.Array) -> pa.Array:
+    return decimals.cast(pa.float64())
