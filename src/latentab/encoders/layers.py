@@ -48,13 +48,17 @@ class TransformerLayer(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         n_members, n_rows, n_tokens, width = tokens.shape
         x = tokens.flatten(1, 2)
-        projected = self.queries_keys_values(functional.layer_norm(x, (width,)))
-        heads = projected.view(n_members * n_rows, n_tokens, 3, self.n_heads, -1).transpose(1, 3)
+        # With tokens last, the heads are gathered in runs of a row's tokens, which copy quickly.
+        linear, normed = self.queries_keys_values, functional.layer_norm(x, (width,))
+        projected = torch.baddbmm(linear.bias.mT, linear.weight.mT, normed.mT)
+        heads = projected.view(n_members, 3, self.n_heads, -1, n_rows, n_tokens)
+        size = heads.shape[3]
         # Written out, in float32: over so few tokens the fused kernel is slower on a CPU.
         with torch.autocast(x.device.type, enabled=False):
-            queries, keys, values = heads.float().unbind(2)
-            attention = (queries @ keys.mT * queries.shape[-1] ** -0.5).softmax(-1)
-            attended = attention @ values
-        x = x + self.merge(attended.transpose(1, 2).reshape(x.shape))
+            gathered = heads.permute(1, 0, 2, 4, 3, 5).reshape(3, -1, size, n_tokens).float()
+            queries, keys, values = gathered.unbind(0)
+            attention = torch.bmm(keys.mT, queries * size**-0.5).softmax(1)
+            attended = torch.bmm(values, attention).view(n_members, -1, n_rows, size, n_tokens)
+        x = x + self.merge(attended.transpose(2, 3).reshape(n_members, width, -1).mT)
         x = x + self.contract(self.expand(functional.layer_norm(x, (width,))).relu())
         return x.view(tokens.shape)
