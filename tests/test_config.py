@@ -3,9 +3,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from latentab import InputError
-from latentab.config import load_config
+from latentab.config import join_commas, load_config, split_commas
 from latentab.features.network import encoder_settings
 from support import ROOT, config_of
 
@@ -31,6 +33,8 @@ def test_yaml_keeps_text_as_text_and_finds_data_beside_itself(tmp_path):
         ({"seed": "one"}, "seed: .* got 'one'"),
         ({"split__test": 0.9}, "no training rows"),
         ({"ignore": "a,y"}, "'y' cannot be both the target and ignore"),
+        ({"text__columns": "y"}, "'y' cannot be both the target and text.columns"),
+        ({"text__columns": "a", "categorical": "a"}, "'a' cannot be both categorical and"),
         ({"split__gap": "7d"}, "needs a split by time"),
         ({"target": None, "require_lift": True}, "require_lift needs a target"),
         ({"format_version": 2}, "Upgrade latentab"),
@@ -39,6 +43,22 @@ def test_yaml_keeps_text_as_text_and_finds_data_beside_itself(tmp_path):
 def test_a_wrong_setting_is_named(settings, message):
     with pytest.raises(InputError, match=message):
         encoder_settings(config_of(**settings))
+
+
+@given(st.lists(st.text(' ,"a\n', min_size=1)))
+def test_any_names_survive_a_flag(names):
+    assert split_commas(join_commas(names)) == names
+
+
+def test_quotes_are_needed_only_for_commas_and_outer_spaces():
+    assert split_commas('a, "size, cm" ,5" disk,,b c') == ["a", "size, cm", '5" disk', "b c"]
+
+
+def test_a_text_model_is_a_folder_beside_the_config_or_else_a_name(tmp_path):
+    (tmp_path / "mine").mkdir()
+    for given_as, expected in (("mine", str(tmp_path / "mine")), ("org/model", "org/model")):
+        (tmp_path / "job.yaml").write_text(f"data: t.parquet\ntext: {{model: {given_as}}}")
+        assert load_config(tmp_path / "job.yaml").text.model == expected
 
 
 @pytest.mark.parametrize("text", ["data: [", "- a list", "", "data: a\n\ttarget: b"])

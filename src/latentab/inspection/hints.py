@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig, join_commas
-from latentab.data.kinds import as_clock, as_number, as_text, kind_of
+from latentab.data.kinds import as_clock, as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import sample_mask
 from latentab.inspection.strength import Labels, bins_of, levels_of
-from latentab.preparation.treatment import SAMPLE_ROWS, Treatment, typical_words
+from latentab.preparation.treatment import SAMPLE_ROWS, Treatment, numbers_of, typical_words
 
 Kind = Literal["leak", "id", "group", "code", "text", "phrases", "spelled_numbers"]
 # In the order in which they are told. Each finishes "COLUMN ...".
@@ -37,7 +37,7 @@ _MIN_VALUES = 20
 # The R² above which one column is suspect. A category, such as a shop, or a date honestly explains
 # much; so does one measurement of a class.
 _NUMBER_LEAK, _NUMBER_LEAK_OF_CLASSES, _CERTAIN_LEAK = 0.6, 0.8, 0.9
-_MAX_DOUBTFUL_LEAKS = 3
+_MAX_DOUBTFUL_LEAKS, _FEW_VALUES = 3, 60
 _NEARLY_ALL = 0.95
 _ID_WORDS = {"id", "key", "uuid", "guid", "index", "idx"}
 _CODE_WORDS = _ID_WORDS | {
@@ -66,14 +66,9 @@ def find_hints(train: Rows, treated: Mapping[str, Treatment], config: RunConfig)
     for values in rows.frame:
         if (treatment := treated.get(values.name)) is None or treatment.role is None:
             continue
-        hints.append(
-            (
-                _leak(values, treatment, None if values.name in cleared else labels, config),
-                _misread(values, treatment, labels, config)
-                if values.name not in declared
-                else None,
-            )
-        )
+        leak = None if values.name in cleared else _leak(values, treatment, labels, config)
+        other = None if values.name in declared else _misread(values, treatment, labels, config)
+        hints.append((leak, other))
     # Where many columns predict well, the task is easy.
     n_doubtful = sum(bool(leak and leak.strength < _CERTAIN_LEAK) for leak, _ in hints)
     floor = _CERTAIN_LEAK if n_doubtful > _MAX_DOUBTFUL_LEAKS else 0
@@ -92,7 +87,11 @@ def sentences(hints: list[Hint], limit: int = 5) -> list[str]:
         first, shown = alike[0], alike[:limit]
         text = f"{first.column!r} {headline}: {first.evidence}."
         if len(alike) > 1:
-            rest = f" and {len(alike) - limit:,} more" if len(alike) > limit else ""
+            rest = (
+                f" and {len(alike) - limit:,} more, which 'latentab inspect --json' lists"
+                if len(alike) > limit
+                else ""
+            )
             text += f" Likewise {', '.join(repr(hint.column) for hint in shown[1:])}{rest}."
         if options := flags(shown):
             text += f" {_CONDITIONS.get(kind, 'If so')}: {options}"
@@ -122,8 +121,10 @@ def _leak(
     if labels is None:
         return None
     if treatment.role == "number":
-        levels = bins_of(as_number(values).to_numpy())
+        levels = bins_of(numbers := numbers_of(values))
         limit = _NUMBER_LEAK_OF_CLASSES if labels.n_classes else _NUMBER_LEAK
+        if len(np.unique(numbers)) <= min(_FEW_VALUES, len(numbers) / 10):
+            limit = _CERTAIN_LEAK  # such as the hour: as good as a category
     elif treatment.role == "datetime":
         levels, limit = bins_of(as_clock(values).to_numpy()), _CERTAIN_LEAK
     else:
@@ -160,7 +161,10 @@ def _of_strings(values: pl.Series, config: RunConfig) -> Hint | None:
     if (n_distinct := present.n_unique()) < _MIN_VALUES:
         return None
     numbers = present.str.strip_chars().cast(pl.Float64, strict=False)
-    if numbers.count() >= _NEARLY_ALL * len(present) and (numbers % 1 != 0).mean() > 0.25:  # type: ignore[operator]
+    if (
+        numbers.count() >= _NEARLY_ALL * len(present)
+        and (numbers % 1 != 0).sum() > len(present) / 4
+    ):
         evidence = "as text, each value is a category; convert the column to use it as a quantity"
         return Hint("spelled_numbers", name, evidence, None)
     if typical_words(present) >= 2:
@@ -173,7 +177,7 @@ def _of_strings(values: pl.Series, config: RunConfig) -> Hint | None:
 
 
 def _of_numbers(values: pl.Series, labels: Labels | None, config: RunConfig) -> Hint | None:
-    numbers = as_number(values).to_numpy()
+    numbers = numbers_of(values)
     present = numbers[np.isfinite(numbers)]
     if len(present) < _MIN_VALUES or (present % 1).any():
         return None

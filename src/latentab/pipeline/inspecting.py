@@ -18,7 +18,7 @@ from latentab.inspection.template import config_text
 from latentab.pipeline.intake import check_request
 from latentab.pipeline.job import feature_set_of, log
 from latentab.preparation.columns import feature_names
-from latentab.preparation.treatment import Treatment, treatments
+from latentab.preparation.treatment import Treatment, numbers_of, treatments
 
 _MAX_ROWS, _MAX_CELLS, _MIN_ROWS = 50_000, 5_000_000, 500
 # The sample comes from this many evenly spaced stretches of rows, and the rest is never read.
@@ -117,7 +117,11 @@ def _left_out(column: str, reasons: dict[str, str]) -> Treatment:
 
 def _described(values: pl.Series, treatment: Treatment) -> dict[str, Any]:
     plain = kind_of(values.dtype) != "other"
-    present = (as_text(values) if plain else values).drop_nulls()
+    if values.dtype.is_float():
+        numbers = numbers_of(values)
+        present = pl.Series(numbers[np.isfinite(numbers)])
+    else:
+        present = (as_text(values) if kind_of(values.dtype) == "text" else values).drop_nulls()
     return {
         "name": values.name,
         "type": str(values.dtype.base_type()),

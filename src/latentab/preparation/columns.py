@@ -18,7 +18,7 @@ from latentab.derived import left_out_names
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
 from latentab.errors import InputError, quoted
 from latentab.preparation.text import TextEncoder
-from latentab.preparation.treatment import Role, treatments
+from latentab.preparation.treatment import Role, numbers_of, treatments
 
 # Beyond this a float32 cannot be squared, and the value is a sentinel or a fault.
 _LARGEST = 1e18
@@ -208,14 +208,14 @@ def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
     if role == "text" and (text := TextEncoder.fit(values, config.text, config.seed)):
         return Column(name, role, dtype, text=text)
     counts = as_text(values).drop_nulls().rename("level").value_counts()
-    levels = counts.sort(["count", "level"], descending=[True, False])["level"]
-    kept = tuple(levels.head(config.preparation.max_categories))
-    return Column(name, "category", dtype, levels=kept)
+    commonest = counts.lazy().sort(["count", "level"], descending=[True, False])
+    kept = commonest.head(config.preparation.max_categories).collect()  # sorts only those
+    return Column(name, "category", dtype, levels=tuple(kept["level"]))
 
 
 def _finite(values: pl.Series) -> np.ndarray:
     """Infinities are missing; absurdly large values are clipped."""
-    numbers = as_number(values).to_numpy()
+    numbers = numbers_of(values)
     return np.where(np.isfinite(numbers), np.clip(numbers, -_LARGEST, _LARGEST), np.nan)
 
 

@@ -73,7 +73,7 @@ class _Model:
         try:
             self._network = SentenceTransformer(name, device="cpu", trust_remote_code=False)
         except (OSError, ValueError) as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise InputError(
                 f"cannot load the text model {name!r} ({cause}). text.model takes the name of a "
                 "sentence-transformers model on the Hugging Face hub, or a folder that holds one."

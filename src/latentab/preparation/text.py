@@ -9,6 +9,7 @@ import polars as pl
 
 from latentab.config import TextSettings
 from latentab.data.kinds import as_text
+from latentab.errors import InputError
 from latentab.preparation.ngrams import Ngrams
 from latentab.preparation.sentences import Sentences
 from latentab.preparation.treatment import sample_of
@@ -44,7 +45,10 @@ class TextEncoder:
         vectors = np.full((len(distinct) + 1, self.size), np.nan, np.float32)
         for start in range(0, len(distinct), _TEXTS_PER_BATCH):
             batch = distinct.slice(start, _TEXTS_PER_BATCH)
-            vectors[1 + start : 1 + start + len(batch)] = self.fitted.encode(batch)
+            try:
+                vectors[1 + start : 1 + start + len(batch)] = self.fitted.encode(batch)
+            except InputError as error:
+                raise InputError(f"column {values.name!r}: {error}") from error
         return vectors[texts.rank("dense").fill_null(0).to_numpy()]
 
     def arrays(self) -> dict[str, np.ndarray]:

@@ -46,6 +46,12 @@ def sample_of(values: pl.Series, n_rows: int, seed: int = 0) -> pl.Series:
     return present.gather(np.random.default_rng(seed).choice(len(present), n_rows, replace=False))
 
 
+def numbers_of(values: pl.Series) -> np.ndarray:
+    """Float64, with NaN for a missing value. The short cut tells on thousands of columns."""
+    plain = values.dtype.is_integer() or values.dtype.is_float()
+    return (values.cast(pl.Float64) if plain else as_number(values)).to_numpy()
+
+
 def typical_words(text: pl.Series) -> float:
     """The median number of words in a value. A word has a letter, so ``020 7946 0018`` has none."""
     counts = sample_of(text, 1000).str.head(1000).str.count_matches(_WORD)
@@ -65,7 +71,7 @@ def _treatment(values: pl.Series, is_category: bool, is_text: bool, config: RunC
         return Treatment("text", "listed in text.columns") if is_text else _judge(text, config)
     if kind == "datetime":
         return Treatment("datetime", "dates") if values.count() else Treatment(None, _ALL_NULL)
-    if not np.isfinite(as_number(values).to_numpy()).any():
+    if not np.isfinite(numbers_of(values)).any():
         return Treatment(None, _ALL_NULL)
     return Treatment("number", "true or false, as 1 or 0" if kind == "boolean" else "numbers")
 
@@ -73,7 +79,7 @@ def _treatment(values: pl.Series, is_category: bool, is_text: bool, config: RunC
 def _judge(text: pl.Series, config: RunConfig) -> Treatment:
     """Whether strings are dates, free text or a category."""
     # The first few values settle it for most columns, without a pass over all.
-    if not any(parse_iso(part).has_nulls() for part in (text.head(10), text)):
+    if not (parse_iso(text.head(10)).has_nulls() or parse_iso(text.unique()).has_nulls()):
         return Treatment("datetime", "text in which every value is a year-first date")
     sample = sample_of(text, SAMPLE_ROWS)
     n_distinct = sample.n_unique()
