@@ -159,7 +159,7 @@ def test_a_table_of_odd_names_and_types_is_stored_served_and_updated(cli, home, 
     renamed = {name: f"{name} (source)" for name in odd[-3:]}
     result = cli("run", write(frame), "--target", "y", "--id", "id", "--encoder", "recontab")
     assert "'_KEY' is renamed '_KEY (source)'" in result["warnings"][0]
-    assert "'tags'" in result["warnings"][1]
+    assert "'tags'" in result["warnings"][1], result["warnings"]
     rows = stored(home)
     assert_frame_equal(rows[:, : frame.width], frame.rename(renamed))
     assert np.isfinite(learned(rows)).all()

@@ -129,3 +129,12 @@ def test_keys_and_distinct_values_are_checked_without_holding_a_column(write, mo
     assert "'id' + 'day' must be a unique key" in finding.message
     assert "in 200 of 700 rows" in finding.message
     assert max(cells) < 0.6 * frame.estimated_size()
+
+
+def test_names_that_differ_by_case_or_quotes_are_different_columns(write):
+    names = ["x", "X", '"x"', "[x]", "`x`", "'x'", "*", " x", "{x}", "$x", "ß", "SS"]
+    frame = pl.DataFrame({name: [10 * i, 10 * i + 1] for i, name in enumerate(names)})
+    suite = infer_suite(open_source(write(frame)), CONFIG)
+    assert check(open_source(write(frame)), suite) == []
+    shifted = pl.DataFrame([values + 5 for values in frame])
+    assert [found.columns[0] for found in check(open_source(write(shifted)), suite)] == names

@@ -36,7 +36,9 @@ def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None)
     reserved = set(BOOKKEEPING)
     if stored_types is not None:
         # Unless the version has a source column of that name, these are its own rows read back.
-        reserved &= {given_name(name).casefold() for name in stored_types if name not in reserved}
+        reserved &= {
+            given_name(name).casefold() for name in stored_types if name != given_name(name)
+        }
     codes += worded_names(config)
     return open_source(config.data, config.csv, codes, text, None, reserved, stored_types)
 

@@ -1,5 +1,6 @@
 """Running expectations on a frame with Great Expectations."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +50,9 @@ class Engine:
 
     def run(self, frame: pl.DataFrame, expectations: Sequence[Expectation]) -> list[dict[str, Any]]:
         """For each expectation in order: ``success``, the library's counts, and any ``error``."""
-        built = [build(found) for found in expectations]
+        aliases = _aliases(frame.columns, expectations)
+        frame = frame.rename(aliases)
+        built = [build(_renamed(found, aliases)) for found in expectations]
         for position, each in enumerate(built):
             each.meta = {"position": position}
         batch = self._batches.get_batch({"dataframe": frame.to_pandas()})
@@ -63,6 +66,28 @@ class Engine:
                 "error": _error(stored["exception_info"]),
             }
         return outcomes
+
+
+def _aliases(names: list[str], expectations: Sequence[Expectation]) -> dict[str, str]:
+    """The library looks columns up as SQL would, ignoring case and outer quotes."""
+    for found in expectations:
+        if "row_condition" in found["kwargs"] or found["type"].startswith("expect_table_"):
+            return {}
+    counts = Counter(name.casefold() for name in names)
+    return {
+        name: f"#{position} {name}"
+        for position, name in enumerate(names)
+        if counts[name.casefold()] > 1 or name.startswith(tuple("\"'`["))
+    }
+
+
+def _renamed(found: Expectation, aliases: dict[str, str]) -> Expectation:
+    kwargs = dict(found["kwargs"])
+    for key in kwargs.keys() & {"column", "column_A", "column_B"}:
+        kwargs[key] = aliases.get(kwargs[key], kwargs[key])
+    if "column_list" in kwargs:
+        kwargs["column_list"] = [aliases.get(name, name) for name in kwargs["column_list"]]
+    return {**found, "kwargs": kwargs}
 
 
 def _error(info: dict[str, Any]) -> str | None:
