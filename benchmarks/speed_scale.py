@@ -1,4 +1,4 @@
-"""Time and peak memory of ``run`` and ``embed`` as a generated table of 30 columns grows."""
+"""Time and peak memory of ``run``, ``embed`` and a 1% ``update`` as a generated table grows."""
 
 import argparse
 import json
@@ -40,13 +40,16 @@ def measure(n_rows: int) -> Record:
         run = run_command(*LATENTAB, "run", table, "--target", "y", "--id", "id", *SETTINGS, *home)
         out = f"{scratch}/embedded.parquet"
         embed = run_command(*LATENTAB, "embed", "table", table, "--out", out, *home)
+        part(seed + 1).head(n_rows // 100).write_parquet(new := f"{scratch}/new.parquet")
+        update = run_command(*LATENTAB, "update", "table", new, *home)
         manifest = json.loads(Path(scratch, "home/store/table/v0001/manifest.json").read_bytes())
-    del run["output"], embed["output"]
+    del run["output"], embed["output"], update["output"]
     return {
         "rows": manifest["n_rows"],
         "held": manifest["memory"]["rows"],
         "run": run,
         "embed": embed,
+        "update": update,
     }
 
 

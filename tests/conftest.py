@@ -39,6 +39,11 @@ os.environ.update(
 )
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # the workers inherit this
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 def pytest_unconfigure():
     shutil.rmtree(PREFECT_HOME, ignore_errors=True)
 

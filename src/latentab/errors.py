@@ -23,7 +23,7 @@ class BlockedError(InputError):
 
 
 class LeakWarning(UserWarning):
-    """Joined features may know something from after the event that they are joined to."""
+    """Features may know a label or a later event that a model built on them must not."""
 
 
 def quoted(values: Iterable[object], limit: int = 5) -> str:

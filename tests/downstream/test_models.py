@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 
-from latentab import InputError, downstream
+from latentab import InputError, errors
 from latentab.config import BoostingSettings
 from latentab.data.target import Target
 from latentab.downstream import MODELS, model_class
@@ -101,6 +101,6 @@ def test_an_embedding_keeps_its_shape_while_other_numbers_are_standardised():
 
 
 def test_a_missing_extra_is_named_with_its_install_line(monkeypatch):
-    monkeypatch.setattr(downstream, "find_spec", lambda name: None)
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install .*\[catboost\]"):
         model_class("catboost")

@@ -95,7 +95,14 @@ class Network:
             validation and examples(*validation),
             plan.members,
             Options(
-                config.seed, device, config.time_budget, stop_at, on_progress, start, checkpoint
+                config.seed,
+                device,
+                config.time_budget,
+                stop_at,
+                on_progress,
+                start,
+                checkpoint,
+                config.cuda_graphs,
             ),
         )
         alignment = _align(encoder, inputs, config.seed)

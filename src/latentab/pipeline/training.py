@@ -19,6 +19,7 @@ from latentab.features.fitting import Aids, Choices, Fitted, fit_features
 from latentab.features.folds import FoldPlan, is_cross_fitted, plan_folds, uses_labels
 from latentab.features.model import FeatureModel
 from latentab.pipeline import warm_sources
+from latentab.pipeline.advising import advise
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import load_rows, read_ledger, record_folds, split_codes
 from latentab.pipeline.memory import held_rows
@@ -34,6 +35,7 @@ def prepare(job: Job, target: Target | None) -> None:
     for cause in dict.fromkeys(dropped.values()):
         names = quoted(name for name in dropped if dropped[name] == cause)
         job.warn(f"stored, but not a feature since {cause}: {names}.")
+    advise(job, train)
     columns = preparation.columns
     log.info(
         "Prepared %s columns, %d of them categories",

@@ -68,7 +68,6 @@ class Column:
         return codes.to_numpy()
 
     def to_json(self) -> dict[str, Any]:
-        """Without free text, exactly what format 1 held."""
         stored = {key: value for key, value in vars(self).items() if key != "text"}
         return {**stored, "text": self.text.to_json()} if self.text else stored
 

@@ -17,8 +17,7 @@ from latentab.preparation.scaled import ScaledView
 from latentab.preparation.text import cleaned
 from latentab.preparation.treatment import sample_of
 
-# Format 2 adds free text. A preparation without any is written as format 1, for older releases.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 _FILE, _ARRAYS = "preparation.json", "preparation.safetensors"
 
 
@@ -41,7 +40,7 @@ class Preparation:
     def save(self, folder: Path) -> None:
         arrays = self.columns.arrays()
         stored = {
-            "format_version": FORMAT_VERSION if arrays else 1,
+            "format_version": FORMAT_VERSION,
             "columns": self.columns.to_json(),
             "scaled": self.scaled and self.scaled.to_json(),
         }

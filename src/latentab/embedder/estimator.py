@@ -1,13 +1,8 @@
 """The scikit-learn transformer, over the same ``FeatureModel`` that a run publishes."""
 
-import io
-import json
 import os
-import tempfile
 import warnings
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -17,11 +12,10 @@ import numpy as np
 import polars as pl
 from pydantic import TypeAdapter
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from latentab import __version__
-from latentab.config import RunConfig, Task, load_config, with_overrides
+from latentab.config import RunConfig, Task, load_config
 from latentab.data.arrays import (
     Table,
     as_column,
@@ -31,26 +25,28 @@ from latentab.data.arrays import (
     column_names,
     holds_classes,
 )
-from latentab.data.kinds import as_number, as_text, kind_of
-from latentab.data.rows import Rows
-from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.embedder.archive import HASHES, MODEL, pack, unpacked
+from latentab.embedder.arguments import (
+    SECTIONS,
+    allowed_settings,
+    internal_name,
+    internal_names,
+    numbered,
+    role_rows,
+    seed_of,
+    unlike,
+)
 from latentab.encoders import encoder_class
 from latentab.encoders.devices import choose_device
-from latentab.errors import InputError, LeakWarning, check_format, did_you_mean, quoted
+from latentab.errors import InputError, LeakWarning, quoted
 from latentab.feature_store.files import write_whole
 from latentab.feature_store.layout import FeatureSet
 from latentab.features.model import FeatureModel
 from latentab.features.network import encoder_settings
 from latentab.features.whole_table import fit_whole_table
 from latentab.home import find_home
-from latentab.names import renamings
-from latentab.progress import console
+from latentab.progress import without_progress_bars
 
-FORMAT_VERSION = 1
-_DESCRIPTION, _MODEL, _HASHES = "embedder.json", "encoder", "training_rows.npy"
-# The settings of a run that bear on the learned columns and have no parameter of their own.
-_SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
-_SETTINGS = (*_SECTIONS, "ignore", "target_transform", "refit", "split.validation", "split.gap")
 _MAX_COMPARED_ROWS, _BLOCK_ROWS = 1000, 64
 _NO_ROWS = np.empty(0, np.uint64)
 
@@ -139,7 +135,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         if names is None or not hasattr(self, "feature_names_in_"):
             validate_data(self, table, reset=False, skip_check_array=True)
             names = self._input_names()
-        frame = as_frame(table, _internal(names), set(columns.names))
+        frame = as_frame(table, internal_names(names), set(columns.names))
         values = self._values(frame)
         if len(self._training_hashes) and len(frame):
             some = frame.gather_every(-(-len(frame) // _MAX_COMPARED_ROWS))
@@ -182,10 +178,10 @@ class Embedder(TransformerMixin, BaseEstimator):
             packed = Path(path).expanduser().read_bytes()
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}.") from error
-        with _unpacked(packed, str(path)) as (folder, stored):
+        with unpacked(packed, str(path)) as (folder, stored):
             embedder = cls(**stored["parameters"]).set_output(transform=stored["output"])
             embedder._set_inputs(stored["feature_names_in"], stored["n_features_in"])
-            embedder._open(folder / _MODEL, folder / _HASHES)
+            embedder._open(folder / MODEL, folder / HASHES)
         return embedder
 
     @classmethod
@@ -212,7 +208,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         if not manifest["encoder"]["uses_labels"]:
             embedder._training_hashes = _NO_ROWS
         embedder._set_inputs(names, len(names))
-        chosen = config.model_dump(include={*_SECTIONS, "target_transform"}, exclude_defaults=True)
+        chosen = config.model_dump(include={*SECTIONS, "target_transform"}, exclude_defaults=True)
         categorical = [column for column in config.categorical if column in names]
         return embedder.set_params(categorical=categorical or None, settings=chosen or None)
 
@@ -236,8 +232,8 @@ class Embedder(TransformerMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({key: value for key, value in state.items() if key != "_archive"})
         if "_archive" in state:
-            with _unpacked(state["_archive"], "the pickled Embedder") as (folder, _):
-                self._open(folder / _MODEL, folder / _HASHES)
+            with unpacked(state["_archive"], "the pickled Embedder") as (folder, _):
+                self._open(folder / MODEL, folder / HASHES)
 
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, times: Any
@@ -254,17 +250,17 @@ class Embedder(TransformerMixin, BaseEstimator):
         if not encoder_class(self.encoder).uses_labels:
             y = weights = None
         given_names = column_names(table)
-        names = given_names or _numbered(table.shape[1])
-        frame = as_frame(table, _internal(names))
+        names = given_names or numbered(table.shape[1])
+        frame = as_frame(table, internal_names(names))
         given = {"target": y, "weight": weights, "group": groups, "time": times}
         roles = {
-            role: as_column(given[role], _unlike(argument, names), len(frame))
+            role: as_column(given[role], unlike(argument, names), len(frame))
             for role, argument in zip(given, ("y", "sample_weight", "groups", "times"), strict=True)
             if given[role] is not None
         }
         config, refit = self._config(table, names, roles, holds_classes(y))
-        rows = replace(_rows(roles, config, len(frame)), frame=frame)
-        with _without_progress_bars():
+        rows = replace(role_rows(roles, config, len(frame)), frame=frame)
+        with without_progress_bars():
             model, folds = fit_whole_table(rows, config, refit)
         columns = model.preparation.columns
         if columns.dropped:
@@ -281,7 +277,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         self, table: Table, names: list[str], roles: Mapping[str, pl.Series], classes: bool
     ) -> tuple[RunConfig, bool]:
         """The settings of a run that means the same, and whether to refit."""
-        settings = _allowed({} if self.settings is None else self.settings)
+        settings = allowed_settings({} if self.settings is None else self.settings)
         refit = settings.pop("refit", True)
         for key, value in {"scores": self.scores, "refit": refit}.items():
             if not isinstance(value, bool | np.bool_):
@@ -294,17 +290,17 @@ class Embedder(TransformerMixin, BaseEstimator):
         own = {
             "encoder": self.encoder,
             "task": task if "target" in roles else None,
-            "categorical": [_named(column, names, "categorical") for column in listed],
+            "categorical": [internal_name(column, names, "categorical") for column in listed],
             "time_budget": self.time_budget,
             "device": self.device,
-            "seed": _seed(self.random_state),
+            "seed": seed_of(self.random_state),
             **{role: values.name for role, values in roles.items()},
             # The trees make only the scores.
             **({} if self.scores else {"boosting.max_rounds": 1}),
         }
         config = load_config({"data": "X", **settings}, own)
         for key, wanted in {"ignore": config.ignore, "text.columns": config.text.columns}.items():
-            own[key] = [_named(column, names, key) for column in wanted]
+            own[key] = [internal_name(column, names, key) for column in wanted]
         config = load_config({"data": "X", **settings}, own)
         encoder_settings(config)
         return config, refit
@@ -318,7 +314,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         return np.hstack([features.embedding[:n_rows], features.scores[:n_rows]])
 
     def _input_names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", _numbered(self.n_features_in_)))
+        return list(getattr(self, "feature_names_in_", numbered(self.n_features_in_)))
 
     def _set_inputs(self, names: list[str] | None, n_columns: int) -> None:
         self.n_features_in_: int = n_columns
@@ -337,125 +333,12 @@ class Embedder(TransformerMixin, BaseEstimator):
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         description = {
-            "format_version": FORMAT_VERSION,
-            "latentab_version": __version__,
             "parameters": TypeAdapter(Any).dump_python(parameters, mode="json", fallback=_plain),
             "output": getattr(self, "_sklearn_output_config", {}).get("transform"),
             "n_features_in": self.n_features_in_,
             "feature_names_in": self._input_names() if hasattr(self, "feature_names_in_") else None,
         }
-        packed = io.BytesIO()
-        with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
-            folder = Path(scratch)
-            self._model.save(folder / _MODEL)
-            np.save(folder / _HASHES, self._training_hashes)
-            (folder / _DESCRIPTION).write_text(json.dumps(description))
-            for file in sorted(path for path in folder.rglob("*") if path.is_file()):
-                entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())  # with no clock time
-                archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
-        return packed.getvalue()
-
-
-@contextmanager
-def _unpacked(packed: bytes, label: str) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """A folder of the saved files, and their description."""
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-                stored = json.loads(archive.read(_DESCRIPTION))
-                check_format(label, stored.get("format_version"), FORMAT_VERSION)
-                archive.extractall(scratch)
-        except (zipfile.BadZipFile, KeyError) as error:
-            raise InputError(f"{label} is damaged, or not a file from Embedder.save.") from error
-        yield Path(scratch), stored
-
-
-@contextmanager
-def _without_progress_bars() -> Iterator[None]:
-    """They show only where the console is a terminal."""
-    console.file = io.StringIO()
-    try:
-        yield
-    finally:
-        console.file = None  # type: ignore[assignment]
-
-
-def _rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) -> Rows:
-    """The labels, weights, groups and times, without the features."""
-    if "weight" in roles and (as_number(roles["weight"]) == 0).all():
-        raise InputError("sample_weight is zero in every row.")
-    target = _target(roles["target"], config) if "target" in roles else None
-    rows = Rows.of(
-        pl.DataFrame([pl.int_range(n_rows, eager=True), *roles.values()]), config, target
-    )
-    if target and rows.labelled.sum() < 2:
-        raise InputError("sample_weight is above zero in fewer than 2 labelled rows.")
-    return rows
-
-
-def _target(y: pl.Series, config: RunConfig) -> Target:
-    """A run needs enough labels to judge its models by; a fit needs only two that differ."""
-    if kind_of(y.dtype) in ("datetime", "other"):
-        return Target.of(y, config)
-    known = y.filter(as_text(y).is_not_null())
-    if known.n_unique() < 2:
-        found = f"only one class or value, {quoted(known, 1)}" if len(known) else "only nulls"
-        raise InputError(f"y holds {found}. Leave it out for a self-supervised fit.")
-    return Target.of(
-        known.extend_constant(known[0], max(MIN_LABELLED_ROWS - len(known), 0)), config
-    )
-
-
-def _allowed(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as nested sections, whether or not their keys were dotted."""
-    if not isinstance(settings, Mapping):
-        raise InputError(f"settings must be a dict, got {settings!r}.")
-    # Whole sections go first, or they would replace the dotted keys that came before them.
-    nested = with_overrides({}, dict(sorted(settings.items(), key=lambda pair: "." in pair[0])))
-    for head, value in nested.items():
-        in_split = head == "split" and isinstance(value, Mapping)
-        for key in [f"split.{inner}" for inner in value] if in_split else [head]:
-            if key not in _SETTINGS:
-                raise InputError(
-                    f"settings: an Embedder has no setting {key!r}. {did_you_mean(key, _SETTINGS)}"
-                )
-    if "split" in nested:
-        nested = with_overrides(nested, {"split.test": 1e-9})  # there are no test rows
-    return nested
-
-
-def _named(column: Any, names: list[str], setting: str) -> str:
-    """A column's internal name, from its name or position."""
-    if isinstance(column, Integral) and not isinstance(column, bool):
-        if not -len(names) <= int(column) < len(names):
-            raise InputError(f"{setting} lists position {column}, but X has {len(names)} columns.")
-        return _internal(names)[int(column)]
-    if column not in names:
-        raise InputError(
-            f"{setting} lists {column!r}, which is not in X. {did_you_mean(str(column), names)}"
-        )
-    return _internal(names)[names.index(column)]
-
-
-def _internal(names: list[str]) -> list[str]:
-    """The names as the store would have them, which polars never takes for patterns."""
-    changed = renamings(names)
-    return [changed.get(name, name) for name in names]
-
-
-def _numbered(n_columns: int) -> list[str]:
-    return [f"x{position}" for position in range(n_columns)]
-
-
-def _unlike(name: str, taken: list[str]) -> str:
-    """A column that shared the name of ``y`` in the config would not be a feature."""
-    return _unlike(f"{name}_", taken) if name in taken else name
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, Integral):
-        return int(random_state) % 2**30
-    return int(check_random_state(random_state).randint(2**30))
+        return pack(description, self._model, self._training_hashes)
 
 
 def _plain(value: Any) -> Any:

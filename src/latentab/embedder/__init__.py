@@ -1,0 +1,5 @@
+"""The scikit-learn transformer."""
+
+from latentab.embedder.estimator import Embedder
+
+__all__ = ["Embedder"]

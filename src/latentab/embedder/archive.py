@@ -1,0 +1,47 @@
+"""The one file that an Embedder is saved as."""
+
+import io
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentab import __version__
+from latentab.errors import InputError, check_format
+from latentab.features.model import FeatureModel
+
+FORMAT_VERSION = 1
+_DESCRIPTION, MODEL, HASHES = "embedder.json", "encoder", "training_rows.npy"
+
+
+def pack(description: dict[str, Any], model: FeatureModel, training_hashes: np.ndarray) -> bytes:
+    description = {"format_version": FORMAT_VERSION, "latentab_version": __version__, **description}
+    packed = io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
+        folder = Path(scratch)
+        model.save(folder / MODEL)
+        np.save(folder / HASHES, training_hashes)
+        (folder / _DESCRIPTION).write_text(json.dumps(description))
+        for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())  # with no clock time
+            archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+@contextmanager
+def unpacked(packed: bytes, label: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """A folder of the saved files, and their description."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+                stored = json.loads(archive.read(_DESCRIPTION))
+                check_format(label, stored.get("format_version"), FORMAT_VERSION)
+                archive.extractall(scratch)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise InputError(f"{label} is damaged, or not a file from Embedder.save.") from error
+        yield Path(scratch), stored

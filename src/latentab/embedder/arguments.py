@@ -1,0 +1,97 @@
+"""From scikit-learn's arguments to the names, settings and rows of a run."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import polars as pl
+from sklearn.utils import check_random_state
+
+from latentab.config import RunConfig, with_overrides
+from latentab.data.kinds import as_number, as_text, kind_of
+from latentab.data.rows import Rows
+from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.errors import InputError, did_you_mean, quoted
+from latentab.names import renamings
+
+# The settings of a run that bear on the learned columns and have no parameter of their own.
+SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
+_SETTINGS = (*SECTIONS, "ignore", "target_transform", "refit", "split.validation", "split.gap")
+
+
+def role_rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) -> Rows:
+    """The labels, weights, groups and times, without the features."""
+    if "weight" in roles and (as_number(roles["weight"]) == 0).all():
+        raise InputError("sample_weight is zero in every row.")
+    target = _target(roles["target"], config) if "target" in roles else None
+    rows = Rows.of(
+        pl.DataFrame([pl.int_range(n_rows, eager=True), *roles.values()]), config, target
+    )
+    if target and rows.labelled.sum() < 2:
+        raise InputError("sample_weight is above zero in fewer than 2 labelled rows.")
+    return rows
+
+
+def _target(y: pl.Series, config: RunConfig) -> Target:
+    """A run needs enough labels to judge its models by; a fit needs only two that differ."""
+    if kind_of(y.dtype) in ("datetime", "other"):
+        return Target.of(y, config)
+    known = y.filter(as_text(y).is_not_null())
+    if known.n_unique() < 2:
+        found = f"only one class or value, {quoted(known, 1)}" if len(known) else "only nulls"
+        raise InputError(f"y holds {found}. Leave it out for a self-supervised fit.")
+    return Target.of(
+        known.extend_constant(known[0], max(MIN_LABELLED_ROWS - len(known), 0)), config
+    )
+
+
+def allowed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as nested sections, whether or not their keys were dotted."""
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings must be a dict, got {settings!r}.")
+    # Whole sections go first, or they would replace the dotted keys that came before them.
+    nested = with_overrides({}, dict(sorted(settings.items(), key=lambda pair: "." in pair[0])))
+    for head, value in nested.items():
+        in_split = head == "split" and isinstance(value, Mapping)
+        for key in [f"split.{inner}" for inner in value] if in_split else [head]:
+            if key not in _SETTINGS:
+                raise InputError(
+                    f"settings: an Embedder has no setting {key!r}. {did_you_mean(key, _SETTINGS)}"
+                )
+    if "split" in nested:
+        nested = with_overrides(nested, {"split.test": 1e-9})  # there are no test rows
+    return nested
+
+
+def internal_name(column: Any, names: list[str], setting: str) -> str:
+    """A column's internal name, from its name or position."""
+    if isinstance(column, Integral) and not isinstance(column, bool):
+        if not -len(names) <= int(column) < len(names):
+            raise InputError(f"{setting} lists position {column}, but X has {len(names)} columns.")
+        return internal_names(names)[int(column)]
+    if column not in names:
+        raise InputError(
+            f"{setting} lists {column!r}, which is not in X. {did_you_mean(str(column), names)}"
+        )
+    return internal_names(names)[names.index(column)]
+
+
+def internal_names(names: list[str]) -> list[str]:
+    """The names as the store would have them, which polars never takes for patterns."""
+    changed = renamings(names)
+    return [changed.get(name, name) for name in names]
+
+
+def numbered(n_columns: int) -> list[str]:
+    return [f"x{position}" for position in range(n_columns)]
+
+
+def unlike(name: str, taken: list[str]) -> str:
+    """A column that shared the name of ``y`` in the config would not be a feature."""
+    return unlike(f"{name}_", taken) if name in taken else name
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state) % 2**30
+    return int(check_random_state(random_state).randint(2**30))
