@@ -17,7 +17,7 @@ from latentab.tasks.policy import single_try
 # Each worker may hold the whole memory budget.
 _MAX_LOCAL_WORKERS = 8
 # Not a task's argument: Prefect sends those to the workers, and a connection cannot travel.
-SPREAD: ContextVar[Spread | None] = ContextVar("spread", default=None)
+_SPREAD: ContextVar[Spread | None] = ContextVar("spread", default=None)
 
 
 @contextmanager
@@ -38,11 +38,15 @@ def spreading(address: str | None, home: Path) -> Iterator[Spread | None]:
             raise ConnectionError(f"cannot reach a Dask scheduler at {address}.") from error
         log.info("Dask has %d workers%s", n_workers, "" if n_workers else " so far")
         _check_shared(runner.client, home)
-        token = SPREAD.set(spread := partial(_spread, runner))
+        token = _SPREAD.set(spread := partial(_spread, runner))
         try:
             yield spread
         finally:
-            SPREAD.reset(token)
+            _SPREAD.reset(token)
+
+
+def current_spread() -> Spread | None:
+    return _SPREAD.get()
 
 
 def _runner(address: str) -> Any:

@@ -8,7 +8,7 @@ from latentab.data.target import Target
 from latentab.errors import BlockedError, InputError
 from latentab.pipeline.job import Job
 from latentab.tasks.artifacts import show_readings, show_refusal, show_validation, show_version
-from latentab.tasks.cluster import SPREAD
+from latentab.tasks.cluster import current_spread
 from latentab.tasks.policy import resumable, retried, single_try
 
 
@@ -72,14 +72,14 @@ def pretrain(job: Job, target: Target | None) -> None:
 def embed(job: Job) -> None:
     from latentab.pipeline import embedding
 
-    embedding.embed(job, SPREAD.get())
+    embedding.embed(job, current_spread())
 
 
 @resumable
 def train(job: Job, target: Target) -> None:
     from latentab.pipeline import comparing
 
-    comparing.train(job, target, SPREAD.get())
+    comparing.train(job, target, current_spread())
 
 
 @resumable
@@ -93,7 +93,7 @@ def refit(job: Job, target: Target) -> None:
 def embed_again(job: Job) -> None:
     from latentab.pipeline import embedding
 
-    embedding.embed(job, SPREAD.get())
+    embedding.embed(job, current_spread())
 
 
 @resumable
