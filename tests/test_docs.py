@@ -127,6 +127,7 @@ def test_code_blocks_run(page, reader, capsys):
             for words in commands_in(code):
                 build_parser().parse_args(words)
                 if runs:
+                    assert words[0] not in ("serve", "ui"), "it never ends: mark it as not run"
                     assert main(quickly(words)) == 0, f"{words}: {capsys.readouterr().err}"
         elif language == "yaml" and runs:
             check_config(code)
