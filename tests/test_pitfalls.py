@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from polars.testing.parametric import dataframes
 
@@ -111,7 +111,7 @@ def test_torch_and_the_boosters_share_a_process_on_several_threads():
 NAMES = st.text(max_size=4) | st.sampled_from(["*", "^a$", "_key", "_Fold", "emb_000", "Y", "a,b"])
 
 
-@settings(max_examples=20)
+@settings(max_examples=20, phases=[Phase.generate])  # shrinking would train for minutes
 @given(
     dataframes(min_cols=1, max_cols=4, min_size=20, max_size=20, excluded_dtypes=[pl.Object]),
     st.lists(

@@ -141,6 +141,7 @@ def test_parts_that_differ_slightly_read_as_one_table_batch_by_batch(tmp_path, m
         (pl.Series([-1]), pl.Series([2**64 - 1], dtype=pl.UInt64), [-1, 2**64 - 1]),
         (pl.Series([2**24 + 1]), pl.Series([0.5], dtype=pl.Float32), [2**24 + 1, 0.5]),
         (pl.Series([Decimal("10.5")]), pl.Series([Decimal("0.125")]), [10.5, 0.125]),
+        (pl.Series([1]), pl.Series([10**38], dtype=pl.Int128), ["1", str(10**38)]),
         (pl.Series([[]]), pl.Series([[1]]), [[], [1]]),
         (
             pl.Series([date(2024, 1, 2)]),

@@ -1,7 +1,8 @@
 """The few kinds of column that latentab tells apart, and conversions between compatible types."""
 
+import math
 from datetime import date
-from typing import Literal
+from typing import Literal, cast
 
 import polars as pl
 
@@ -27,7 +28,9 @@ def kind_of(dtype: pl.DataType) -> Kind:
 
 def is_blank(values: pl.Series) -> bool:
     """Whether every value is missing, in which case the type tells nothing."""
-    return not (values.fill_nan(None) if values.dtype.is_float() else values).count()
+    if values.dtype.is_float() and values.count():
+        return math.isnan(cast(float, values.max()))  # NaN only where there is no other number
+    return not values.count()
 
 
 def as_number(values: pl.Series) -> pl.Series:

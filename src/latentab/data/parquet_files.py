@@ -22,9 +22,8 @@ class _Run:
     rows: pl.LazyFrame
     schema: pl.Schema
 
-    def is_blank(self, name: str) -> bool:
-        column = self.rows.select(pl.nth(self.schema.names().index(name)))
-        return is_blank(column.collect().to_series())
+    def column(self, name: str) -> pl.Series:
+        return self.rows.select(pl.nth(self.schema.names().index(name))).collect().to_series()
 
 
 @dataclass
@@ -54,8 +53,9 @@ class ParquetFiles:
         runs = [self._run(footer, files, partitions) for footer, files in groups]
         self.uniform = len(runs) == 1
         schema = runs[0].schema if self.uniform else self._common_schema(runs)
-        # Other readers of Parquet have no 128-bit integers.
-        wide = {n: pl.Decimal(38, 0) for n, t in schema.items() if t in (pl.Int128, pl.UInt128)}
+        wide = {
+            n: self._portable(n, runs) for n, t in schema.items() if t in (pl.Int128, pl.UInt128)
+        }
         parts = [_conformed(run, {**schema, **wide}) for run in runs]
         self.notes = list(dict.fromkeys(self.notes))
         return parts[0] if self.uniform else pl.concat(parts, parallel=False)
@@ -91,6 +91,17 @@ class ParquetFiles:
             self.renamed |= changed
         return _Run(label, rows, rows.collect_schema())
 
+    def _portable(self, name: str, runs: list[_Run]) -> pl.DataType:
+        """Other readers of Parquet have no 128-bit integers."""
+        for values in (run.column(name) for run in runs if name in run.schema):
+            if (
+                values.dtype.is_integer()
+                and values.cast(pl.Decimal(38, 0), strict=False).count() < values.count()
+            ):
+                self.notes.append(f"column {name!r}: integers of 39 digits become text.")
+                return pl.String()
+        return pl.Decimal(38, 0)
+
     def _place(self, file: Path, scratch: Path) -> Path:
         """For a file's copy, which keeps the folders that name its partition."""
         return scratch / (self._label(file) if self.folder else str(self.files.index(file)))
@@ -123,7 +134,7 @@ def _common_type(name: str, runs: list[_Run]) -> pl.DataType:
         return runs[0].schema[name]
     if len({_family(run.schema[name]) for run in runs}) > 1:
         # Writers give a column of nothing but nulls any type.
-        runs = [run for run in runs if not run.is_blank(name)] or runs[:1]
+        runs = [run for run in runs if not is_blank(run.column(name))] or runs[:1]
     common = runs[0].schema[name]
     for run in runs[1:]:
         if (wider := _wider(common, run.schema[name])) is None:
@@ -164,9 +175,12 @@ def _conformed(run: _Run, schema: dict[str, pl.DataType]) -> pl.LazyFrame:
         return run.rows
     # By position: polars would read the name "*" as every column.
     position = {name: i for i, name in enumerate(run.schema)}
+    # A column of another family is blank, unless it is integers too long for a decimal.
+    kept = {n for n, t in run.schema.items() if t.is_integer() and schema[n] == pl.String}
+    kept |= {n for n, t in run.schema.items() if _family(t) == _family(schema[n])}
     columns = (
         pl.nth(position[name]).cast(dtype)
-        if name in position and _family(run.schema[name]) == _family(dtype)
+        if name in kept
         else pl.repeat(None, pl.len(), dtype=dtype).alias(name)
         for name, dtype in schema.items()
     )
