@@ -17,8 +17,8 @@ from textwrap import dedent
 import mlflow
 import pytest
 import yaml
-from homes import copy_home
 
+from homes import copy_home
 from latentab.cli.main import main
 from latentab.cli.parser import build_parser
 from latentab.config import Limits, RunConfig, Section, load_config, parse

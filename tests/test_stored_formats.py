@@ -7,9 +7,9 @@ from pathlib import Path
 import mlflow.db
 import polars as pl
 import pytest
-from homes import copy_home
 from polars.testing import assert_frame_equal
 
+from homes import copy_home
 from latentab import FeatureStore
 from latentab.config import load_config
 from latentab.tracking.backend import tracking_uri

@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from latentab.errors import InputError, check_format, did_you_mean
+from latentab.names import as_stored
 
 FORMAT_VERSION = 1
 T = TypeVar("T")
@@ -61,6 +62,9 @@ def join_commas(names: Iterable[str]) -> str:
 
 # A list with every line commented out is null in YAML.
 Names = Annotated[list[str], BeforeValidator(lambda v: [] if v is None else split_commas(v))]
+# Settings that name a source column take the user's own name for it.
+ColumnName = Annotated[str, AfterValidator(as_stored)]
+ColumnNames = Annotated[Names, AfterValidator(as_stored)]
 # A length of time: a duration, or a plain number where the time column is one.
 Span = Annotated[float | timedelta, Field(union_mode="left_to_right")]
 
@@ -101,7 +105,7 @@ class ValidationSettings(Section):
 class SplitSettings(Section):
     validation: float = Field(default=0.15, gt=0, lt=1)
     test: float = Field(default=0.20, gt=0, lt=1)
-    column: str | None = None
+    column: ColumnName | None = None
     max_train_rows: int | None = Field(default=None, ge=20)
     gap: Span | None = None
 
@@ -117,7 +121,7 @@ class SplitSettings(Section):
 
 class GroupSettings(Section):
     collapse: bool = False
-    lead: str | None = None
+    lead: ColumnName | None = None
     pretrain_on_members: bool = False
 
     @model_validator(mode="after")
@@ -135,7 +139,7 @@ class PreparationSettings(Section):
 class TextSettings(Section):
     """How free text becomes numbers. docs/inspecting.md says which columns count as free text."""
 
-    columns: Names = []
+    columns: ColumnNames = []
     """Columns to read as free text, whatever they look like."""
     detect: bool = True
     """Whether other columns that look like free text are read as such, or stay categories."""
@@ -204,7 +208,7 @@ class MonitorSettings(Section):
     warn: WarnLimits = WarnLimits()
     block: BlockLimits = BlockLimits()
     retrain: Limits = Limits()
-    ignore: Names = []
+    ignore: ColumnNames = []
 
 
 class PromotionSettings(Section):
@@ -218,19 +222,19 @@ class RunConfig(Section):
     format_version: int = FORMAT_VERSION
     data: str
     name: str | None = None
-    target: str | None = None
+    target: ColumnName | None = None
     task: Task | None = None
     target_transform: Transform | None = None
     balance_classes: float = Field(default=0, ge=0, le=1)
-    id: str | None = None
-    time: str | None = None
-    group: str | None = None
-    weight: str | None = None
-    ignore: Names = []
-    categorical: Names = []
+    id: ColumnName | None = None
+    time: ColumnName | None = None
+    group: ColumnName | None = None
+    weight: ColumnName | None = None
+    ignore: ColumnNames = []
+    categorical: ColumnNames = []
     derive: list[dict[str, Any]] = []
     """Steps that add columns; ``latentab.derived`` declares their settings."""
-    known_in_advance: Names = []
+    known_in_advance: ColumnNames = []
     encoder: str = "auto"
     warm_start: Names = []
     warm_start_is_label_free: bool = False

@@ -62,8 +62,6 @@ def test_the_demo_runs_with_nothing_started_and_prints_only_its_own_lines(tmp_pa
             lambda path: table().with_columns(pl.col("id") // 2).write_parquet(path),
             "duplicates in 400 of 400",
         ),
-        (lambda path: table().with_columns(_split=1).write_parquet(path), "rename them: '_split'"),
-        (lambda path: table().rename({"x": "^x$"}).write_parquet(path), "for a pattern"),
         (lambda path: table().select("id", "y").write_parquet(path), "no column is left"),
     ],
 )

@@ -154,28 +154,32 @@ def test_a_table_of_odd_names_and_types_is_stored_served_and_updated(cli, home, 
         tags=pl.concat_list("id"),
         none=None,
         nan=np.nan,
+        emb_000=pl.col("x") * 2,
     )
     frame = frame.hstack([(frame["x"] % (i + 1)).alias(name) for i, name in enumerate(odd)])
     renamed = {name: f"{name} (source)" for name in odd[-3:]}
-    result = cli("run", write(frame), "--target", "y", "--id", "id", "--encoder", "recontab")
+    roles = ["--target", "y", "--id", "id", "--ignore", "emb_000,_KEY"]
+    result = cli("run", write(frame), *roles, "--encoder", "recontab")
     assert "'_KEY' is renamed '_KEY (source)'" in result["warnings"][0]
     assert "'tags'" in result["warnings"][1], result["warnings"]
     rows = stored(home)
     assert_frame_equal(rows[:, : frame.width], frame.rename(renamed))
+    assert rows.columns[frame.width] == "emb_000_latentab"
     assert np.isfinite(learned(rows)).all()
     query = "select count(distinct _key), count(distinct _split) from read_parquet(?)"
     assert duckdb.execute(query, [f"{result['path']}/*.parquet"]).fetchone() == (400, 3)
 
     # The user's own rows and the store's give the same values.
     held_out = rows["_split"] != "train"
-    expected = pytest.approx(learned(rows.filter(held_out)), abs=1e-5)
+    ours = pl.selectors.ends_with("_latentab")
+    expected = pytest.approx(rows.filter(held_out).select(ours).to_numpy(), abs=1e-5)
     tracked = cli("show", "shop")["manifest"]["mlflow"]
     mlflow.set_tracking_uri(tracked["tracking_uri"])
     model = mlflow.pyfunc.load_model(tracked["models"]["encoder"])
     mlflow.set_tracking_uri(None)
     for given in (frame.filter(held_out), rows.filter(held_out)):
         cli("embed", "shop", write(given), "--out", tmp_path / "out.parquet")
-        assert learned(pl.read_parquet(tmp_path / "out.parquet")) == expected
+        assert pl.read_parquet(tmp_path / "out.parquet").select(ours).to_numpy() == expected
         assert model.predict(given.to_pandas()).to_numpy() == expected
 
     later = {"none": pl.lit("a"), "nan": pl.lit("b"), "city": pl.lit("Rome")}

@@ -7,9 +7,9 @@ from typing import Annotated, Self
 import polars as pl
 from pydantic import BeforeValidator, model_validator
 
-from latentab.config import RunConfig, split_commas
+from latentab.config import ColumnNames, RunConfig, split_commas
 from latentab.data.kinds import as_number, as_text
-from latentab.derived.base import ColumnNames, Columns, Step, Warn
+from latentab.derived.base import Columns, Step, Warn
 from latentab.errors import InputError
 
 _STATISTICS = ("sum", "mean", "min", "max", "std")

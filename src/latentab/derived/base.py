@@ -2,20 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import polars as pl
-from pydantic import AfterValidator
 
-from latentab.config import Names, RunConfig, Section
+from latentab.config import ColumnName, RunConfig, Section
 from latentab.data.kinds import as_datetime
 from latentab.errors import InputError
-from latentab.names import as_stored
 
 Columns = Mapping[str, pl.Series]
-# Settings that name a source column take the user's own name for it.
-ColumnName = Annotated[str, AfterValidator(as_stored)]
-ColumnNames = Annotated[Names, AfterValidator(as_stored)]
 Warn = Callable[[str], None]
 
 

@@ -5,8 +5,9 @@ from typing import Annotated
 import polars as pl
 from pydantic import Field
 
+from latentab.config import ColumnNames
 from latentab.data.kinds import as_datetime, as_text
-from latentab.derived.base import ColumnNames, Columns, Step, Warn
+from latentab.derived.base import Columns, Step, Warn
 
 
 class Cross(Step):

@@ -6,9 +6,9 @@ from typing import Literal, Self
 import polars as pl
 from pydantic import model_validator
 
-from latentab.config import RunConfig
+from latentab.config import ColumnName, RunConfig
 from latentab.data.kinds import as_datetime, as_flag, as_text
-from latentab.derived.base import ColumnName, Columns, DatedStep, Warn, nearest_in_time
+from latentab.derived.base import Columns, DatedStep, Warn, nearest_in_time
 from latentab.errors import InputError, did_you_mean, quoted
 
 _YEARS_BEFORE, _YEARS_AFTER = 10, 30

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 import polars as pl
 from pydantic import Field, model_validator
 
-from latentab.config import Names, RunConfig
+from latentab.config import ColumnNames, Names, RunConfig
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of, parse_iso
-from latentab.derived.base import ColumnNames, Columns, Step, Warn
+from latentab.derived.base import Columns, Step, Warn
 from latentab.errors import InputError
 
 

@@ -69,6 +69,8 @@ def internal_name(column: Any, names: list[str], setting: str) -> str:
         if not -len(names) <= int(column) < len(names):
             raise InputError(f"{setting} lists position {column}, but X has {len(names)} columns.")
         return internal_names(names)[int(column)]
+    if column in internal_names(names):  # the config has renamed it already
+        return str(column)
     if column not in names:
         raise InputError(
             f"{setting} lists {column!r}, which is not in X. {did_you_mean(str(column), names)}"

@@ -21,6 +21,7 @@ from latentab.errors import InputError, quoted
 from latentab.names import BOOKKEEPING, given_name
 from latentab.pipeline.job import Job, feature_set_of, log
 from latentab.preparation.columns import feature_names
+from latentab.preparation.sentences import require_library
 
 _MAX_SHOWN = 10
 
@@ -32,6 +33,7 @@ def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None)
         for name, dtype in (stored_types or {}).items()
         if dtype.startswith(("String", "Categorical", "Enum"))
     ]
+    text += config.text.columns
     codes = [*config.categorical, *config.ignore, *filter(None, (config.id, config.group))]
     reserved = set(BOOKKEEPING)
     if stored_types is not None:
@@ -50,6 +52,8 @@ def check_request(
     feature_set_of(config, home)
     for name in config.models:
         check_model_name(name)
+    if config.text.model:
+        require_library()
     source = source or open_input(config)
     with blaming(source.label):
         check_width(len(source.schema))

@@ -114,7 +114,8 @@ def _resuming(job: Job, fit: str) -> Aids:
 
 
 def _keep(job: Job, fitted: Fitted, train: Rows, consulted: list[Rows], refitted: bool) -> None:
-    config, model, history = job.config, fitted.model, fitted.history
+    config, history = job.config, fitted.history
+    model = fitted.model.apart_from(job.source().schema)
     assert model.network is not None
     model.save(job.staged.encoder)
     seen = train.frame.filter(train.labelled)

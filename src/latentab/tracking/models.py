@@ -18,6 +18,7 @@ from latentab.downstream import EXTRAS
 from latentab.evaluation.predictor import Predictor
 from latentab.features.model import FeatureModel
 from latentab.names import given_name
+from latentab.preparation.sentences import Sentences
 from latentab.tracking.serving import ARTIFACT
 
 _PINNED = ("lightgbm", "numpy", "pandas", "polars", "torch")
@@ -36,8 +37,11 @@ def log_model(name: str, model: FeatureModel | Predictor, derivation: Derivation
             outputs = _prediction_specs(features.target)
         else:
             outputs = [ColSpec("float", n) for n in model.embedding_columns + model.score_columns]
-        library = EXTRAS.get(model.candidate.model) if isinstance(model, Predictor) else None
-        extras = [f"{library}=={metadata.version(library)}"] if library else []
+        libraries = [EXTRAS.get(model.candidate.model)] if isinstance(model, Predictor) else []
+        texts = features.preparation.columns.texts
+        if any(column.text and isinstance(column.text.fitted, Sentences) for column in texts):
+            libraries.append("sentence-transformers")
+        extras = [f"{library}=={metadata.version(library)}" for library in libraries if library]
         needed = derivation.needed_for(features.preparation.columns.types)
         inputs = [spec for pair in needed.items() for spec in _input_specs(*pair)]
         return mlflow.pyfunc.log_model(
