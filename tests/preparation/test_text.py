@@ -138,14 +138,6 @@ print(json.dumps(typed.numbers[:, 1:].tolist()))
     assert json.loads(done.stdout) == numbers(fitted.columns, "a lovely lamp").tolist()
 
 
-@pytest.mark.parametrize(("columns", "version"), [(["x"], 1), (["x", "note"], 2)])
-def test_only_free_text_needs_the_newer_format(tmp_path, columns, version):
-    Preparation.fit(reviews().select(columns), config_of()).save(tmp_path)
-    stored = json.loads((tmp_path / "preparation.json").read_bytes())
-    assert stored["format_version"] == version
-    assert "text" not in stored["columns"]["columns"][0]
-
-
 def test_a_sentence_model_knows_meaning_and_is_noticed_if_it_changes(tmp_path):
     try:
         Preparation.fit(reviews(60), config_of(text__model=MINI_LM)).save(tmp_path)

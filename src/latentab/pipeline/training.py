@@ -60,8 +60,9 @@ def pretrain(job: Job, target: Target | None) -> None:
             validation,
             for_one_fit(job),
             _resuming(job, "pretrain"),
-            plan,
+            plan[held[codes == TRAIN]],
         )
+    record_folds(job, codes == TRAIN, plan.folds)
     _keep(job, fitted, train, [train, validation], refitted=False)
     job.write("curves", fitted.history.checks)
     if uses_labels(job.config) and not is_cross_fitted(job.config):
@@ -74,7 +75,7 @@ def pretrain(job: Job, target: Target | None) -> None:
 def refit(job: Job, target: Target) -> None:
     """Fit again on every row, stopping where the first fit stopped."""
     held = held_rows(job)
-    plan = _deal_folds(job, target, np.ones_like(held))
+    plan = _deal_folds(job, target, every := np.ones_like(held))
     rows = load_rows(job, target, held)
     choices = Choices(
         job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer
@@ -99,12 +100,10 @@ def for_one_fit(job: Job) -> RunConfig:
 
 
 def _deal_folds(job: Job, target: Target | None, mask: np.ndarray) -> FoldPlan:
-    """Among all the marked rows, and return the plan of those held in memory. A row outside the
-    sample needs a fold too, or labels from its group or its future would reach it."""
+    """Among all the marked rows. One outside the sample that memory holds needs a fold too, or
+    labels from its group or its future would reach it."""
     with blaming(job.config.data):
-        plan = plan_folds(load_rows(job, target, mask, features=False), job.config)
-    record_folds(job, mask, plan.folds)
-    return plan[held_rows(job)[mask]]
+        return plan_folds(load_rows(job, target, mask, features=False), job.config)
 
 
 def _resuming(job: Job, fit: str) -> Aids:
