@@ -81,9 +81,9 @@ def refit(job: Job, target: Target) -> None:
         job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer
     )
     aids = _resuming(job, "refit")
-    fitted = fit_features(
-        aids.prepare(rows, job.config), rows, choices, for_one_fit(job), aids, plan
-    )
+    preparation = aids.prepare(rows, job.config)
+    fitted = fit_features(preparation, rows, choices, for_one_fit(job), aids, plan[held])
+    record_folds(job, every, plan.folds)
     job.staged.encoder.rename(job.folder / "evaluated")
     _keep(job, fitted, rows, [rows], refitted=True)
 
