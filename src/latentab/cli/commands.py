@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from latentab.cli.importing import importing
 from latentab.cli.parser import SETTINGS, SWITCHES
 from latentab.errors import InputError
 from latentab.feature_store.layout import FeatureSet, find_version
@@ -79,7 +80,9 @@ def predict(options: Namespace) -> Document:
 
 def update(options: Namespace) -> Document:
     FeatureSet.existing(_home(options), options.reference)
-    from latentab.pipeline import updating
+    with importing():
+        from latentab.pipeline import updating
+        from latentab.validation import checking  # noqa: F401
 
     return updating.update(_home(options), options.reference, options.data, _overrides(options))
 
@@ -208,7 +211,8 @@ def _run(settings: str | Document, options: Namespace, with_history: bool = Fals
 
     config, home = load_config(settings, _overrides(options)), _home(options)
     # So that a typing slip does not wait for Prefect.
-    _ = open_input(config) if with_history else check_request(config, home)
+    with importing():
+        _ = open_input(config) if with_history else check_request(config, home)
     check_reachable(home)
     with prefect_running(home):
         from latentab.flows import build_features, retrain_features

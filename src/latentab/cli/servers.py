@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from latentab.cli.importing import import_for_training, importing
 from latentab.errors import InputError
 from latentab.home import check_server, create_home, set_library_defaults, sqlite_url
 
@@ -49,11 +49,13 @@ def configure_prefect(home: Path) -> bool:
 def prefect_running(home: Path) -> Iterator[None]:
     """Use the server at ``PREFECT_API_URL``, or start one in the home for as long as needed."""
     if not configure_prefect(home):
+        import_for_training()
         yield
         return
 
-    from prefect.server.api.server import SubprocessASGIServer
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    with importing():
+        from prefect.server.api.server import SubprocessASGIServer
+        from prefect.settings import PREFECT_API_URL, temporary_settings
 
     server = SubprocessASGIServer()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
@@ -62,8 +64,7 @@ def prefect_running(home: Path) -> Iterator[None]:
         # The lock is for the database's migrations. The imports fill the wait.
         with FileLock(home / ".prefect.lock"), ThreadPoolExecutor(1) as pool:
             started = pool.submit(server.start, timeout=300)
-            for module in ("latentab.validation.checking", "latentab.pipeline.recording"):
-                import_module(module)
+            import_for_training()
             started.result()
         with temporary_settings({PREFECT_API_URL: server.api_url}):
             yield

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 
 from latentab.encoders.inputs import Inputs
 
@@ -67,7 +68,14 @@ class Alignment:
         return cls._of(weights, offsets)
 
     def apply(self, hidden: np.ndarray, margins: np.ndarray) -> np.ndarray:
-        return np.concatenate([margins, hidden], axis=2) @ self.weights + self.offsets
+        """In torch, since numpy's own threads would go on spinning and slow the next batch."""
+        given, made, weights, offsets = (
+            torch.as_tensor(x, dtype=torch.float32)
+            for x in (margins, hidden, self.weights, self.offsets)
+        )
+        n_margins = margins.shape[2]
+        mapped = torch.baddbmm(offsets, made, weights[:, n_margins:])
+        return mapped.baddbmm_(given, weights[:, :n_margins]).numpy()
 
     @classmethod
     def _of(cls, weights: list[np.ndarray], offsets: list[np.ndarray]) -> Self:

@@ -95,8 +95,7 @@ def fit_encoder(
 def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """Every member's embedding, or else hidden values, and margins: ``[members, rows, width]``."""
     size, outputs = _inference_rows(encoder), []
-    for start in range(0, len(inputs), size):
-        tensors = encoder.tensors(inputs[start : start + size])
+    for tensors in zip(*(tensor.split(size) for tensor in encoder.tensors(inputs)), strict=True):
         output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
         values = output.hidden if output.embedding is None else output.embedding
         outputs.append([tensor.cpu().numpy() for tensor in (values, output.margins)])
