@@ -58,6 +58,7 @@ def test_an_external_server_gets_the_runs_and_its_absence_stops_the_run_early(
         files = {found.path for found in mlflow.MlflowClient(url).list_artifacts(run_id)}
         model = mlflow.pyfunc.load_model("models:/shop@current")
         assert "report.html" in files
+        assert "View run" not in result["stderr"]
         assert len(model.predict(table(3).to_pandas())) == 3
         assert not (home / "mlflow.db").exists()
         # Last, since it skips where there is no browser.
