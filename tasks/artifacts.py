@@ -2,10 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from prefect.artifacts import create_table_artifact
+
+from latentab.errors import BlockedError, InputError
 
 Record = dict[str, Any]
 
@@ -36,9 +38,25 @@ def show_refusal(name: str, error: Exception) -> None:
     _show(name, "validation", rows, "Nothing was published.")
 
 
-def show_readings(name: str, readings: Sequence[Record]) -> None:
+def _show_readings(name: str, readings: Sequence[Record]) -> None:
     rows = [{**reading, "columns": ", ".join(reading["columns"])} for reading in readings]
     _show(name, "monitor", rows, "The new rows, against those that the encoder was judged on.")
+
+
+def show_update(name: str, update: Callable[[], Record]) -> Record:
+    """Run it, and show what it found, whether or not it is refused."""
+    try:
+        result = update()
+    except BlockedError as error:
+        _show_readings(name, error.readings)
+        raise
+    except InputError as error:
+        show_refusal(name, error)
+        raise
+    if not result["skipped"]:
+        show_validation(result)
+        _show_readings(name, result["monitor"])
+    return result
 
 
 def _show(name: str, kind: str, rows: list[Record], description: str) -> None:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from latentab.errors import BlockedError, InputError
 from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.home import find_home
-from latentab.tasks.artifacts import show_readings, show_refusal, show_validation
+from latentab.tasks.artifacts import show_update
 from latentab.tasks.policy import retried
 
 Place = str | os.PathLike[str]
@@ -54,18 +53,7 @@ def update(
     FeatureSet.existing(folder := find_home(home), name)
     from latentab.pipeline import updating
 
-    try:
-        result = updating.update(folder, name, os.fspath(data), settings or {})
-    except BlockedError as error:
-        show_readings(name, error.readings)
-        raise
-    except InputError as error:
-        show_refusal(name, error)
-        raise
-    if not result["skipped"]:
-        show_validation(result)
-        show_readings(name, result["monitor"])
-    return result
+    return show_update(name, lambda: updating.update(folder, name, os.fspath(data), settings or {}))
 
 
 def _apply(

@@ -5,9 +5,9 @@ from typing import Any
 
 from latentab.config import RunConfig
 from latentab.data.target import Target
-from latentab.errors import BlockedError, InputError
+from latentab.errors import InputError
 from latentab.pipeline.job import Job
-from latentab.tasks.artifacts import show_readings, show_refusal, show_validation, show_version
+from latentab.tasks.artifacts import show_refusal, show_update, show_version
 from latentab.tasks.cluster import current_spread
 from latentab.tasks.policy import resumable, retried, single_try
 
@@ -138,18 +138,7 @@ def announce(job: Job, number: int, skipped: bool) -> dict[str, Any]:
 def refresh(config: RunConfig, home: Path, name: str) -> dict[str, Any]:
     from latentab.pipeline import updating
 
-    try:
-        result = updating.refresh(home, name, config)
-    except BlockedError as error:
-        show_readings(name, error.readings)
-        raise
-    except InputError as error:
-        show_refusal(name, error)
-        raise
-    if not result["skipped"]:
-        show_validation(result)
-        show_readings(name, result["monitor"])
-    return result
+    return show_update(name, lambda: updating.refresh(home, name, config))
 
 
 @retried

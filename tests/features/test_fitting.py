@@ -177,7 +177,7 @@ def input_weights(encoder):
     fitted = fit_features(
         Preparation.fit(frame.filter(train), config), rows.where(train), rows.where(~train), config
     )
-    weights = fitted.model.input_weights()
+    weights = fitted.model.input_weights(frame.filter(~train))
     assert list(weights.values()) == sorted(weights.values(), reverse=True)
     return [
         np.mean([w for name, w in weights.items() if name[0] in kind]) for kind in ("ab", "c", "n")
@@ -189,3 +189,15 @@ def test_redundant_copies_and_noise_are_weighted_down(encoder):
     single, copied, noise = input_weights(encoder)
     assert noise < copied < single
     assert noise < 0.8 * single
+
+
+@pytest.mark.parametrize("shown", ["held-out rows", "all rows, as after a refit"])
+def test_an_id_left_among_the_features_does_not_outweigh_the_signal(shown):
+    frame = table(1500).with_columns(pl.col("id").cast(pl.String))
+    config = config_of(categorical="id", pretrain__epochs=15)
+    rows, train = rows_of(frame, config), np.arange(1500) < 1200
+    fitted = fit_features(
+        Preparation.fit(frame.filter(train), config), rows.where(train), rows.where(~train), config
+    )
+    weights = fitted.model.input_weights(frame.filter(~train) if "held" in shown else frame)
+    assert weights["id"] < weights["x"] / 2

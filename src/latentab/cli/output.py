@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from latentab.report import numbers
 from latentab.report.snippets import reading_snippets
 
 Document = dict[str, Any]
@@ -129,8 +130,8 @@ def _show_version(console: Console, result: Document) -> None:
         console.print("Refitted on all labelled rows; the scores are from before the refit.")
     if lift := result["lift"]:
         console.print(
-            f"Of the lift, {lift['from_embeddings']:+.3g} is owed to emb_* and "
-            f"{lift['from_scores']:+.3g} to score_* ({lift['method']})."
+            f"Of the lift, {numbers.signed(lift['from_embeddings'])} is owed to emb_* and "
+            f"{numbers.signed(lift['from_scores'])} to score_* ({lift['method']})."
         )
         console.print(result["sentence"], style="bold")
 
@@ -188,15 +189,19 @@ def _show_sweep(console: Console, result: Document) -> None:
     for point in result["summary"]:
         scores, best = point["champion"], point["settings"] == result["best"]
         cells = [
-            _number(scores[split])
-            + (f" ± {error:.2g}" if (error := scores[f"{split}_error"]) is not None else "")
+            numbers.score(scores[split])
+            + (
+                f" ± {numbers.signed(error)[1:]}"
+                if (error := scores[f"{split}_error"]) is not None
+                else ""
+            )
             for split in ("validation", "test")
         ]
         mark = "best on validation" if best else ""
         table.add_row(
             *map(str, point["settings"].values()),
             *cells,
-            f"{point['lift']:+.3g}",
+            numbers.signed(point["lift"]),
             mark,
             style="bold" if best else None,
         )
@@ -223,7 +228,7 @@ def _scores_table(result: Document) -> Table:
     marks = {"champion": "champion", "best_raw": "best raw", "best_learned": "best learned"}
     for score in result["scores"]:
         mark = next((text for key, text in marks.items() if result[key] == score), "")
-        cells = (_number(score["validation"]), _number(score["test"]), mark)
+        cells = (numbers.score(score["validation"]), numbers.score(score["test"]), mark)
         table.add_row(score["model"], score["features"], *cells, style="bold" if mark else None)
     return table
 
@@ -239,7 +244,7 @@ def _versions_table(versions: list[Document]) -> Table:
             version["made_by"],
             f"{version['n_rows']:,}",
             version["encoder"],
-            f"{version['metric']} {_number(champion['test'])}" if champion else "",
+            f"{version['metric']} {numbers.score(champion['test'])}" if champion else "",
             version["verdict"] or "",
         )
     return table
@@ -261,7 +266,8 @@ def _differences_table(found: Document, number: int) -> Table:
     for prefix, key in (("", "settings"), ("column ", "schema"), ("", "results")):
         for name, values in list(found[key].items())[:_MAX_WEIGHTS]:
             cells = (
-                _number(v) if isinstance(v, float) else "" if v is None else str(v) for v in values
+                numbers.score(v) if isinstance(v, float) else "" if v is None else str(v)
+                for v in values
             )
             table.add_row(prefix + name, *cells)
     return table
@@ -295,7 +301,3 @@ def _lineage_table(result: Document) -> Table:
     for pair in lines.items():
         table.add_row(*pair)
     return table
-
-
-def _number(value: float) -> str:
-    return f"{value:.4f}" if 0.01 <= abs(value) < 100 else f"{value:.6g}"

@@ -177,9 +177,14 @@ class AutoEncoder(Encoder):
 
         return Optimiser(step, [adam, muon])
 
-    def input_weights(self) -> Tensor:
-        """How strongly the first layer reads each number, then each category, in all its forms."""
-        squares = (self.weights[0] * self.scales.mT).detach().square().sum(1)
+    def input_weights(self, sample: Inputs) -> Tensor:
+        """How far each number, then each category, moves the first layer, in all its forms.
+
+        An input that never varies, as an id's does not, keeps whatever weights it drifted to.
+        """
+        features = tuple(t.expand(self.shape.n_members, *t.shape) for t in self.tensors(sample))
+        variances = self.inputs(features, None).var(2, correction=0)
+        squares = ((self.weights[0] * self.scales.mT).square().sum(1) * variances).detach()
         sums = squares.new_zeros(len(squares), self.inputs.n_numbers + self.inputs.n_categories)
         return sums.index_add_(1, self.inputs.owners(), squares).sqrt()
 

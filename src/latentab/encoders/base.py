@@ -134,7 +134,7 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def optimiser(self) -> Optimiser: ...
 
-    def input_weights(self) -> Tensor | None:
+    def input_weights(self, sample: Inputs) -> Tensor | None:
         """``[members, numbers + categories]``, if the encoder learns a weight for each input."""
         return None
 

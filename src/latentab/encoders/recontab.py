@@ -199,7 +199,7 @@ class ReConTab(ScaledEncoder):
 
         return Optimiser(step, [optimiser])
 
-    def input_weights(self) -> Tensor:
+    def input_weights(self, sample: Inputs) -> Tensor:
         return self.weights.detach()
 
     def _decode(self, output: Output) -> Tensor:

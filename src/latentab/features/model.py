@@ -23,6 +23,7 @@ from latentab.preparation.preparation import Preparation
 FORMAT_VERSION = 1
 _DESCRIPTION = "model.json"
 _SUFFIX = "_latentab"
+_WEIGHED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,14 @@ class FeatureModel:
             model = replace(model, suffix=model.suffix + _SUFFIX)
         return model
 
-    def input_weights(self) -> dict[str, float] | None:
-        """The mean size of each source column's learned input weights, largest first."""
-        if self.network is None or (weights := self.network.encoder.input_weights()) is None:
-            return None
+    def input_weights(self, frame: pl.DataFrame) -> dict[str, float] | None:
+        """The mean size of each source column's input weights on such rows, largest first."""
+        assert self.network is not None
         shape, columns = self.network.encoder.shape, self.preparation.columns
+        typed = columns.transform(frame.sample(min(len(frame), _WEIGHED_ROWS), seed=0))
+        weights = self.network.encoder.input_weights(self.preparation.for_encoder(typed))
+        if weights is None:
+            return None
         sources = [*shape.sources, *(columns.category_sources if shape.cardinalities else ())]
         sizes = weights[list(self.network.serving)].abs().mean(0).cpu().numpy()
         means = np.bincount(sources, sizes) / np.bincount(sources)

@@ -137,7 +137,7 @@ def _keep(job: Job, fitted: Fitted, train: Rows, consulted: list[Rows], refitted
         "refitted": refitted,
         "network_share": model.scorer and model.scorer.network_share,
         "dropped_columns": model.preparation.columns.dropped,
-        "input_weights": model.input_weights(),
+        "input_weights": model.input_weights(consulted[-1].frame),
         "device": next(model.network.encoder.parameters()).device.type,
         "epochs": round(epochs, 2),
         "validation_loss": min(

@@ -17,7 +17,7 @@ from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import pick, scan
 from latentab.features.model import FeatureModel
 from latentab.features.warm_start import lookups_of
-from latentab.report import plots
+from latentab.report import numbers, plots
 from latentab.report.snippets import reading_snippets
 
 _MAP_ROWS, _MAP_PARTS = 2000, 4
@@ -40,6 +40,7 @@ def render(version: VersionFolder) -> str:
         manifest=manifest,
         evaluation=evaluation,
         metric=metric,
+        numbers=numbers,
         figures={name: _data_url(figure) for name, figure in figures.items()},
         neighbours=list(_neighbours(model)),
         snippets=reading_snippets(version.data),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from latentab.feature_store.layout import Manifest
+from latentab.report.numbers import signed
 from latentab.tracking.backend import open_client, open_experiment
 
 _NOTE, _WRITTEN = "mlflow.note.content", "mlflow.latentab.note"
@@ -36,8 +37,8 @@ def describe_current(home: Path, manifest: Manifest) -> None:
 def _verdict(evaluation: dict[str, Any]) -> str:
     """Shorter than the run's sentence, since the page shows one line."""
     verdict, metric, lift = (evaluation[key] for key in ("verdict", "metric", "lift"))
-    interval = "" if lift["low"] is None else " ({low:+.2g} to {high:+.2g})".format(**lift)
-    return f"**{verdict}**: {metric} lift {lift['value']:+.2g}{interval}"
+    interval = "" if lift["low"] is None else f" ({signed(lift['low'])} to {signed(lift['high'])})"
+    return f"**{verdict}**: {metric} lift {signed(lift['value'])}{interval}"
 
 
 def _views(manifest: Manifest) -> dict[str, tuple[str, dict[str, Any]]]:
