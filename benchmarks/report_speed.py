@@ -102,7 +102,11 @@ def main() -> None:
     blocks = {}
     for section in (training, commands, scale):
         stored = json.loads((RESULTS / f"speed-{section.__name__}.json").read_bytes())
-        blocks |= section(stored["results"])
+        machine = "{cores} cores of an {cpu}, {} bfloat16".format(
+            "with" if stored["machine"]["bfloat16"] else "without", **stored["machine"]
+        )
+        for name, table in section(stored["results"]).items():
+            blocks[name] = f"{table}\n\n*On {machine}.*"
     fill("scale.md", blocks)
 
 
