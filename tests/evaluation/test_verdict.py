@@ -82,6 +82,7 @@ def test_the_correction_for_overlapping_folds():
     ("low", "high", "verdict", "words"),
     [
         (0.001, 0.007, "helps", "columns help: a lift of +0.0040 in AUROC"),
+        (0.00002, 0.007, "helps", "interval +0.00002 to +0.00700"),
         (0.0, 0.008, "no clear difference", "no clear difference"),
         (-0.7, -0.1, "hurts", "columns hurt: a lift of -0.40 in AUROC"),
     ],

@@ -47,6 +47,9 @@ class Lift:
         if self.low is None or self.high is None:
             return f"{opening}: the test rows hold too few groups, or rows of a class, to tell."
         digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
+        # The verdict rests on a bound's sign, so a bound is never rounded to zero.
+        while any(bound and not round(bound, digits) for bound in (self.low, self.high)):
+            digits += 1
         value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
         return (
             f"{opening}: a lift of {value} in {metric.title} over the best raw model "
