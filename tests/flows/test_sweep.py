@@ -28,9 +28,9 @@ def test_a_sweep_is_child_runs_with_one_plot_and_publishes_nothing(cli, home, wr
     assert [list(point["settings"].values()) for point in result["summary"]] == [
         [crossed, coding] for crossed in ("false", "true") for coding in ("one-hot", "embedded")
     ]
-    assert (
-        len({point["scores"]["fine-tuned on embedding"]["test"] for point in result["summary"]}) > 2
-    )
+    # On so few rows, two different models can tie on one split.
+    scores = [point["scores"]["fine-tuned on embedding"] for point in result["summary"]]
+    assert len({(score["validation"], score["test"]) for score in scores}) > 2
     assert (
         result["best"]
         == max(result["summary"], key=lambda p: p["champion"]["validation"])["settings"]
