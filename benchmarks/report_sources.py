@@ -81,18 +81,19 @@ def table_2() -> str:
 
 def rossmann() -> str:
     scores = defaultdict(list)
-    for run in results("rossmann"):
+    for run in read_results(RESULTS / "rossmann.jsonl"):
+        case = run["case"]
         for name in run["test_mape"]:
-            scores[run["case"]["example"], name].append(
+            scores[case["example"], name, *case["set"]].append(
                 (run["test_mape"][name], run["test_rmspe"][name])
             )
     rows = [
         [
-            f"`{example}`: {name}",
+            ", ".join([f"`{example}`: {name}", *(f"`{setting}`" for setting in settings)]),
             *map(mean_and_error, zip(*found, strict=True)),
             f"{THEIR_MAPE[name]:.3f}" if example == "rossmann" and name in THEIR_MAPE else "",
         ]
-        for (example, name), found in scores.items()
+        for (example, name, *settings), found in scores.items()
     ]
     return markdown(["", "MAPE", "RMSPE", "their MAPE"], rows)
 

@@ -59,7 +59,8 @@ def as_integers(typed: Inputs, columns: Columns) -> Inputs:
 
 
 def measure(data: Path, case: Record) -> Record:
-    started, settings = time.process_time(), dict(pair.split("=") for pair in case["set"])
+    started, pairs = time.process_time(), (pair.split("=") for pair in case["set"])
+    settings = {key: None if value == "null" else value for key, value in pairs}
     rows, _, config = load_example(case["example"], data, {"seed": case["seed"], **settings})
     split, target = split_rows(rows, config), rows.target
     assert target is not None

@@ -23,7 +23,7 @@ from latentab.preparation.preparation import Preparation
 FORMAT_VERSION = 1
 _DESCRIPTION = "model.json"
 _SUFFIX = "_latentab"
-_WEIGHED_ROWS = 1000
+_WEIGHED_ROWS, _WEIGHED_CELLS = 1000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,8 @@ class FeatureModel:
         """The mean size of each source column's input weights on such rows, largest first."""
         assert self.network is not None
         shape, columns = self.network.encoder.shape, self.preparation.columns
-        typed = columns.transform(frame.sample(min(len(frame), _WEIGHED_ROWS), seed=0))
+        n_rows = min(len(frame), _WEIGHED_ROWS, _WEIGHED_CELLS // frame.width)
+        typed = columns.transform(frame.sample(n_rows, seed=0))
         weights = self.network.encoder.input_weights(self.preparation.for_encoder(typed))
         if weights is None:
             return None
