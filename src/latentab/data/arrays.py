@@ -45,11 +45,7 @@ def as_frame(
 ) -> pl.DataFrame:
     """The table's columns under the given names, or the wanted ones of them, without any index."""
     if isinstance(table, pd.DataFrame):
-        renamed = table.set_axis(list(names), axis=1)
-        for position, (name, values) in enumerate(list(renamed.items())):
-            if (only is None or name in only) and (plain := _plain(name, values)) is not values:
-                renamed.isetitem(position, plain)
-        return to_polars(renamed, only)
+        return to_polars(table.set_axis(list(names), axis=1), only)
     pairs = zip(names, table, strict=True)
     return pl.DataFrame([c.alias(name) for name, c in pairs if only is None or name in only])
 
@@ -74,17 +70,3 @@ def as_column(given: Any, name: str, n_rows: int) -> pl.Series:
 def holds_classes(given: Any) -> bool:
     """Whether a target's type says that its values are labels, even if they are numbers."""
     return isinstance(getattr(given, "dtype", None), pd.CategoricalDtype)
-
-
-def _plain(name: str, values: pd.Series) -> pd.Series:
-    """pandas' own types, which polars cannot read, as the nearest that it can."""
-    dtype = values.dtype
-    if isinstance(dtype, pd.SparseDtype):
-        return values.sparse.to_dense()
-    if isinstance(dtype, pd.PeriodDtype):
-        return values.dt.start_time
-    if isinstance(getattr(dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex):
-        return values.cat.rename_categories(str)
-    if dtype.kind == "c":
-        raise InputError(f"column {name!r} holds complex numbers; split it into two real columns.")
-    return values

@@ -27,6 +27,8 @@ def _series(name: str, values: Any) -> pl.Series:
 
     if isinstance(values.dtype, pd.SparseDtype):
         values = values.sparse.to_dense()
+    elif isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.start_time
     elif isinstance(values.dtype, pd.CategoricalDtype):
         if values.dtype.categories.inferred_type.startswith(("interval", "mixed", "period")):
             values = values.map(str, na_action="ignore").astype(object)
@@ -35,7 +37,7 @@ def _series(name: str, values: Any) -> pl.Series:
         if offset and offset.total_seconds() % 3600:  # polars has no zone such as +05:30
             values = values.dt.tz_convert("UTC")
     if values.dtype.kind == "c":
-        raise InputError(f"column {name!r} has complex numbers, which are not supported.")
+        raise InputError(f"column {name!r} holds complex numbers; split it into two real columns.")
     if values.dtype != object:
         return pl.Series(name, values, nan_to_null=True)
     return pl.Series(name, values.where(values.notna(), None).tolist(), strict=False)
