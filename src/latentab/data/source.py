@@ -59,10 +59,13 @@ class Source:
         with blaming(self.label):
             return self._select(columns).collect()
 
+    @property
+    def batch_rows(self) -> int:
+        return max(_CELLS_PER_BATCH // max(len(self.schema), 64), 256)
+
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """The rows in order, a bounded number of cells at a time; one empty batch if none."""
-        size = max(_CELLS_PER_BATCH // max(len(self.schema), 64), 256)
-        rows = self._select(columns)
+        rows, size = self._select(columns), self.batch_rows
         starts = range(0, max(self.n_rows, 1), size)
         batches: Iterator[pl.DataFrame] = (rows.slice(start, size).collect() for start in starts)
         if self.parquet and not self.parquet.uniform and len(starts) > 1:

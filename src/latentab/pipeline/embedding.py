@@ -1,7 +1,6 @@
 """Writing rows with their learned columns into a staged version, one part at a time."""
 
 import shutil
-from itertools import starmap
 from pathlib import Path
 
 import polars as pl
@@ -26,13 +25,14 @@ def embed(job: Job, spread: Spread | None = None) -> None:
     for batch, entries in past.superseded(job, ledger):
         stored_rows(model, batch, entries).write_parquet(next_part(job, job.staged.superseded))
     save_profile(job, model, ledger)
-    size = len(next(source.batches()))
+    size = source.batch_rows
     ledger.write_parquet(_entries(job), compression="lz4", row_group_size=max(size, 10_000))
     del ledger, past
     job.staged.data.mkdir()
     parts = [(job, position, size) for position in range(-(-source.n_rows // size))]
+    drafts = spread(embed_part, parts) if spread else (_write_part(model, *part) for part in parts)
     with progress_bar("Embedding") as advance:
-        for position, draft in enumerate((spread or starmap)(embed_part, parts)):
+        for position, draft in enumerate(drafts):
             draft.rename(_part(job, job.staged.data, position))
             advance((position + 1) / len(parts))
     _entries(job).unlink()
@@ -42,12 +42,17 @@ def embed(job: Job, spread: Spread | None = None) -> None:
 
 
 def embed_part(job: Job, position: int, size: int) -> Path:
+    """On a worker, which loads the model for itself."""
+    return _write_part(_model(job), job, position, size)
+
+
+def _write_part(model: FeatureModel, job: Job, position: int, size: int) -> Path:
     """Under a name of its own, so that what a lost worker leaves never enters the version."""
     source = job.source()
     with blaming(source.label):
         batch = source.rows.slice(position * size, size).collect()
     entries = pl.scan_parquet(_entries(job), glob=False).slice(position * size, size).collect()
-    stored_rows(_model(job), batch, entries).write_parquet(draft := job.draft(".parquet"))
+    stored_rows(model, batch, entries).write_parquet(draft := job.draft(".parquet"))
     return draft
 
 
