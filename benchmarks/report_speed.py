@@ -93,7 +93,7 @@ def scale(results: list[dict[str, Any]]) -> dict[str, str]:
         f"{r['update']['seconds']:.0f} s, {share:.0%} of `embed`"
         for r, share in zip(results, shares, strict=True)
     ]
-    rows.append(["`update` of 1%", *costs, "", judged("10% at the larger size", shares[-1] < 0.1)])
+    rows.append(["`update` of 1%", *costs, "", judged("10% at each size", max(shares) < 0.1)])
     header = ["", *(f"{r['rows']:,} rows" for r in results), "time grows", "targets"]
     return {"scale": markdown(header, rows)}
 
