@@ -9,12 +9,12 @@ from harness import DEVELOPMENT_SEED, Record, error, parser_for, run_cases
 from tables import load_table
 
 from latentab.data.split import TRAIN, VALIDATION
-from latentab.downstream.base import Boosting, Matrix, Sample
-from latentab.downstream.lightgbm_model import LightGBM
-from latentab.downstream.links import to_predictions
-from latentab.features.folds import NO_FOLD, plan_folds
-from latentab.features.network import Network
-from latentab.preparation.columns import Columns
+from latentab.learned.folds import NO_FOLD, plan_folds
+from latentab.learned.network import Network
+from latentab.models.base import Boosting, Matrix, Sample
+from latentab.models.lightgbm_model import LightGBM
+from latentab.models.links import to_predictions
+from latentab.preprocessing.columns import Columns
 
 BASELINE = "lightgbm"
 VARIANTS = (

@@ -8,7 +8,7 @@ from harness import Record, parser_for, run_cases
 from tables import load_example
 
 from latentab.evaluation.cross_validation import fit_and_compare, fold_splits
-from latentab.features.fitting import Aids
+from latentab.learned.fitting import Aids
 
 N_FOLDS, N_REPEATS = 5, 2
 

@@ -8,7 +8,7 @@ from harness import REPORTED_SEEDS, TABLES
 from tables import load_table
 
 from latentab.data.split import TRAIN
-from latentab.preparation.columns import Columns
+from latentab.preprocessing.columns import Columns
 
 
 def main() -> None:

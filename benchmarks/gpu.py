@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from latentab.encoders.auto import AutoEncoder, AutoSettings
 from latentab.encoders.base import Batch, Encoder
 from latentab.encoders.inputs import FIRST_LEVEL, Examples, Inputs, Members
-from latentab.encoders.training import Options, encode, fit_encoder
+from latentab.encoders.training.loop import Options, encode, fit_encoder
 
 N_MEMBERS, N_NUMBERS, LEVELS = 5, 22, (4, 4, 12, 12, 50, 50, 300, 2000)
 # Of the embedding's values on the device against the CPU's, both in float32.

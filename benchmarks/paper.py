@@ -15,16 +15,16 @@ from latentab.config import RunConfig, load_config
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, split_rows
 from latentab.data.target import Target
-from latentab.downstream import FINE_TUNED
-from latentab.downstream.base import Boosting
-from latentab.downstream.links import to_predictions
-from latentab.downstream.metrics import choose_metric
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.predictor import Predictor
-from latentab.features.fitting import fit_features
-from latentab.features.folds import NO_FOLD
-from latentab.features.model import FeatureModel
-from latentab.preparation.preparation import Preparation
+from latentab.learned.fitting import fit_features
+from latentab.learned.folds import NO_FOLD
+from latentab.learned.model import FeatureModel
+from latentab.models import FINE_TUNED
+from latentab.models.base import Boosting
+from latentab.models.links import to_predictions
+from latentab.models.metrics import choose_metric
+from latentab.preprocessing.preprocessor import Preprocessor
 
 MNIST_ROWS = 6000
 N_SEEDS = {"arrhythmia": 10, "arcene": 10, "mnist": 1}
@@ -54,9 +54,9 @@ def measure(folder: Path, volkert: Path | None, case: Record) -> Record:
     target, masks = rows.target, [split == code for code in (TRAIN, VALIDATION, TEST)]
     assert target is not None
     train, validation, _ = parts = [rows.where(mask) for mask in masks]
-    model, epochs = FeatureModel(Preparation.fit(train.frame, config), target, None, None), {}
+    model, epochs = FeatureModel(Preprocessor.fit(train.frame, config), target, None, None), {}
     if method != "tabnet":
-        fitted = fit_features(model.preparation, train, validation, config)
+        fitted = fit_features(model.preprocessor, train, validation, config)
         model, epochs["pretraining"] = fitted.model, round(fitted.history.checks[-1]["epoch"], 1)
     features = model.features(rows.frame)
     given = [(part, features[mask]) for part, mask in zip(parts, masks, strict=True)]
@@ -65,7 +65,7 @@ def measure(folder: Path, volkert: Path | None, case: Record) -> Record:
     candidates, predictions = {}, {}
     if method in ("vime", "tabtransformer"):  # these are judged by their own predictors
         assert model.network is not None
-        inputs = model.preparation.for_encoder(features.typed)
+        inputs = model.preprocessor.for_encoder(features.typed)
         every = to_predictions(model.network.run(inputs, np.full(len(rows), NO_FOLD))[1], target)
         predictions[method] = [every[mask] for mask in masks[1:]]
     else:

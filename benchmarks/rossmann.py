@@ -10,17 +10,17 @@ from harness import Record, parser_for, run_cases
 from tables import load_example
 
 from latentab.data.split import TEST, TRAIN, VALIDATION, split_rows
-from latentab.downstream import FINE_TUNED
-from latentab.downstream.base import Boosting
-from latentab.downstream.links import to_predictions
-from latentab.downstream.metrics import METRICS
 from latentab.encoders.inputs import FIRST_LEVEL, Inputs
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.predictor import Predictor
-from latentab.features.fitting import fit_features
-from latentab.features.folds import NO_FOLD
-from latentab.preparation.columns import Columns
-from latentab.preparation.preparation import Preparation
+from latentab.learned.fitting import fit_features
+from latentab.learned.folds import NO_FOLD
+from latentab.models import FINE_TUNED
+from latentab.models.base import Boosting
+from latentab.models.links import to_predictions
+from latentab.models.metrics import METRICS
+from latentab.preprocessing.columns import Columns
+from latentab.preprocessing.preprocessor import Preprocessor
 
 # "codes" are the categories as plain integers, as in their baseline; "raw" has native categories.
 CANDIDATES = {
@@ -65,11 +65,12 @@ def measure(data: Path, case: Record) -> Record:
     split, target = split_rows(rows, config), rows.target
     assert target is not None
     parts = [rows.where(split == code) for code in (TRAIN, VALIDATION, TEST)]
-    model = fit_features(Preparation.fit(parts[0].frame, config), parts[0], parts[1], config).model
+    model = fit_features(Preprocessor.fit(parts[0].frame, config), parts[0], parts[1], config).model
     assert model.network is not None
     features = [model.features(part.frame) for part in parts]
     coded = [
-        replace(each, typed=as_integers(each.typed, model.preparation.columns)) for each in features
+        replace(each, typed=as_integers(each.typed, model.preprocessor.columns))
+        for each in features
     ]
     boosting = Boosting.scaled(config.boosting, features[0].raw, target, config.seed)
     margins = (

@@ -8,8 +8,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN
-from latentab.features.fitting import Fitted
-from latentab.features.folds import NO_FOLD
+from latentab.learned.fitting import Fitted
+from latentab.learned.folds import NO_FOLD
 
 NEIGHBOURS = 30
 
@@ -20,7 +20,7 @@ def simple_errors(fitted: Fitted, rows: Rows, split: np.ndarray) -> dict[str, fl
     folds = np.full(len(rows), NO_FOLD)
     folds[split == TRAIN] = fitted.folds
     train, test = (split == TRAIN) & rows.labelled, split == TEST
-    typed, blocks = fitted.model.preparation.columns.transform(rows.frame), []
+    typed, blocks = fitted.model.preprocessor.columns.transform(rows.frame), []
     if typed.numbers.size:
         blocks.append(
             np.nan_to_num(StandardScaler().fit(typed.numbers[train]).transform(typed.numbers))
@@ -31,7 +31,7 @@ def simple_errors(fitted: Fitted, rows: Rows, split: np.ndarray) -> dict[str, fl
         )
         blocks.append(hot.fit(typed.codes[train]).transform(typed.codes))
     assert fitted.model.network is not None
-    embedding, _ = fitted.model.network.run(fitted.model.preparation.for_encoder(typed), folds)
+    embedding, _ = fitted.model.network.run(fitted.model.preprocessor.for_encoder(typed), folds)
     classes, errors = bool(rows.target.classes), {}
     for features, x in (("raw", np.hstack(blocks)), ("embedding", embedding)):
         linear = LogisticRegression(max_iter=300) if classes else Ridge()

@@ -23,11 +23,11 @@ from timing import LATENTAB, keep, run_command
 from torch.utils.flop_counter import FlopCounterMode
 
 from latentab.cli.servers import child_server
-from latentab.downstream.base import Matrix
 from latentab.feature_store.layout import find_version
-from latentab.features.folds import NO_FOLD
-from latentab.features.model import FeatureModel
 from latentab.home import set_library_defaults
+from latentab.learned.folds import NO_FOLD
+from latentab.learned.model import FeatureModel
+from latentab.models.base import Matrix
 from latentab.pipeline.applying import apply_version
 from latentab.tracking.backend import ui_command
 
@@ -93,8 +93,8 @@ def embedding_rates(bank: Path, home: Path, name: str) -> Record:
     frame.write_parquet(data := home / "many.parquet")
     model = FeatureModel.load(version.encoder)
     assert model.network is not None
-    encoder, typed = model.network.encoder, model.preparation.columns.transform(frame)
-    tensors = encoder.tensors(model.preparation.for_encoder(typed))
+    encoder, typed = model.network.encoder, model.preprocessor.columns.transform(frame)
+    tensors = encoder.tensors(model.preprocessor.for_encoder(typed))
     batches = [
         tuple(t.expand(encoder.shape.n_members, *t.shape) for t in batch)
         for batch in zip(*(tensor.split(512) for tensor in tensors), strict=True)

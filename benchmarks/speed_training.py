@@ -16,11 +16,11 @@ from tables import load_table
 from timing import keep
 
 from latentab.data.split import TRAIN, VALIDATION
-from latentab.encoders.training import History
-from latentab.features.folds import plan_folds
-from latentab.features.network import Network, label_scaling
-from latentab.preparation.columns import Columns
-from latentab.preparation.preparation import Preparation
+from latentab.encoders.training.loop import History
+from latentab.learned.folds import plan_folds
+from latentab.learned.network import Network, label_scaling
+from latentab.preprocessing.columns import Columns
+from latentab.preprocessing.preprocessor import Preprocessor
 
 EPOCHS = 3
 # Ours, its batch size, the peer, and how many rows a peer's step takes for each that it counts.
@@ -44,9 +44,9 @@ class Track:
         rows, split, config = load_table(self.data, self.table, self.seed, settings, None)
         train, validation = rows.where(split == TRAIN), rows.where(split == VALIDATION)
         started, times = time.perf_counter(), []
-        preparation = Preparation.fit(train.frame, config)
+        preprocessor = Preprocessor.fit(train.frame, config)
         given = [
-            (part, preparation.for_encoder(preparation.columns.transform(part.frame)))
+            (part, preprocessor.for_encoder(preprocessor.columns.transform(part.frame)))
             for part in (train, validation)
         ]
         _, history = Network.fit(

@@ -9,10 +9,10 @@ from harness import read_catalogue
 
 from latentab.config import RunConfig, load_config
 from latentab.data.rows import Rows
-from latentab.data.source import open_source
 from latentab.data.split import split_rows
 from latentab.data.target import Target
 from latentab.derived.derivation import Derivation
+from latentab.readers.source import open_source
 
 MAX_ROWS = 30_000
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -12,12 +12,12 @@ from tables import load_example
 from latentab.config import RunConfig, load_config
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, split_rows
-from latentab.downstream.links import to_predictions
-from latentab.downstream.metrics import METRICS
-from latentab.features.fitting import Aids, fit_features
-from latentab.features.folds import NO_FOLD
-from latentab.features.model import FeatureModel
-from latentab.features.warm_start import WarmStart, lookups_of
+from latentab.learned.fitting import Aids, fit_features
+from latentab.learned.folds import NO_FOLD
+from latentab.learned.model import FeatureModel
+from latentab.learned.warm_start import WarmStart, lookups_of
+from latentab.models.links import to_predictions
+from latentab.models.metrics import METRICS
 
 CUT = date(2014, 7, 1)
 SETTINGS = {"pretrain.width": 256, "split.max_train_rows": 50_000, "split.validation": 0.05}
@@ -48,7 +48,7 @@ def measure(data: Path, case: Record) -> Record:
     assert model.network is not None
     assert model.target is not None
     _, margins = model.network.run(
-        model.preparation.columns.transform(test.frame), np.full(len(test), NO_FOLD)
+        model.preprocessor.columns.transform(test.frame), np.full(len(test), NO_FOLD)
     )
     return {
         "mape": METRICS["mape"].score(

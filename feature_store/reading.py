@@ -73,8 +73,8 @@ class FeatureStore:
         """
         import polars as pl
 
-        from latentab.data.frames import to_polars
         from latentab.feature_store.joining import point_in_time
+        from latentab.readers.frames import to_polars
 
         found = FeatureSet.existing(self._home, name).find(version)
         keys = [on] if isinstance(on, str) else list(on)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from latentab import InputError
 from latentab.config import join_commas, load_config, split_commas
-from latentab.features.network import encoder_settings
+from latentab.learned.network import encoder_settings
 from support import ROOT, config_of
 
 

@@ -163,7 +163,7 @@ class TestInput:
         )
         types = frame.dtypes.copy()
         embedder = tiny().fit(frame, pd.Series(rng.choice([1, 50, 900], 40), dtype="category"))
-        roles = [column.role for column in embedder._model.preparation.columns.columns]
+        roles = [column.role for column in embedder._model.preprocessor.columns.columns]
         assert roles == ["category", "category", "datetime", "number"]
         assert list(embedder.get_feature_names_out()[-3:]) == ["score_1", "score_50", "score_900"]
         assert frame.dtypes.equals(types)

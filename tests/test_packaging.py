@@ -26,8 +26,8 @@ def imported_by(code):
 
 def test_the_encoders_need_only_torch_and_numpy():
     ours = imported_by(
-        "from latentab.encoders import alignment, auto, entity, fine_tuning, recontab, "
-        "tabtransformer, vime"
+        "from latentab.encoders import alignment, auto, entity, recontab, tabtransformer, vime\n"
+        "from latentab.encoders.training import fine_tuning"
     )
     assert ours - imported_by("import numpy, torch") - sys.stdlib_module_names == {"latentab"}
 

@@ -1,8 +1,8 @@
 """Ways in which similar tools have failed on their input or in training.
 
 Others are tested beside their code: unseen categories, gaps, infinities and constant columns in
-preparation/; awkward batch sizes in encoders/; the best round in downstream/; a class of one row in
-features/; a file with no rows in validation/; leaks through near-unique columns in flows/.
+preprocessing/; awkward batch sizes in encoders/; the best round in models/; a class of one row in
+learned/; a file with no rows in validation/; leaks through near-unique columns in flows/.
 """
 
 import os
@@ -18,14 +18,14 @@ from hypothesis import strategies as st
 from polars.testing.parametric import dataframes
 
 from latentab import InputError
-from latentab.data.frames import to_polars
-from latentab.data.keys import row_hashes
-from latentab.data.source import open_source
+from latentab.data.identity import row_hashes
 from latentab.data.split import split_rows
 from latentab.evaluation.cross_validation import fit_and_compare
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.pipeline.intake import check_request, open_input
-from latentab.preparation.columns import Columns
+from latentab.preprocessing.columns import Columns
+from latentab.readers.frames import to_polars
+from latentab.readers.source import open_source
 from support import ROOT, config_of, rows_of, table
 
 

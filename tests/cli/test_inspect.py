@@ -14,7 +14,7 @@ from latentab.config import load_config
 from latentab.inspection.strength import Labels
 from latentab.pipeline.advising import advise
 from latentab.pipeline.job import Job
-from latentab.preparation.columns import Columns
+from latentab.preprocessing.columns import Columns
 from support import SHARED, config_of, learned, needs_shared, rows_of, table
 
 NAMES = ["no", "010", "null", "-x", " a, b ", 'it\'s "so" #1: $HOME', "行\n\x85\u2028", "*"]

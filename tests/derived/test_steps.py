@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from latentab import InputError
 from latentab.config import load_config
-from latentab.data.source import Source
 from latentab.derived.derivation import Derivation
 from latentab.pipeline.intake import open_input
-from latentab.preparation.columns import Columns
+from latentab.preprocessing.columns import Columns
+from latentab.readers.source import Source
 
 
 def declare(frame, *steps, warnings=None, **settings):

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from latentab.encoders import clock as module
+from latentab.encoders.training import clock as module
 
 
 def test_time_takes_over_from_steps_and_rations_the_checks(monkeypatch):

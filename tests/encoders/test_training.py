@@ -9,12 +9,12 @@ import torch
 
 from latentab.encoders import ENCODERS, corruption, encoder_class
 from latentab.encoders.alignment import Alignment
-from latentab.encoders.fine_tuning import fine_tune
 from latentab.encoders.inputs import Examples, Inputs, Members
 from latentab.encoders.muon import orthogonalise
 from latentab.encoders.recontab import token_slots
 from latentab.encoders.supervised import SupervisedSettings
-from latentab.encoders.training import Options, encode, fit_encoder
+from latentab.encoders.training.fine_tuning import fine_tune
+from latentab.encoders.training.loop import Options, encode, fit_encoder
 from latentab.errors import InputError
 
 every_encoder = pytest.mark.parametrize("name", ENCODERS)

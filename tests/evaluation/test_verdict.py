@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from latentab.data.split import split_rows
-from latentab.downstream.metrics import METRICS
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
 from latentab.evaluation.verdict import Lift, measure_lift
+from latentab.models.metrics import METRICS
 from support import config_of, rows_of, table
 
 

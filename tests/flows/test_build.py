@@ -99,7 +99,7 @@ def test_a_later_run_is_checked_against_the_first_and_keys_keep_their_split(cli,
 def test_the_same_seed_gives_the_same_version_in_any_batch_size(
     cli, home, write, published, monkeypatch
 ):
-    monkeypatch.setattr("latentab.data.source._CELLS_PER_BATCH", 1)
+    monkeypatch.setattr("latentab.readers.source._CELLS_PER_BATCH", 1)
     result = cli("run", write(table()), "--target", "y", "--id", "id")
     assert len(list((home / "store" / "shop" / "current").iterdir())) == 2
     assert result["space"] == cli("show", "shop", home=published)["space"]

@@ -7,8 +7,8 @@ import pytest
 from distributed import Client
 
 from latentab import FeatureStore, InputError
-from latentab.data import source
 from latentab.errors import check_format
+from latentab.readers import source
 from latentab.tasks.cluster import spreading
 from support import QUICK_FLAGS, free_port, learned, running, table
 

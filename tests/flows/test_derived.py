@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore
 from latentab.data.split import TRAIN, split_rows
-from latentab.features.fitting import Aids, fit_features
+from latentab.learned.fitting import Aids, fit_features
 from support import config_of, learned, rows_of, table
 
 

@@ -5,7 +5,7 @@ import pytest
 from mlflow import MlflowClient
 
 from latentab import InputError
-from latentab.encoders.checkpoint import Checkpoint
+from latentab.encoders.training.checkpoint import Checkpoint
 from latentab.pipeline import comparing, training
 from latentab.tracking.backend import tracking_uri
 from support import learned, table
@@ -54,7 +54,7 @@ def test_the_same_content_and_settings_skip_the_work(cli, write, job_file):
 def test_a_run_goes_on_from_its_checkpoint_and_its_finished_steps(
     cli, write, job_file, fail, monkeypatch
 ):
-    monkeypatch.setattr("latentab.encoders.checkpoint._SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("latentab.encoders.training.checkpoint._SECONDS_BETWEEN_SAVES", 0)
     write(table())
     prepared = fail(training, "prepare")
     fail(Checkpoint, "save", None, None, None, Killed())

@@ -27,7 +27,7 @@ def with_long_cell():
     ],
 )
 def test_a_table_beyond_a_limit_is_refused(write, home, monkeypatch, make, message):
-    monkeypatch.setattr("latentab.data.source._CELLS_PER_BATCH", 1)
+    monkeypatch.setattr("latentab.readers.source._CELLS_PER_BATCH", 1)
     with pytest.raises(InputError, match=f"shop.parquet: .*{message}"):
         check_request(config_of(data=str(write(make()))), home)
 

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from support import table
 
 

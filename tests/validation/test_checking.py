@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from latentab import InputError
-from latentab.data.source import open_source
+from latentab.readers.source import open_source
 from latentab.validation.checking import check
 from latentab.validation.engine import Engine, gx
 from latentab.validation.suite import infer_suite, read_suite, role_expectations, write_suite
@@ -15,7 +15,7 @@ CONFIG = config_of(id="id")
 
 @pytest.fixture
 def suite(write, monkeypatch):
-    monkeypatch.setattr("latentab.data.source._CELLS_PER_BATCH", 1)  # two batches
+    monkeypatch.setattr("latentab.readers.source._CELLS_PER_BATCH", 1)  # two batches
     return infer_suite(open_source(write(table())), CONFIG) + role_expectations(
         CONFIG, training=True
     )
@@ -113,7 +113,7 @@ def test_a_column_of_nulls_is_held_to_no_type(write):
 
 
 def test_keys_and_distinct_values_are_checked_without_holding_a_column(write, monkeypatch):
-    monkeypatch.setattr("latentab.data.source._CELLS_PER_BATCH", 1)
+    monkeypatch.setattr("latentab.readers.source._CELLS_PER_BATCH", 1)
     monkeypatch.setattr("latentab.validation.summaries._MAX_SUSPECTS", 10)
     cells, run = [], Engine.run
     monkeypatch.setattr(

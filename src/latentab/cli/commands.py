@@ -231,7 +231,8 @@ def _named_or_all(options: Namespace) -> tuple[FeatureSet, list[int]]:
 
 def _apply(options: Namespace, predict: bool) -> Document:
     _, version = find_version(_home(options), options.reference)
-    from latentab.pipeline.applying import apply_version
+    with importing():
+        from latentab.pipeline.applying import apply_version
 
     out = Path(options.out).expanduser()
     return apply_version(version, options.data, out, _overrides(options), predict)

@@ -20,10 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options, unknown = build_parser().parse_known_args(given or ["--help"])
         if unknown:
             raise InputError(_unknown_argument(unknown[0], vars(options)))
-        from latentab.cli import commands, console, importing, output
+        from latentab.cli import commands, console, output
 
-        if arguments is None and options.command in ("embed", "predict"):
-            importing.import_for_applying()
         with _only_our_output(), console.logging_to_console():
             result = getattr(commands, options.command)(options)
         if getattr(options, "json", False):

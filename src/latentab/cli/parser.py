@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from latentab import __version__
-from latentab.downstream import FINE_TUNED, MODELS
 from latentab.encoders import ENCODERS
 from latentab.errors import InputError
+from latentab.models import FINE_TUNED, MODELS
 
 # Options of `run` that are settings of the config under the same name.
 SETTINGS = {

@@ -11,13 +11,13 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.kinds import as_flag, as_text
-from latentab.data.source import Source, blaming
 from latentab.derived import declared_steps, parse_step
 from latentab.derived.aggregate import Aggregate
 from latentab.derived.base import DatedStep, Step, Warn
 from latentab.derived.join import Join
 from latentab.derived.workspace import Workspace
 from latentab.errors import InputError, check_format, quoted
+from latentab.readers.source import Source, blaming
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _SIZES = "derivation.json", "group_sizes.parquet"

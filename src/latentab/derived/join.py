@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 
 from latentab.config import ColumnName, ColumnNames, CsvSettings, Names, RunConfig
 from latentab.data.kinds import as_datetime, as_text, kind_of
-from latentab.data.source import Source, blaming, open_source
 from latentab.derived.base import Columns, Step, Warn, nearest_in_time
 from latentab.errors import InputError, quoted
+from latentab.readers.source import Source, blaming, open_source
 
 
 class Join(Step):

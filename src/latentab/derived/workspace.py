@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from latentab.data.kinds import as_datetime
-from latentab.data.source import Source
 from latentab.derived.base import Step, Warn
 from latentab.derived.missing import Missing, cleaned_name
 from latentab.errors import InputError, did_you_mean
+from latentab.readers.source import Source
 
 
 class Workspace(Mapping[str, pl.Series]):

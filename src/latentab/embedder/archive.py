@@ -13,7 +13,7 @@ import numpy as np
 
 from latentab import __version__
 from latentab.errors import InputError, check_format
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 
 FORMAT_VERSION = 1
 _DESCRIPTION, MODEL, HASHES = "embedder.json", "encoder", "training_rows.npy"

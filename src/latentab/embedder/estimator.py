@@ -16,15 +16,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from latentab.config import RunConfig, Task, load_config
-from latentab.data.arrays import (
-    Table,
-    as_column,
-    as_frame,
-    as_table,
-    category_positions,
-    column_names,
-    holds_classes,
-)
 from latentab.embedder.archive import HASHES, MODEL, pack, unpacked
 from latentab.embedder.arguments import (
     SECTIONS,
@@ -41,11 +32,20 @@ from latentab.encoders.devices import choose_device
 from latentab.errors import InputError, LeakWarning, quoted
 from latentab.feature_store.files import write_whole
 from latentab.feature_store.layout import FeatureSet
-from latentab.features.model import FeatureModel
-from latentab.features.network import encoder_settings
-from latentab.features.whole_table import fit_whole_table
 from latentab.home import find_home
+from latentab.learned.model import FeatureModel
+from latentab.learned.network import encoder_settings
+from latentab.learned.whole_table import fit_whole_table
 from latentab.progress import without_progress_bars
+from latentab.readers.arrays import (
+    Table,
+    as_column,
+    as_frame,
+    as_table,
+    category_positions,
+    column_names,
+    holds_classes,
+)
 
 _MAX_COMPARED_ROWS, _BLOCK_ROWS = 1000, 64
 _NO_ROWS = np.empty(0, np.uint64)
@@ -130,7 +130,7 @@ class Embedder(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """The values of new rows. Named columns may come in any order, and with others."""
         check_is_fitted(self)
-        table, columns = as_table(X), self._model.preparation.columns
+        table, columns = as_table(X), self._model.preprocessor.columns
         names = column_names(table)
         if names is None or not hasattr(self, "feature_names_in_"):
             validate_data(self, table, reset=False, skip_check_array=True)
@@ -197,7 +197,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         config = load_config(manifest["config"])
         embedder = cls(config.encoder, task=config.task, random_state=config.seed)
         embedder._open(found.encoder, found.training_hashes)
-        names, label = embedder._model.preparation.columns.names, f"{name}@{manifest['version']}"
+        names, label = embedder._model.preprocessor.columns.names, f"{name}@{manifest['version']}"
         derived = [column for column in names if column not in manifest["columns"]["source"]]
         if derived or config.groups.collapse:
             cause = f"the derived columns {quoted(derived)}" if derived else "whole groups"
@@ -262,7 +262,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         rows = replace(role_rows(roles, config, len(frame)), frame=frame)
         with without_progress_bars():
             model, folds = fit_whole_table(rows, config, refit)
-        columns = model.preparation.columns
+        columns = model.preprocessor.columns
         if columns.dropped:
             causes = "; ".join(f"{name!r}, since {why}" for name, why in columns.dropped.items())
             warnings.warn(f"Not used as a feature: {causes}.", stacklevel=3)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentab.downstream import FINE_TUNED, MODELS, model_class
-from latentab.downstream.base import Matrix, Model
-from latentab.features.model import Features
+from latentab.learned.model import Features
+from latentab.models import FINE_TUNED, MODELS, model_class
+from latentab.models.base import Matrix, Model
 
 # Models that are not in the registry.
 BAGGED = "bagged-lightgbm"

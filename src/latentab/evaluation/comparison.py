@@ -11,13 +11,13 @@ import numpy as np
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION
-from latentab.downstream import FINE_TUNED
-from latentab.downstream.base import Boosting
-from latentab.downstream.metrics import Metric, choose_metric, metrics_for
 from latentab.evaluation.candidates import FROM_SCORES, Candidate, list_candidates
 from latentab.evaluation.intervals import paired_bootstrap
 from latentab.evaluation.predictor import Given, Predictor
-from latentab.features.model import FeatureModel, Features
+from latentab.learned.model import FeatureModel, Features
+from latentab.models import FINE_TUNED
+from latentab.models.base import Boosting
+from latentab.models.metrics import Metric, choose_metric, metrics_for
 from latentab.progress import progress_bar
 
 

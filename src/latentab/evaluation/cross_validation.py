@@ -8,8 +8,8 @@ from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, deal, split_method
 from latentab.evaluation.comparison import Comparison, Contest
-from latentab.features.fitting import NO_AIDS, Aids, Fitted, fit_features
-from latentab.features.folds import NO_FOLD
+from latentab.learned.fitting import NO_AIDS, Aids, Fitted, fit_features
+from latentab.learned.folds import NO_FOLD
 
 
 def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from latentab.data.rows import Rows
-from latentab.downstream.metrics import Metric
+from latentab.models.metrics import Metric
 
 _QUANTILE = 0.975
 

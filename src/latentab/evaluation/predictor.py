@@ -11,15 +11,15 @@ import polars as pl
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.target import Target
-from latentab.downstream import FINE_TUNED
-from latentab.downstream.base import Boosting, Model, Sample
-from latentab.downstream.links import to_margins, to_predictions
 from latentab.encoders.inputs import Inputs
 from latentab.errors import check_format
 from latentab.evaluation.candidates import BAGGED, BLEND, FROM_SCORES, Candidate
-from latentab.features.folds import NO_FOLD
-from latentab.features.model import FeatureModel, Features
-from latentab.features.tuned import TunedNetwork
+from latentab.learned.folds import NO_FOLD
+from latentab.learned.model import FeatureModel, Features
+from latentab.learned.tuned import TunedNetwork
+from latentab.models import FINE_TUNED
+from latentab.models.base import Boosting, Model, Sample
+from latentab.models.links import to_margins, to_predictions
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _MODEL = "predictor.json", "model.gz"
@@ -70,7 +70,7 @@ class Predictor:
             return Sample(candidate.matrix(given), rows.fit_labels, rows.weights, start)[usable]
 
         def encoded(rows: Rows, given: Features) -> tuple[Rows, Inputs]:
-            return rows.where(rows.labelled), features.preparation.for_encoder(
+            return rows.where(rows.labelled), features.preprocessor.for_encoder(
                 given.typed[rows.labelled]
             )
 
@@ -99,7 +99,7 @@ class Predictor:
             margins += to_margins(features.scores, target)
         if isinstance(self.model, TunedNetwork):
             margins += self.model.margins(
-                self.feature_model.preparation.for_encoder(features.typed)
+                self.feature_model.preprocessor.for_encoder(features.typed)
             )
         elif self.model:
             margins += self.model.margins(self.candidate.matrix(features))

@@ -8,11 +8,11 @@ import numpy as np
 
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
-from latentab.downstream.metrics import Metric
 from latentab.evaluation.comparison import Comparison
 from latentab.evaluation.cross_validation import cross_validate, wants_cross_validation
 from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
-from latentab.features.fitting import NO_AIDS, Aids
+from latentab.learned.fitting import NO_AIDS, Aids
+from latentab.models.metrics import Metric
 from latentab.progress import progress_bar
 
 Verdict = Literal["helps", "no clear difference", "hurts"]

@@ -14,7 +14,7 @@ from latentab.data.kinds import as_clock, as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import sample_mask
 from latentab.inspection.strength import Labels, bins_of, levels_of
-from latentab.preparation.treatment import SAMPLE_ROWS, Treatment, numbers_of, typical_words
+from latentab.preprocessing.treatment import SAMPLE_ROWS, Treatment, numbers_of, typical_words
 
 Kind = Literal["leak", "id", "group", "code", "text", "phrases", "spelled_numbers"]
 # In the order in which they are told. Each finishes "COLUMN ...".

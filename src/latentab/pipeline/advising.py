@@ -3,8 +3,8 @@
 from latentab.data.rows import Rows
 from latentab.inspection.hints import find_hints, sentences
 from latentab.pipeline.job import Job
-from latentab.preparation.columns import feature_names
-from latentab.preparation.treatment import treatments
+from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.treatment import treatments
 
 
 def advise(job: Job, train: Rows) -> None:

@@ -14,19 +14,19 @@ from pyarrow import parquet
 from latentab.config import RunConfig, load_config
 from latentab.data.kinds import as_text
 from latentab.data.limits import check_cells
-from latentab.data.source import blaming
 from latentab.encoders.devices import choose_device
 from latentab.encoders.inputs import UNSEEN, Inputs
 from latentab.errors import InputError, quoted
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import Manifest, VersionFolder
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.names import SOURCE_SUFFIX
 from latentab.pipeline.deriving import stored_derivation
 from latentab.pipeline.destination import writing_to
 from latentab.pipeline.intake import open_input
 from latentab.pipeline.job import log
 from latentab.progress import progress_bar
+from latentab.readers.source import blaming
 
 
 def config_for(
@@ -53,7 +53,7 @@ def apply_version(
     if predict and not manifest["evaluation"]:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
     model = FeatureModel.load(version.encoder, str(choose_device(config.device)))
-    columns = model.preparation.columns
+    columns = model.preprocessor.columns
     used = set(columns.names)
     source = open_input(config, manifest["schema"])
     for note in source.notes:

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from latentab.data.rows import Rows
-from latentab.data.source import open_source
 from latentab.data.target import Target
-from latentab.downstream.base import Boosting
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison, Contest, Trial
 from latentab.evaluation.cross_validation import wants_cross_validation
 from latentab.evaluation.predictor import Predictor
 from latentab.evaluation.verdict import measure_lift
-from latentab.features.model import FeatureModel, Features
+from latentab.learned.model import FeatureModel, Features
+from latentab.models.base import Boosting
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import load_rows, read_ledger, split_codes
 from latentab.pipeline.memory import held_rows
 from latentab.pipeline.spreading import Spread
 from latentab.pipeline.training import aids_of, for_one_fit
+from latentab.readers.source import open_source
 
 
 def train(job: Job, target: Target, spread: Spread | None = None) -> None:
@@ -110,7 +110,7 @@ def _staged_rows(job: Job, model: FeatureModel, target: Target) -> tuple[Rows, F
     rows = load_rows(job, target, held := held_rows(job))
     learned = open_source(job.staged.data).take(held, model.embedding_columns + model.score_columns)
     embedding, scores = np.hsplit(learned.to_numpy(order="c"), [len(model.embedding_columns)])
-    return rows, Features(model.preparation.columns.transform(rows.frame), embedding, scores)
+    return rows, Features(model.preprocessor.columns.transform(rows.frame), embedding, scores)
 
 
 def _score(comparison: Comparison, trial: Trial) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
-from latentab.data.keys import row_hashes
+from latentab.data.identity import row_hashes
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
-from latentab.data.source import Source, open_source
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import VersionFolder
+from latentab.readers.source import Source, open_source
 
 Types = Mapping[str, pl.DataType]
 

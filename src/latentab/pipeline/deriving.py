@@ -8,13 +8,13 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.kinds import as_flag, as_text
-from latentab.data.source import Source
 from latentab.derived import declared_steps
 from latentab.derived.derivation import Derivation
 from latentab.derived.join import Join
 from latentab.errors import InputError
 from latentab.feature_store.layout import VersionFolder
 from latentab.pipeline.job import Job, log
+from latentab.readers.source import Source
 
 
 def derive(job: Job) -> None:

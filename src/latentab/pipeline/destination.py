@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from latentab.data.source import Source
 from latentab.errors import InputError
 from latentab.feature_store.layout import VersionFolder
+from latentab.readers.source import Source
 
 
 @contextmanager

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import polars as pl
 
-from latentab.data.source import blaming
 from latentab.encoders.devices import choose_device
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.pipeline.history import Past
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import fold_codes, read_ledger
 from latentab.pipeline.monitoring import save_profile
 from latentab.pipeline.spreading import Spread
 from latentab.progress import progress_bar
+from latentab.readers.source import blaming
 
 
 def embed(job: Job, spread: Spread | None = None) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig, load_config
-from latentab.data.keys import row_hashes
+from latentab.data.identity import row_hashes
 from latentab.data.kinds import as_text, kind_of
-from latentab.data.source import Source, open_source
 from latentab.feature_store.layout import VersionFolder
+from latentab.readers.source import Source, open_source
 
 
 def seen_by(version: VersionFolder, table: Source, config: RunConfig) -> np.ndarray:

@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from latentab.data.source import Source
 from latentab.data.split import TEST, sample_mask
 from latentab.data.target import Target
 from latentab.derived.derivation import Derivation
-from latentab.downstream.metrics import choose_metric
 from latentab.errors import InputError
 from latentab.evaluation.intervals import paired_bootstrap
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import VersionFolder
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
+from latentab.models.metrics import choose_metric
 from latentab.pipeline.comparing import candidate_folder
 from latentab.pipeline.exposure import seen_by
 from latentab.pipeline.job import Job
 from latentab.pipeline.ledger import load_rows, read_ledger, split_codes
+from latentab.readers.source import Source
 
 _MIN_ROWS, _MAX_ROWS = 10, 100_000
 Decision = dict[str, Any]
@@ -91,7 +91,7 @@ def _as_seen_by(current: VersionFolder, job: Job, old: FeatureModel) -> Source:
     ours = Derivation.load(job.staged.derived)
     if (ours.group, ours.lead) != (derivation.group, derivation.lead):
         raise InputError("their rows stand for different groups.")
-    for name in derivation.needed_for(old.preparation.columns.types):
+    for name in derivation.needed_for(old.preprocessor.columns.types):
         given.require(name, "which that version needs")
     table = given.beside(derivation.replay(given, lambda message: None)[1])
     if derivation.group:

@@ -9,8 +9,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.data.keys import row_hashes
-from latentab.data.source import Source, blaming, open_source
+from latentab.data.identity import row_hashes
 from latentab.errors import InputError
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import pick, scan
@@ -18,7 +17,8 @@ from latentab.pipeline.conforming import in_stored_types, outgrown_types, retype
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import KEY
 from latentab.pipeline.matching import Changes, replaced, widened
-from latentab.preparation.columns import feature_names
+from latentab.preprocessing.columns import feature_names
+from latentab.readers.source import Source, blaming, open_source
 
 
 def with_stored_rows(job: Job, given: Source, scratch: Path) -> Source:

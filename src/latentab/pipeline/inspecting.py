@@ -9,7 +9,6 @@ import polars as pl
 from latentab.config import RunConfig
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.rows import Rows
-from latentab.data.source import Source, blaming
 from latentab.data.split import TRAIN, sample_mask, split_method, split_rows
 from latentab.derived.derivation import Derivation
 from latentab.errors import InputError
@@ -17,8 +16,9 @@ from latentab.inspection.hints import find_hints, flags, sentences
 from latentab.inspection.template import config_text
 from latentab.pipeline.intake import check_request
 from latentab.pipeline.job import feature_set_of, log
-from latentab.preparation.columns import feature_names
-from latentab.preparation.treatment import Treatment, numbers_of, treatments
+from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.treatment import Treatment, numbers_of, treatments
+from latentab.readers.source import Source, blaming
 
 _MAX_ROWS, _MAX_CELLS, _MIN_ROWS = 50_000, 5_000_000, 500
 # The sample comes from this many evenly spaced stretches of rows, and the rest is never read.

@@ -11,17 +11,17 @@ import polars as pl
 from latentab.config import COLUMN_LISTS, RunConfig
 from latentab.data.kinds import kind_of
 from latentab.data.limits import check_cells, check_width
-from latentab.data.source import Source, blaming, fingerprint_of, open_source
 from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.derived import worded_names
 from latentab.derived.derivation import Derivation
-from latentab.downstream import check_model_name
-from latentab.downstream.metrics import choose_metric
 from latentab.errors import InputError, quoted
+from latentab.models import check_model_name
+from latentab.models.metrics import choose_metric
 from latentab.names import BOOKKEEPING, given_name
 from latentab.pipeline.job import Job, feature_set_of, log
-from latentab.preparation.columns import feature_names
-from latentab.preparation.sentences import require_library
+from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.sentences import require_library
+from latentab.readers.source import Source, blaming, fingerprint_of, open_source
 
 _MAX_SHOWN = 10
 
@@ -84,7 +84,7 @@ def check_request(
         check_text(source, feature_names(list(source.schema), config))
 
     from latentab.encoders.devices import choose_device
-    from latentab.features.network import encoder_settings
+    from latentab.learned.network import encoder_settings
 
     encoder_settings(config)
     choose_device(config.device)

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from latentab.config import RunConfig
-from latentab.data.source import Source, open_source
 from latentab.feature_store.layout import FeatureSet, VersionFolder, default_name
 from latentab.feature_store.staging import scratch_folder, turn_to_write
 from latentab.feature_store.state import settled_current
 from latentab.home import create_home
+from latentab.readers.source import Source, open_source
 
 log = logging.getLogger("latentab")
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from latentab.config import CsvSettings, parse, with_overrides
-from latentab.data.source import blaming, open_source
 from latentab.errors import InputError
 from latentab.feature_store.joining import point_in_time
 from latentab.feature_store.layout import VersionFolder
 from latentab.pipeline.destination import writing_to
 from latentab.pipeline.job import log
+from latentab.readers.source import blaming, open_source
 
 
 def join_file(

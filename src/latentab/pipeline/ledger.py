@@ -6,16 +6,16 @@ import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig
-from latentab.data.keys import row_hashes, with_copies
+from latentab.data.identity import row_hashes, with_copies
 from latentab.data.rows import Rows
-from latentab.data.source import blaming
 from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
 from latentab.data.target import Target
 from latentab.feature_store.layout import FeatureSet
-from latentab.features.folds import NO_FOLD
+from latentab.learned.folds import NO_FOLD
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.memory import choose_rows
-from latentab.preparation.columns import feature_names
+from latentab.preprocessing.columns import feature_names
+from latentab.readers.source import blaming
 
 KEY = ["_key", "_copy"]
 

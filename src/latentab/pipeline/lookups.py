@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from latentab.data.kinds import as_text
-from latentab.data.lookup import Lookup
-from latentab.data.source import Source
 from latentab.errors import InputError, did_you_mean
 from latentab.feature_store.layout import VersionFolder, default_name
+from latentab.learned.lookup import Lookup
+from latentab.readers.source import Source
 
 _WARNING = "These vectors have seen the labels of every training row."
 

@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.data.keys import row_hashes, with_copies
-from latentab.data.source import Source
+from latentab.data.identity import row_hashes, with_copies
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import pick, scan
+from latentab.readers.source import Source
 
 
 @dataclass(frozen=True)

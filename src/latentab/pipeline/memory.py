@@ -4,10 +4,10 @@ import numpy as np
 
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
-from latentab.data.source import Source
 from latentab.data.split import TEST, TRAIN, VALIDATION, sample_mask
 from latentab.pipeline.job import Job
-from latentab.preparation.columns import feature_names
+from latentab.preprocessing.columns import feature_names
+from latentab.readers.source import Source
 
 # Peak bytes of training, which holds a row as read, as arrays, as tensors and binned for trees.
 _PER_ROW, _PER_OUTPUT, _PER_FEATURE, _COPIES_AS_READ = 300, 120, 44, 2

@@ -8,7 +8,7 @@ import polars as pl
 from latentab.data.split import TEST, VALIDATION, sample_mask
 from latentab.errors import BlockedError
 from latentab.feature_store.layout import VersionFolder
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.pipeline.job import Job
 from latentab.pipeline.ledger import split_codes
 from latentab.validation.drift import SAMPLE_ROWS, Profile, Reading, judge, sentence
@@ -16,7 +16,7 @@ from latentab.validation.drift import SAMPLE_ROWS, Profile, Reading, judge, sent
 
 def save_profile(job: Job, model: FeatureModel, ledger: pl.DataFrame) -> None:
     held_out = sample_mask(np.isin(split_codes(ledger), (VALIDATION, TEST)), SAMPLE_ROWS, 0)
-    rows = job.source().take(held_out, model.preparation.columns.names)
+    rows = job.source().take(held_out, model.preprocessor.columns.names)
     # These move on with the calendar, which is no news.
     dated = {job.config.time or "", *job.read("dated_columns", [])}
     Profile.of(model, rows, dated).save(job.staged.profile)

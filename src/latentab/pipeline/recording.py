@@ -6,19 +6,19 @@ from typing import Any
 import polars as pl
 
 from latentab import __version__
-from latentab.data.source import open_source
 from latentab.data.target import Target
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store import publishing
 from latentab.feature_store.layout import Manifest, VersionFolder
-from latentab.features.model import FeatureModel
-from latentab.features.warm_start import lookups_of
+from latentab.learned.model import FeatureModel
+from latentab.learned.warm_start import lookups_of
 from latentab.pipeline.comparing import candidate_folder
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.lookups import write_lookups
 from latentab.pipeline.starting import suite_digest
 from latentab.pipeline.warm_sources import spaces_behind
+from latentab.readers.source import open_source
 from latentab.tracking.runs import Models, log_run
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from latentab import __version__
-from latentab.data.source import Source, find_files, fingerprint_of, open_source
 from latentab.data.target import Target
 from latentab.derived import declared_steps
 from latentab.derived.join import Join
@@ -16,6 +15,7 @@ from latentab.pipeline import journal
 from latentab.pipeline.history import with_stored_rows
 from latentab.pipeline.intake import check_request, copy_input, open_input
 from latentab.pipeline.job import Job, log
+from latentab.readers.source import Source, find_files, fingerprint_of, open_source
 
 
 def start(job: Job, with_history: bool = False) -> Target | None:

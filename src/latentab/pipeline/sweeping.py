@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from latentab.config import RunConfig, load_config
-from latentab.downstream.metrics import METRICS
 from latentab.errors import InputError
+from latentab.models.metrics import METRICS
 from latentab.pipeline.intake import check_request
 from latentab.pipeline.job import Job, log
 

@@ -10,33 +10,33 @@ import numpy as np
 from latentab.config import RunConfig
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
-from latentab.data.source import blaming, open_source
 from latentab.data.split import TRAIN, VALIDATION
 from latentab.data.target import Target
 from latentab.errors import quoted
 from latentab.evaluation.cross_validation import n_fits
-from latentab.features.fitting import Aids, Choices, Fitted, fit_features
-from latentab.features.folds import FoldPlan, is_cross_fitted, plan_folds, uses_labels
-from latentab.features.model import FeatureModel
+from latentab.learned.fitting import Aids, Choices, Fitted, fit_features
+from latentab.learned.folds import FoldPlan, is_cross_fitted, plan_folds, uses_labels
+from latentab.learned.model import FeatureModel
 from latentab.pipeline import warm_sources
 from latentab.pipeline.advising import advise
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import load_rows, read_ledger, record_folds, split_codes
 from latentab.pipeline.memory import held_rows
-from latentab.preparation.preparation import Preparation
+from latentab.preprocessing.preprocessor import Preprocessor
+from latentab.readers.source import blaming, open_source
 
 
 def prepare(job: Job, target: Target | None) -> None:
     train = load_rows(job, target, (split_codes(read_ledger(job)) == TRAIN) & held_rows(job))
     with blaming(job.config.data):
-        preparation = aids_of(job).prepare(train, job.config)
-    preparation.save(job.staged.encoder)
-    dropped = preparation.columns.dropped
+        preprocessor = aids_of(job).prepare(train, job.config)
+    preprocessor.save(job.staged.encoder)
+    dropped = preprocessor.columns.dropped
     for cause in dict.fromkeys(dropped.values()):
         names = quoted(name for name in dropped if dropped[name] == cause)
         job.warn(f"stored, but not a feature since {cause}: {names}.")
     advise(job, train)
-    columns = preparation.columns
+    columns = preprocessor.columns
     log.info(
         "Prepared %s columns, %d of them categories",
         f"{len(columns.names):,}",
@@ -55,7 +55,7 @@ def pretrain(job: Job, target: Target | None) -> None:
     )
     with blaming(job.config.data):
         fitted = fit_features(
-            Preparation.load(job.staged.encoder),
+            Preprocessor.load(job.staged.encoder),
             train,
             validation,
             for_one_fit(job),
@@ -81,8 +81,8 @@ def refit(job: Job, target: Target) -> None:
         job.read("encoder")["kept_checks"], FeatureModel.load(job.staged.encoder).scorer
     )
     aids = _resuming(job, "refit")
-    preparation = aids.prepare(rows, job.config)
-    fitted = fit_features(preparation, rows, choices, for_one_fit(job), aids, plan[held])
+    preprocessor = aids.prepare(rows, job.config)
+    fitted = fit_features(preprocessor, rows, choices, for_one_fit(job), aids, plan[held])
     record_folds(job, every, plan.folds)
     job.staged.encoder.rename(job.folder / "evaluated")
     _keep(job, fitted, rows, [rows], refitted=True)
@@ -118,11 +118,11 @@ def _keep(job: Job, fitted: Fitted, train: Rows, consulted: list[Rows], refitted
     assert model.network is not None
     model.save(job.staged.encoder)
     seen = train.frame.filter(train.labelled)
-    np.save(job.staged.training_hashes, np.unique(model.preparation.columns.hashes(seen)))
+    np.save(job.staged.training_hashes, np.unique(model.preprocessor.columns.hashes(seen)))
     epochs, warm = history.checks[-1]["epoch"], job.read("warm_start")
     if warm and (start := aids_of(job).warm_start):
         warm["layers"] = start.carries_layers(
-            model.network.encoder, model.preparation.columns, model.target
+            model.network.encoder, model.preprocessor.columns, model.target
         )
     label_times = _latest_label_time(config, consulted), warm and warm["latest_label_time"]
     record = {
@@ -136,7 +136,7 @@ def _keep(job: Job, fitted: Fitted, train: Rows, consulted: list[Rows], refitted
         "latest_label_time": max((t for t in label_times if t is not None), default=None),
         "refitted": refitted,
         "network_share": model.scorer and model.scorer.network_share,
-        "dropped_columns": model.preparation.columns.dropped,
+        "dropped_columns": model.preprocessor.columns.dropped,
         "input_weights": model.input_weights(consulted[-1].frame),
         "device": next(model.network.encoder.parameters()).device.type,
         "epochs": round(epochs, 2),

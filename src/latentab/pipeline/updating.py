@@ -13,9 +13,8 @@ import polars as pl
 
 from latentab import __version__
 from latentab.config import RunConfig, step_name
-from latentab.data.keys import row_hashes, with_copies
+from latentab.data.identity import row_hashes, with_copies
 from latentab.data.kinds import as_text
-from latentab.data.source import Source, blaming, fingerprint_of
 from latentab.data.target import Target
 from latentab.encoders.devices import choose_device
 from latentab.errors import quoted
@@ -23,7 +22,7 @@ from latentab.feature_store.files import share
 from latentab.feature_store.layout import FeatureSet, Manifest, VersionFolder
 from latentab.feature_store.publishing import publish
 from latentab.feature_store.scanning import scan
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.pipeline.applying import config_for
 from latentab.pipeline.conforming import in_stored_types, outgrown_types, retyped, without_extras
 from latentab.pipeline.deriving import replay_on_update, stored_derivation
@@ -34,6 +33,7 @@ from latentab.pipeline.ledger import KEY
 from latentab.pipeline.matching import Changes, replaced, stored_among, widened
 from latentab.pipeline.monitoring import Monitor
 from latentab.pipeline.releasing import announce
+from latentab.readers.source import Source, blaming, fingerprint_of
 from latentab.tracking.backend import check_reachable
 from latentab.tracking.runs import log_update
 
@@ -92,7 +92,7 @@ def _stage(job: Job, base: VersionFolder, overrides: Mapping[str, Any]) -> Manif
     )
     own = manifest["columns"]["source"]
     schema = {column: types[column] for column in (*own, *derivation.columns)}
-    for column in (*derivation.needed_for(model.preparation.columns.types), *config.key_columns):
+    for column in (*derivation.needed_for(model.preprocessor.columns.types), *config.key_columns):
         source.require(column, f"which {config.name!r} needs")
     source = without_extras(source, own)
     with blaming(source.label):
@@ -111,7 +111,7 @@ def _stage(job: Job, base: VersionFolder, overrides: Mapping[str, Any]) -> Manif
         if not n_added + n_changed:
             return None
         _check_labels(job, model.target, given)
-        check_text(given, model.preparation.columns.names)
+        check_text(given, model.preprocessor.columns.names)
         monitor = Monitor(job, base, model, n_added + n_changed)
         writer = _Writer(job, base, schema, outgrown, monitor)
         writer.revise(changes)

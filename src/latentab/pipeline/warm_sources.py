@@ -10,19 +10,19 @@ import polars as pl
 
 from latentab.config import RunConfig, names_a_file
 from latentab.data.kinds import as_clock, kind_of
-from latentab.data.lookup import Lookup
-from latentab.data.source import blaming
 from latentab.data.split import TEST, TRAIN, VALIDATION
 from latentab.encoders.inputs import FIRST_LEVEL
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import MANIFEST, VersionFolder, find_version
-from latentab.features.folds import is_cross_fitted
-from latentab.features.model import FeatureModel
-from latentab.features.warm_start import WarmStart, lookups_of
+from latentab.learned.folds import is_cross_fitted
+from latentab.learned.lookup import Lookup
+from latentab.learned.model import FeatureModel
+from latentab.learned.warm_start import WarmStart, lookups_of
 from latentab.pipeline.exposure import seen_by
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.ledger import read_ledger, split_codes
-from latentab.preparation.columns import Columns
+from latentab.preprocessing.columns import Columns
+from latentab.readers.source import blaming
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from latentab.downstream.metrics import METRICS
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import pick, scan
-from latentab.features.model import FeatureModel
-from latentab.features.warm_start import lookups_of
+from latentab.learned.model import FeatureModel
+from latentab.learned.warm_start import lookups_of
+from latentab.models.metrics import METRICS
 from latentab.report import numbers, plots
 from latentab.report.snippets import reading_snippets
 

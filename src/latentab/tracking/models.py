@@ -14,11 +14,11 @@ from mlflow.types.schema import AnyType, ColSpec, DataType, Schema
 from latentab import __version__
 from latentab.data.target import Target
 from latentab.derived.derivation import Derivation
-from latentab.downstream import EXTRAS
 from latentab.evaluation.predictor import Predictor
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
+from latentab.models import EXTRAS
 from latentab.names import given_name
-from latentab.preparation.sentences import Sentences
+from latentab.preprocessing.sentences import Sentences
 from latentab.tracking.serving import ARTIFACT
 
 _PINNED = ("lightgbm", "numpy", "pandas", "polars", "torch")
@@ -38,11 +38,11 @@ def log_model(name: str, model: FeatureModel | Predictor, derivation: Derivation
         else:
             outputs = [ColSpec("float", n) for n in model.embedding_columns + model.score_columns]
         libraries = [EXTRAS.get(model.candidate.model)] if isinstance(model, Predictor) else []
-        texts = features.preparation.columns.texts
+        texts = features.preprocessor.columns.texts
         if any(column.text and isinstance(column.text.fitted, Sentences) for column in texts):
             libraries.append("sentence-transformers")
         extras = [f"{library}=={metadata.version(library)}" for library in libraries if library]
-        needed = derivation.needed_for(features.preparation.columns.types)
+        needed = derivation.needed_for(features.preprocessor.columns.types)
         inputs = [spec for pair in needed.items() for spec in _input_specs(*pair)]
         return mlflow.pyfunc.log_model(
             name=name,

@@ -9,7 +9,7 @@ import mlflow
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import Manifest, VersionFolder
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.tracking.backend import open_client, open_experiment
 from latentab.tracking.models import log_model
 from latentab.tracking.overview import describe_current

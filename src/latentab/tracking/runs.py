@@ -15,7 +15,7 @@ from mlflow.entities import Metric
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import MANIFEST, Manifest, VersionFolder
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.report.plots import plot_input_weights
 from latentab.tracking.backend import open_client, open_experiment, shown_uri, tracking_uri
 from latentab.tracking.models import log_model

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 from mlflow.pyfunc import PythonModel
 
-from latentab.data.frames import to_polars
-from latentab.data.source import Source
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
-from latentab.features.model import FeatureModel
+from latentab.learned.model import FeatureModel
 from latentab.names import renamings
+from latentab.readers.frames import to_polars
+from latentab.readers.source import Source
 
 ARTIFACT = "latentab"
 

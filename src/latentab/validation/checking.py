@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from latentab.data.kinds import as_text, kind_of, parse_iso
-from latentab.data.source import Source
 from latentab.errors import did_you_mean, quoted
+from latentab.readers.source import Source
 from latentab.validation.engine import Engine, Expectation, is_row_wise
 from latentab.validation.suite import PANDAS_TYPES, canonical, is_type
 from latentab.validation.summaries import exact, summarised

@@ -13,7 +13,7 @@ from scipy.special import chdtri
 from latentab.config import Limits, MonitorSettings
 from latentab.encoders.inputs import FIRST_LEVEL, UNSEEN
 from latentab.errors import check_format
-from latentab.features.model import FeatureModel, Features
+from latentab.learned.model import FeatureModel, Features
 
 FORMAT_VERSION = 1
 SAMPLE_ROWS = 10_000
@@ -122,7 +122,7 @@ def sentence(reading: Reading) -> str:
 
 def _input_values(model: FeatureModel, features: Features) -> dict[str, tuple[np.ndarray, bool]]:
     """Dates are left out, since they always move on."""
-    columns, typed = model.preparation.columns, features.typed
+    columns, typed = model.preprocessor.columns, features.typed
     numbers = zip((columns.columns[i] for i in typed.sources), typed.numbers.T, strict=True)
     found = {column.name: (values, False) for column, values in numbers if column.role == "number"}
     codes = zip(columns.categories, typed.codes.T, strict=True)

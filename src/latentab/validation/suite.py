@@ -10,10 +10,10 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.kinds import Kind, as_number, as_text, kind_of
-from latentab.data.source import Source
 from latentab.data.target import MIN_LABELLED_ROWS
 from latentab.errors import InputError, check_format
-from latentab.preparation.columns import feature_names
+from latentab.preprocessing.columns import feature_names
+from latentab.readers.source import Source
 from latentab.validation.engine import Expectation, build
 
 FORMAT_VERSION = 1

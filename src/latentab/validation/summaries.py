@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from latentab.data.source import Source
+from latentab.readers.source import Source
 from latentab.validation.engine import Engine, Expectation
 from latentab.validation.suite import canonical
 

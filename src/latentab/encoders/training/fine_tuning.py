@@ -1,0 +1,95 @@
+"""A copy of a pretrained encoder under a linear head, with every weight free."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentab.encoders.base import Encoder, Output
+from latentab.encoders.inputs import Examples, Inputs, Members
+from latentab.encoders.layers import PackedLinear
+from latentab.encoders.losses import label_loss
+from latentab.encoders.supervised import Supervised, SupervisedSettings
+from latentab.encoders.training.batches import Resident
+from latentab.encoders.training.loop import History, Options, train_encoder
+
+_MAX_PROBE_ROWS = 10_000
+
+
+class FineTuned(Supervised):
+    centres: Tensor
+    spreads: Tensor
+
+    def __init__(
+        self, settings: SupervisedSettings, body: Encoder, n_classes: int, width: int
+    ) -> None:
+        shape, generator = replace(body.shape, n_classes=n_classes), torch.Generator()
+        super().__init__(settings, shape, generator)
+        self.body = copy.deepcopy(body)
+        self.head = PackedLinear(shape.n_members, width, shape.n_outputs, generator)
+        self.head.weight.data.zero_()
+        # Encoders' hidden values differ in scale, and one learning rate must suit them all.
+        self.register_buffer("centres", torch.zeros(shape.n_members, 1, width))
+        self.register_buffer("spreads", torch.ones(shape.n_members, 1, 1))
+
+    def observe(self, train: Inputs, sees: np.ndarray) -> None:
+        """The body keeps the statistics that it was pretrained with."""
+
+    def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        return self.body.tensors(inputs)
+
+    def run(self, features: tuple[Tensor, ...], generator: torch.Generator | None) -> Output:
+        output = self.body(features) if generator is None else self.body.noisy(features, generator)
+        with torch.autocast(self.centres.device.type, enabled=False):
+            margins = self.head((output.hidden.float() - self.centres) / self.spreads)
+        return Output(margins[..., :0], margins)
+
+    def probe(self, hidden: Tensor, labels: Tensor, weights: Tensor) -> None:
+        """Fit the head alone, so that its first errors do not undo the pretraining."""
+        assert self.shape.n_classes is not None
+        n_classes, (_, n_rows, width) = self.shape.n_classes, hidden.shape
+        self.centres.copy_(hidden.mean(1, keepdim=True))
+        self.spreads.copy_((hidden - self.centres).std((1, 2), keepdim=True).clamp_min(1e-6))
+        x = (hidden - self.centres) / self.spreads
+        solver = torch.optim.LBFGS(
+            self.head.parameters(), max_iter=30, line_search_fn="strong_wolfe"
+        )
+
+        def loss() -> Tensor:
+            solver.zero_grad()
+            penalty = self.head.weight.square().sum() * width / n_rows
+            total = label_loss(self.head(x), labels, weights, n_classes).sum() + penalty
+            total.backward()
+            return total
+
+        solver.step(loss)
+        solver.zero_grad()
+
+
+def fine_tune(
+    body: Encoder,
+    settings: SupervisedSettings,
+    n_classes: int,
+    train: Examples,
+    validation: Examples | None,
+    serving: tuple[int, ...],
+    options: Options,
+) -> tuple[FineTuned, History]:
+    """``train`` holds labelled rows only. No value is stored, so every member sees them all."""
+    n_rows = len(train.inputs)
+    chosen = np.random.default_rng(options.seed).permutation(n_rows)[:_MAX_PROBE_ROWS]
+    sample = Resident(
+        body, Examples(train.inputs[chosen], train.labels[chosen], train.weights[chosen])
+    )
+    with torch.no_grad():
+        hidden = torch.cat([body(batch.features).hidden for batch in sample.in_order(512)], dim=1)
+    settings = FineTuned.resolve(settings, body.shape, n_rows, n_rows)
+    tuned = (
+        FineTuned(settings, body, n_classes, hidden.shape[2]).to(sample.device).requires_grad_(True)
+    )
+    tuned.probe(hidden, sample.labels, sample.weights)
+    members = Members(np.ones((body.shape.n_members, n_rows), bool), serving)
+    history = train_encoder(tuned.to(options.device), train, validation, members, options)
+    return tuned.requires_grad_(False), history

@@ -1,0 +1,246 @@
+"""The one training loop: all members at once, with early stopping and a time budget."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentab.encoders.base import Encoder, Shape
+from latentab.encoders.devices import training_precision
+from latentab.encoders.inputs import Examples, Inputs, Members
+from latentab.encoders.losses import label_loss
+from latentab.encoders.training.batches import Resident
+from latentab.encoders.training.checkpoint import Checkpoint
+from latentab.encoders.training.clock import Clock
+from latentab.encoders.training.gradients import Gradients, GraphedGradients
+from latentab.errors import InputError
+
+_MAX_VALIDATION_ROWS = 10_000
+_AVERAGE_EVERY = 4
+_SMALLEST_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    device: str = "cpu"
+    time_budget: float | None = None
+    stop_at: Sequence[int] | None = None
+    """For a refit without validation rows: the check at which each member's weights are kept."""
+    on_progress: Callable[[float], None] = lambda share: None
+    start: Callable[[Encoder], None] = lambda encoder: None
+    """Sets weights before training, for a warm start."""
+    checkpoint: Path | None = None
+    cuda_graphs: bool = False
+
+
+@dataclass
+class History:
+    checks: list[dict[str, float]] = field(default_factory=list)
+    """At each check: ``step``, ``epoch``, the training loss and its terms, ``validation_loss``."""
+    kept: list[int] = field(default_factory=list)
+    """For each member, the check whose weights it has."""
+    seconds: float = 0.0
+    cut_short: bool = False
+    """Whether the time budget shortened the schedule."""
+    resumed_at: int = 0
+    """The step of the checkpoint that training went on from."""
+    n_halvings: int = 0
+    """How often the batch size was halved because the device ran out of memory."""
+
+
+def fit_encoder(
+    kind: type[Encoder],
+    settings: Any,
+    n_classes: int | None,
+    train: Examples,
+    validation: Examples | None,
+    members: Members,
+    options: Options,
+) -> tuple[Encoder, History]:
+    """Build and train an encoder. It comes back on the device that it was trained on."""
+    inputs, plan = train.inputs, kind.plan(settings, train.inputs)
+    shape = Shape(inputs.sources, inputs.cardinalities, len(members.sees), n_classes, plan)
+    settings = kind.resolve(settings, shape, len(train.inputs), train.n_labelled)
+    n_halvings = 0
+    while True:
+        # Generators are explicit throughout, since threads share torch's global one.
+        encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
+        encoder.observe(train.inputs, members.sees)
+        options.start(encoder)
+        try:
+            history = train_encoder(encoder.to(options.device), train, validation, members, options)
+            break
+        except torch.OutOfMemoryError as error:
+            if settings.batch_size < 2 * _SMALLEST_BATCH:
+                raise InputError(
+                    "the device is out of memory even with small batches. A lower --memory-budget "
+                    "puts fewer rows on it."
+                ) from error
+        settings = replace(settings, batch_size=settings.batch_size // 2)
+        n_halvings += 1
+        if options.checkpoint:
+            options.checkpoint.unlink(missing_ok=True)  # its steps were of another size
+    history.n_halvings = n_halvings
+    return encoder.requires_grad_(False), history
+
+
+@torch.no_grad()
+def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    """Every member's embedding, or else hidden values, and margins: ``[members, rows, width]``."""
+    size, outputs = _inference_rows(encoder), []
+    for tensors in zip(*(tensor.split(size) for tensor in encoder.tensors(inputs)), strict=True):
+        output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
+        values = output.hidden if output.embedding is None else output.embedding
+        outputs.append([tensor.cpu().numpy() for tensor in (values, output.margins)])
+    hidden, margins = (np.concatenate(parts, axis=1) for parts in zip(*outputs, strict=True))
+    return hidden, margins
+
+
+def train_encoder(
+    encoder: Encoder,
+    train: Examples,
+    validation: Examples | None,
+    members: Members,
+    options: Options,
+) -> History:
+    rows = Resident(encoder, train, members.sees)
+    generator = torch.Generator(rows.device).manual_seed(options.seed)
+    schedule = encoder.schedule(len(rows), train.n_labelled)
+    batches = rows.shuffled(schedule.batch_size, schedule.labelled_share, generator)
+    held_out = validation and Resident(encoder, _sample(validation, encoder.shape, options.seed))
+    average = copy.deepcopy(encoder) if schedule.averaging else encoder
+    parameters, averaged = tuple(encoder.parameters()), tuple(average.parameters())
+    optimiser, graphed = encoder.optimiser(), options.cuda_graphs and rows.device.type == "cuda"
+    gradients = (GraphedGradients if graphed else Gradients)(encoder, rows.features, generator)
+    keeper = _Keeper(averaged)
+    history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0
+    clock = Clock(options.time_budget)
+    checkpoint = Checkpoint(options.checkpoint, [encoder, average, keeper, clock, *optimiser.parts])
+    if saved := checkpoint.restore():
+        history.checks, progress = saved["checks"], saved["progress"]
+        history.resumed_at = step = int(history.checks[-1]["step"])
+        clock.cut_short = saved["cut_short"]
+        generator.manual_seed(options.seed + step)  # so that the first batches do not come again
+    while progress < 1:
+        terms = gradients(next(batches))
+        step, n_summed = step + 1, n_summed + 1
+        with torch.no_grad():
+            optimiser.step(progress)
+            sums = {name: sums.get(name, 0) + term for name, term in terms.items()}
+            if schedule.averaging and (step % _AVERAGE_EVERY == 0 or step < _AVERAGE_EVERY):
+                rate = max(1 - schedule.averaging**_AVERAGE_EVERY, 20 / (step + 19))
+                torch._foreach_lerp_(averaged, parameters, rate)
+
+        progress = clock.progress(step / schedule.n_steps)
+        check = math.floor(progress * schedule.n_checks + 1e-9)
+        if check <= keeper.last_check or (progress < 1 and not clock.can_afford_a_check):
+            continue
+        record = {f"train_{name}": float(total.mean()) / n_summed for name, total in sums.items()}
+        record["train_loss"] = sum(record.values())
+        if not math.isfinite(record["train_loss"]):
+            raise FloatingPointError(
+                "The training loss is not finite; lower pretrain.learning_rate."
+            )
+        record |= {"step": step, "epoch": step * schedule.batch_size / len(rows)}
+        if held_out:
+            with clock.checking():
+                losses = _validate(average, held_out, rows.features, members.serving, options.seed)
+            record["validation_loss"] = float(losses[members.serving[0]])
+        if options.stop_at:
+            keeper.keep(check, keeper.kept < np.array(options.stop_at))
+            patience_left = check < max(options.stop_at)
+        elif held_out and schedule.patience:
+            keeper.keep_better(check, losses)
+            patience_left = check - keeper.kept.max() < schedule.patience
+        else:
+            keeper.keep(check, np.ones_like(keeper.kept, dtype=bool))
+            patience_left = True
+        history.checks.append(record)
+        sums, n_summed = {}, 0
+        progress = progress if patience_left else 1.0
+        reached = {"checks": history.checks, "progress": progress, "cut_short": clock.cut_short}
+        checkpoint.save(reached, last=progress == 1)
+        options.on_progress(progress)
+    keeper.restore(parameters)
+    encoder.zero_grad()
+    history.kept, history.seconds, history.cut_short = (
+        keeper.kept.tolist(),
+        clock.seconds,
+        clock.cut_short,
+    )
+    return history
+
+
+class _Keeper:
+    """Holds, for each member, a copy of its weights from one of the checks."""
+
+    def __init__(self, watched: Sequence[Tensor]) -> None:
+        self.watched = watched
+        self.copies = [tensor.detach().clone() for tensor in watched]
+        self.kept = np.zeros(len(watched[0]), np.int64)
+        self.best = np.full(len(self.kept), np.inf)
+        self.last_check = 0
+
+    def keep(self, check: int, members: np.ndarray) -> None:
+        index = torch.from_numpy(np.flatnonzero(members)).to(self.watched[0].device)
+        for saved, tensor in zip(self.copies, self.watched, strict=True):
+            saved[index] = tensor.detach()[index]
+        self.kept[members], self.last_check = check, check
+
+    def keep_better(self, check: int, losses: np.ndarray) -> None:
+        self.keep(check, losses < self.best)
+        self.best = np.fmin(self.best, losses)
+
+    def state_dict(self) -> dict[str, Any]:
+        lists = {"kept": self.kept.tolist(), "best": self.best.tolist()}
+        return {"copies": self.copies, "last_check": self.last_check, **lists}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.copies = [tensor.to(self.watched[0].device) for tensor in state["copies"]]
+        self.kept, self.best = np.array(state["kept"]), np.array(state["best"])
+        self.last_check = state["last_check"]
+
+    def restore(self, parameters: Sequence[Tensor]) -> None:
+        for parameter, saved in zip(parameters, self.copies, strict=True):
+            parameter.data.copy_(saved)
+
+
+@torch.no_grad()
+def _validate(
+    encoder: Encoder, rows: Resident, pool: tuple[Tensor, ...], serving: Sequence[int], seed: int
+) -> np.ndarray:
+    """Each member's loss; but the serving members are judged together, as they will be used."""
+    generator = torch.Generator(rows.device).manual_seed(seed)  # the same noise at every check
+    total, weight, together = torch.zeros(len(rows.labels), device=rows.device), 0.0, list(serving)
+    for batch in rows.in_order(_inference_rows(encoder)):
+        with training_precision(rows.device):
+            losses, margins = encoder.validation_losses(batch, pool, generator)
+        share = float(batch.labels.shape[1])
+        if margins is not None:
+            assert encoder.shape.n_classes is not None
+            mean = margins[together].float().mean(0, keepdim=True)
+            labels, weights = batch.labels[:1], batch.weights[:1]
+            losses[together] = label_loss(mean, labels, weights, encoder.shape.n_classes)
+            share = float(weights.sum())
+        total, weight = total + losses * share, weight + share
+    return (total / weight).cpu().numpy()
+
+
+def _sample(examples: Examples, shape: Shape, seed: int) -> Examples:
+    rows = np.flatnonzero(~np.isnan(examples.labels) | (shape.n_classes is None))
+    rows = np.random.default_rng(seed).permutation(rows)[:_MAX_VALIDATION_ROWS]
+    return Examples(examples.inputs[rows], examples.labels[rows], examples.weights[rows])
+
+
+def _inference_rows(encoder: Encoder) -> int:
+    """Few enough rows that a batch's activations stay in the processor's cache."""
+    shape, on_gpu = encoder.shape, next(encoder.parameters()).is_cuda
+    n_rows = min(max(100_000 // (len(shape.sources) + len(shape.cardinalities)), 32), 512)
+    return 8 * n_rows if on_gpu else n_rows

@@ -1,0 +1,126 @@
+"""Fitting a feature model on training rows, with every choice made on validation rows."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.kinds import as_text
+from latentab.data.rows import Rows
+from latentab.encoders.training.loop import History
+from latentab.learned.folds import NO_FOLD, FoldPlan, is_cross_fitted, plan_folds
+from latentab.learned.model import FeatureModel
+from latentab.learned.network import Network, encoder_settings
+from latentab.learned.scorer import Scorer
+from latentab.learned.warm_start import WarmStart
+from latentab.models.base import Boosting, Matrix, Sample
+from latentab.preprocessing.preprocessor import Preprocessor
+from latentab.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: FeatureModel
+    folds: np.ndarray
+    """Of the training rows."""
+    history: History
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What an earlier fit chose on validation rows, for a refit that has none."""
+
+    stop_at: list[int]
+    scorer: Scorer | None
+
+
+@dataclass(frozen=True)
+class Aids:
+    """What pretraining may draw on beside the training rows."""
+
+    members: pl.DataFrame | None = None
+    """Where rows stand for groups: the rows of every group's members."""
+    warm_start: WarmStart | None = None
+    checkpoint: Path | None = None
+
+    def pretraining_rows(self, train: Rows, config: RunConfig) -> tuple[Rows, np.ndarray]:
+        """The training groups' members, each with its group's label, and the row of its group."""
+        if self.members is None or config.group is None:
+            return train, np.arange(len(train))
+        own, theirs = (
+            as_text(frame.get_column(config.group)) for frame in (train.frame, self.members)
+        )
+        owners = theirs.replace_strict(own, np.arange(len(own)), default=-1).to_numpy()
+        inside = owners >= 0
+        return replace(train.where(owners[inside]), frame=self.members.filter(inside)), owners[
+            inside
+        ]
+
+    def prepare(self, train: Rows, config: RunConfig) -> Preprocessor:
+        return Preprocessor.fit(self.pretraining_rows(train, config)[0].frame, config)
+
+
+NO_AIDS = Aids()
+
+
+def fit_features(
+    preprocessor: Preprocessor,
+    train: Rows,
+    guide: Rows | Choices,
+    config: RunConfig,
+    aids: Aids = NO_AIDS,
+    plan: FoldPlan | None = None,
+) -> Fitted:
+    """``guide`` is the validation rows, or the choices to repeat. ``plan`` is for a sample of
+    the training rows, whose folds were dealt together with the rest."""
+    plan, target = plan or plan_folds(train, config), train.target
+    typed = preprocessor.columns.transform(train.frame)
+    validation, held_out, stop_at, earlier = None, None, None, None
+    if isinstance(guide, Choices):
+        stop_at, earlier = guide.stop_at, guide.scorer
+    else:
+        held_out = preprocessor.columns.transform(guide.frame)
+        validation = (guide, preprocessor.for_encoder(held_out))
+    taught, owners = aids.pretraining_rows(train, config)
+    inputs = preprocessor.for_encoder(
+        typed if taught is train else preprocessor.columns.transform(taught.frame)
+    )
+    warm: dict[str, Any] = {}
+    if aids.warm_start:
+        warm["settings"] = aids.warm_start.sized(encoder_settings(config), preprocessor.columns)
+        warm["start"] = partial(aids.warm_start.apply, columns=preprocessor.columns, target=target)
+    with progress_bar("Training the encoder") as advance:
+        network, history = Network.fit(
+            (taught, inputs),
+            validation,
+            plan[owners],  # a member of a group is in its group's fold
+            config,
+            stop_at,
+            advance,
+            checkpoint=aids.checkpoint,
+            **warm,
+        )
+    model = FeatureModel(preprocessor, target, network, None)
+    if target is None or not is_cross_fitted(config):
+        return Fitted(model, plan.folds, history)
+
+    sample = Sample(Matrix.raw(typed), train.fit_labels, train.weights)
+    boosting = Boosting.scaled(config.boosting, sample.matrix[train.labelled], target, config.seed)
+    stopping = None
+    if validation is not None and held_out is not None:
+        rows = validation[0]
+        stopping = Sample(Matrix.raw(held_out), rows.fit_labels, rows.weights)[rows.labelled]
+    with progress_bar("Cross-fitting the scores") as advance:
+        rounds = earlier.rounds if earlier else None
+        scorer = Scorer.fit(sample, stopping, plan.members, target, boosting, rounds, advance)
+    if earlier:
+        scorer = replace(scorer, network_share=earlier.network_share)
+    elif validation and stopping:
+        rows, inputs = validation
+        _, margins = network.run(inputs[rows.labelled], np.full(len(stopping.labels), NO_FOLD))
+        scorer = scorer.weighed_on(stopping, margins, target)
+    return Fitted(replace(model, scorer=scorer), plan.folds, history)

@@ -1,0 +1,130 @@
+"""The fitted object that makes the learned columns for the store, the commands and MLflow."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from latentab.data.target import Target
+from latentab.encoders.inputs import Inputs
+from latentab.errors import check_format
+from latentab.learned.folds import NO_FOLD
+from latentab.learned.network import Network
+from latentab.learned.scorer import Scorer
+from latentab.models.base import Matrix
+from latentab.models.links import to_predictions
+from latentab.preprocessing.preprocessor import Preprocessor
+
+FORMAT_VERSION = 1
+_DESCRIPTION = "model.json"
+_SUFFIX = "_latentab"
+_WEIGHED_ROWS, _WEIGHED_CELLS = 1000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Features:
+    """Everything that a downstream model may be given about some rows."""
+
+    typed: Inputs
+    embedding: np.ndarray
+    scores: np.ndarray
+    """No columns where the model makes no scores; NaN where a row has none."""
+
+    @cached_property
+    def raw(self) -> Matrix:
+        return Matrix.raw(self.typed)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.typed[rows], self.embedding[rows], self.scores[rows])
+
+
+@dataclass(frozen=True)
+class FeatureModel:
+    preprocessor: Preprocessor
+    target: Target | None
+    network: Network | None
+    """None only in the copy that serves a model of raw features."""
+    scorer: Scorer | None
+    suffix: str = ""
+    """Ends the learned columns' names, where the table has columns of those names."""
+
+    @property
+    def embedding_columns(self) -> list[str]:
+        size = self.network.size if self.network else 0
+        return [f"emb_{i:0{max(len(str(size - 1)), 3)}}{self.suffix}" for i in range(size)]
+
+    @property
+    def score_columns(self) -> list[str]:
+        names = self.target.score_columns if self.target and self.scorer and self.network else []
+        return [name + self.suffix for name in names]
+
+    def apart_from(self, names: Iterable[str]) -> Self:
+        """With learned columns named like none of these, even to a reader blind to case."""
+        taken, model = {name.casefold() for name in names}, self
+        while any(n.casefold() in taken for n in model.embedding_columns + model.score_columns):
+            model = replace(model, suffix=model.suffix + _SUFFIX)
+        return model
+
+    def input_weights(self, frame: pl.DataFrame) -> dict[str, float] | None:
+        """The mean size of each source column's input weights on such rows, largest first."""
+        assert self.network is not None
+        shape, columns = self.network.encoder.shape, self.preprocessor.columns
+        n_rows = min(len(frame), _WEIGHED_ROWS, _WEIGHED_CELLS // frame.width)
+        typed = columns.transform(frame.sample(n_rows, seed=0))
+        weights = self.network.encoder.input_weights(self.preprocessor.for_encoder(typed))
+        if weights is None:
+            return None
+        sources = [*shape.sources, *(columns.category_sources if shape.cardinalities else ())]
+        sizes = weights[list(self.network.serving)].abs().mean(0).cpu().numpy()
+        means = np.bincount(sources, sizes) / np.bincount(sources)
+        names = columns.names
+        return {names[i]: float(f"{means[i]:.4g}") for i in np.argsort(-means, kind="stable")}
+
+    def features(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> Features:
+        """``folds`` gives training rows their out-of-fold values."""
+        folds = np.full(len(frame), NO_FOLD) if folds is None else folds
+        typed = self.preprocessor.columns.transform(frame)
+        embedding = scores = np.empty((len(frame), 0), np.float32)
+        if self.network:
+            embedding, margins = self.network.run(self.preprocessor.for_encoder(typed), folds)
+            if self.scorer and self.target:
+                blend = self.scorer.blend(
+                    margins, self.scorer.tree_margins(Matrix.raw(typed), folds)
+                )
+                scores = to_predictions(blend, self.target).astype(np.float32)
+        return Features(typed, embedding, scores)
+
+    def transform(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> pl.DataFrame:
+        """The ``emb_*`` and ``score_*`` columns."""
+        return self.as_columns(self.features(frame, folds))
+
+    def as_columns(self, features: Features) -> pl.DataFrame:
+        values = np.hstack([features.embedding, features.scores])
+        names = self.embedding_columns + self.score_columns
+        return pl.DataFrame(dict(zip(names, values.T, strict=True)), nan_to_null=True)
+
+    def save(self, folder: Path) -> None:
+        self.preprocessor.save(folder)
+        for part in (self.network, self.scorer):
+            if part:
+                part.save(folder)
+        description = {
+            "format_version": FORMAT_VERSION,
+            "target": self.target and asdict(self.target),
+            **({"suffix": self.suffix} if self.suffix else {}),
+        }
+        (folder / _DESCRIPTION).write_text(json.dumps(description))
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "cpu") -> Self:
+        stored = json.loads((folder / _DESCRIPTION).read_bytes())
+        check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
+        found = stored["target"]
+        target = found and Target(**{**found, "classes": tuple(found["classes"])})
+        network, scorer = Network.load(folder, device), Scorer.load(folder)
+        return cls(Preprocessor.load(folder), target, network, scorer, stored.get("suffix", ""))

@@ -1,0 +1,177 @@
+"""A trained encoder with the map that puts its members into one space."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from pydantic import TypeAdapter
+
+from latentab.config import RunConfig, parse
+from latentab.data.rows import Rows
+from latentab.encoders import encoder_class
+from latentab.encoders.alignment import Alignment
+from latentab.encoders.base import Encoder, Shape
+from latentab.encoders.devices import choose_device
+from latentab.encoders.inputs import Examples, Inputs
+from latentab.encoders.training.loop import History, Options, encode, fit_encoder
+from latentab.errors import InputError, check_format
+from latentab.learned.folds import FoldPlan, out_of_fold, uses_labels
+
+FORMAT_VERSION = 1
+_DESCRIPTION, _WEIGHTS = "network.json", "network.safetensors"
+_MAX_ALIGNMENT_ROWS = 20_000
+
+
+def encoder_settings(config: RunConfig) -> Any:
+    """The ``pretrain`` section, over its preset, as the chosen encoder's settings."""
+    kind = encoder_class(config.encoder)
+    if kind.needs_labels and config.target is None:
+        raise InputError(f"the {config.encoder} encoder learns from labels, so it needs --target.")
+    preset = kind.presets.get(str(config.pretrain.get("preset")), {})
+    return parse(kind.Settings, {**preset, **config.pretrain}, "pretrain")
+
+
+def label_scaling(rows: Rows) -> tuple[float, float]:
+    """The mean and spread of a numeric target; classes are left as they are."""
+    if rows.target is None or rows.target.classes:
+        return 0, 1
+    known = rows.fit_labels[rows.labelled]
+    return float(known.mean()), float(known.std()) or 1.0
+
+
+def labelled_examples(rows: Rows, inputs: Inputs, mean: float, scale: float) -> Examples:
+    labels = np.where(rows.labelled, (rows.fit_labels - mean) / scale, np.nan)
+    return Examples(inputs, labels, rows.weights / rows.weights[rows.labelled].mean())
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    encoder: Encoder
+    alignment: Alignment | None
+    """None where the encoder's values are the embedding as they are."""
+    serving: tuple[int, ...]
+    label_mean: float
+    label_scale: float
+
+    @property
+    def size(self) -> int:
+        return self.encoder.settings.embedding_size
+
+    @classmethod
+    def fit(
+        cls,
+        train: tuple[Rows, Inputs],
+        validation: tuple[Rows, Inputs] | None,
+        plan: FoldPlan,
+        config: RunConfig,
+        stop_at: Sequence[int] | None = None,
+        on_progress: Callable[[float], None] = lambda share: None,
+        settings: Any = None,
+        start: Callable[[Encoder], None] = lambda encoder: None,
+        checkpoint: Path | None = None,
+    ) -> tuple[Self, History]:
+        """``settings`` take the place of the config's, and ``start`` sets the first weights."""
+        rows, inputs = train
+        n_classes = len(rows.target.classes) if rows.target and uses_labels(config) else None
+        mean, scale = (0, 1) if n_classes is None else label_scaling(rows)
+
+        def examples(rows: Rows, inputs: Inputs) -> Examples:
+            if n_classes is None:
+                return Examples(inputs, np.full(len(rows), np.nan), rows.weights)
+            return labelled_examples(rows, inputs, mean, scale)
+
+        device = str(choose_device(config.device))
+        encoder, history = fit_encoder(
+            encoder_class(config.encoder),
+            settings or encoder_settings(config),
+            n_classes,
+            examples(*train),
+            validation and examples(*validation),
+            plan.members,
+            Options(
+                config.seed,
+                device,
+                config.time_budget,
+                stop_at,
+                on_progress,
+                start,
+                checkpoint,
+                config.cuda_graphs,
+            ),
+        )
+        alignment = _align(encoder, inputs, config.seed)
+        return cls(config.encoder, encoder, alignment, plan.members.serving, mean, scale), history
+
+    def run(self, inputs: Inputs, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The embedding and the networks' margins, out of fold for rows that have a fold."""
+        embedding = np.empty((len(inputs), self.size), np.float32)
+        margins = np.empty((len(inputs), self.encoder.shape.n_outputs))
+        for start in range(0, len(inputs), 8192):
+            part = slice(start, start + 8192)
+            hidden, each = encode(self.encoder, inputs[part])
+            aligned = self.alignment.apply(hidden, each) if self.alignment else hidden
+            embedding[part] = out_of_fold(aligned, folds[part], self.serving)
+            margins[part] = out_of_fold(each, folds[part], self.serving)
+        return embedding, margins * self.label_scale + self.label_mean
+
+    def save(self, folder: Path) -> None:
+        tensors = {
+            f"encoder.{key}": value.cpu() for key, value in self.encoder.state_dict().items()
+        }
+        if self.alignment:
+            tensors |= {
+                f"alignment.{k}": torch.tensor(v) for k, v in asdict(self.alignment).items()
+            }
+        packed = {key: value.contiguous() for key, value in tensors.items()}
+        (folder / _WEIGHTS).write_bytes(safetensors.torch.save(packed))
+        description = {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "settings": asdict(self.encoder.settings),
+            "shape": asdict(self.encoder.shape),
+            "serving": self.serving,
+            "label_mean": self.label_mean,
+            "label_scale": self.label_scale,
+        }
+        (folder / _DESCRIPTION).write_text(json.dumps(description))
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "cpu") -> Self | None:
+        """None where the folder holds no network."""
+        if not (folder / _DESCRIPTION).exists():
+            return None
+        stored = json.loads((folder / _DESCRIPTION).read_bytes())
+        check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
+        parts: dict[str, dict[str, torch.Tensor]] = {"encoder": {}, "alignment": {}}
+        for key, tensor in safetensors.torch.load_file(folder / _WEIGHTS).items():
+            part, _, name = key.partition(".")
+            parts[part][name] = tensor
+        kind = encoder_class(stored["name"])
+        shape = TypeAdapter(Shape).validate_python(stored["shape"])
+        encoder = kind(kind.Settings(**stored["settings"]), shape, torch.Generator())
+        encoder.load_state_dict(parts["encoder"])
+        maps = {name: tensor.numpy() for name, tensor in parts["alignment"].items()}
+        return cls(
+            stored["name"],
+            encoder.requires_grad_(False).to(device),
+            Alignment(**maps) if maps else None,
+            tuple(stored["serving"]),
+            stored["label_mean"],
+            stored["label_scale"],
+        )
+
+
+def _align(encoder: Encoder, inputs: Inputs, seed: int) -> Alignment | None:
+    if encoder.publishes_vectors:
+        return None
+    sample = inputs[np.random.default_rng(seed).permutation(len(inputs))[:_MAX_ALIGNMENT_ROWS]]
+    (hidden, margins), size = encode(encoder, sample), encoder.settings.embedding_size
+    if len(hidden) > 1:
+        return Alignment.shared(hidden, margins, sample, size, seed)
+    return None if hidden.shape[2] == size else Alignment.principal(hidden, margins, size)

@@ -1,0 +1,85 @@
+"""The fine-tuned downstream model: fitting it from a feature model's network, and storing it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.torch
+
+from latentab.config import RunConfig
+from latentab.data.rows import Rows
+from latentab.encoders.devices import choose_device
+from latentab.encoders.inputs import Inputs
+from latentab.encoders.supervised import SupervisedSettings
+from latentab.encoders.training.fine_tuning import FineTuned, fine_tune
+from latentab.encoders.training.loop import Options, encode
+from latentab.errors import check_format
+from latentab.learned.network import Network, label_scaling, labelled_examples
+
+FORMAT_VERSION = 1
+_DESCRIPTION, _WEIGHTS = "tuned.json", "tuned.safetensors"
+
+
+@dataclass(frozen=True)
+class TunedNetwork:
+    module: FineTuned
+    serving: tuple[int, ...]
+    label_mean: float
+    label_scale: float
+    kept_checks: list[int]
+    n_rounds: int
+    """The epochs that it ran."""
+
+    @classmethod
+    def fit(
+        cls,
+        network: Network,
+        train: tuple[Rows, Inputs],
+        validation: tuple[Rows, Inputs] | None,
+        config: RunConfig,
+        stop_at: list[int] | None = None,
+    ) -> Self:
+        assert train[0].target is not None
+        scaling = label_scaling(train[0])
+        module, history = fine_tune(
+            network.encoder,
+            SupervisedSettings(**config.fine_tune.model_dump()),
+            len(train[0].target.classes),
+            labelled_examples(*train, *scaling),
+            validation and labelled_examples(*validation, *scaling),
+            network.serving,
+            Options(config.seed, str(choose_device(config.device)), config.time_budget, stop_at),
+        )
+        return cls(
+            module, network.serving, *scaling, history.kept, round(history.checks[-1]["epoch"])
+        )
+
+    def margins(self, inputs: Inputs) -> np.ndarray:
+        if not len(inputs):
+            return np.empty((0, self.module.shape.n_outputs))
+        each = encode(self.module, inputs)[1][list(self.serving)]
+        return each.mean(axis=0, dtype=np.float64) * self.label_scale + self.label_mean
+
+    def save(self, folder: Path) -> None:
+        tensors = {key: value.cpu().contiguous() for key, value in self.module.state_dict().items()}
+        (folder / _WEIGHTS).write_bytes(safetensors.torch.save(tensors))
+        fields = {key: value for key, value in vars(self).items() if key != "module"}
+        description = {
+            "format_version": FORMAT_VERSION,
+            "n_classes": self.module.shape.n_classes,
+            **fields,
+        }
+        (folder / _DESCRIPTION).write_text(json.dumps(description))
+
+    @classmethod
+    def load(cls, folder: Path, network: Network) -> Self:
+        stored = json.loads((folder / _DESCRIPTION).read_bytes())
+        check_format(folder / _DESCRIPTION, stored.pop("format_version"), FORMAT_VERSION)
+        tensors = safetensors.torch.load_file(folder / _WEIGHTS)
+        width = tensors["centres"].shape[2]
+        module = FineTuned(SupervisedSettings(), network.encoder, stored.pop("n_classes"), width)
+        module.load_state_dict(tensors)
+        module.requires_grad_(False).to(next(network.encoder.parameters()).device)
+        return cls(module, **{**stored, "serving": tuple(stored["serving"])})

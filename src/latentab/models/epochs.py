@@ -1,0 +1,45 @@
+"""What the downstream networks share: scaled labels, and stopping at the best epoch."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from latentab.data.target import Target
+from latentab.models.base import Boosting, Sample
+from latentab.models.metrics import training_loss
+
+State = TypeVar("State")
+
+
+def label_scaling(train: Sample, target: Target) -> tuple[float, float]:
+    """The mean and spread of a numeric target; classes are left as they are."""
+    return (
+        (0, 1) if target.classes else (float(train.labels.mean()), float(train.labels.std()) or 1)
+    )
+
+
+def best_epoch(
+    train_an_epoch: Callable[[], State],
+    margins: Callable[[np.ndarray, State], np.ndarray],
+    validation: tuple[np.ndarray, Sample] | None,
+    target: Target,
+    steps_an_epoch: int,
+    boosting: Boosting,
+) -> tuple[State, int]:
+    """The state with the least validation loss, and its epoch; without such rows, the last."""
+    if validation is None:
+        for _ in range(boosting.max_rounds):
+            state = train_an_epoch()
+        return state, boosting.max_rounds
+    (x, rows), patience = validation, min(max(400 // steps_an_epoch, 5), 40)
+    best: tuple[float, int, State] | None = None
+    for epoch in range(1, min(boosting.max_rounds, max(4000 // steps_an_epoch, 30)) + 1):
+        state = train_an_epoch()
+        loss = training_loss(margins(x, state), rows, target)
+        if best is None or loss < best[0]:
+            best = loss, epoch, state
+        elif epoch - best[1] >= patience:
+            break
+    assert best is not None
+    return best[2], best[1]

@@ -1,0 +1,127 @@
+"""Metrics, in a form that is cheap to score again under a bootstrap's row weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from latentab.data.target import Target, class_probabilities
+from latentab.errors import InputError, did_you_mean
+from latentab.models.base import Sample
+from latentab.models.links import to_predictions
+
+ByWeights = Callable[[np.ndarray], float]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    title: str
+    tasks: tuple[str, ...]
+    sign: int
+    """1 where higher is better, -1 where lower is."""
+    bind: Callable[[np.ndarray, np.ndarray], ByWeights]
+    """Takes labels and predictions."""
+
+    def score(self, labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
+        return self.bind(labels, predictions)(weights)
+
+
+def _auroc(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    ranks = np.unique(predictions[:, 0], return_inverse=True)[1]
+
+    def score(weights: np.ndarray) -> float:
+        positive = np.bincount(ranks, weights * labels)
+        negative = np.bincount(ranks, weights * (1 - labels))
+        pairs = positive.sum() * negative.sum()
+        wins = (positive * (np.cumsum(negative) - negative / 2)).sum()
+        return float(wins / pairs) if pairs else float("nan")
+
+    return score
+
+
+def _mean_of(each: np.ndarray) -> ByWeights:
+    return lambda weights: float((each * weights).sum() / weights.sum())
+
+
+def _accuracy(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    return _mean_of(class_probabilities(predictions).argmax(axis=1) == labels)
+
+
+def _log_loss(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    given = class_probabilities(predictions)[np.arange(len(labels)), labels.astype(np.int64)]
+    return _mean_of(-np.log(np.maximum(given, 1e-15)))
+
+
+def _rmse(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    squared = _mean_of((predictions[:, 0] - labels) ** 2)
+    return lambda weights: squared(weights) ** 0.5
+
+
+def _mae(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    return _mean_of(np.abs(predictions[:, 0] - labels))
+
+
+def _relative_errors(labels: np.ndarray, predictions: np.ndarray, power: int) -> ByWeights:
+    """A label of 0 has no relative error, and is left out."""
+    counted = labels != 0
+    each = np.abs(predictions[counted, 0] / labels[counted] - 1) ** power
+
+    def score(weights: np.ndarray) -> float:
+        total = weights[counted].sum()
+        return float(each @ weights[counted] / total) ** (1 / power) if total else float("nan")
+
+    return score
+
+
+def _macro_f1(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    """Over the classes that occur among the labels or the predictions."""
+    shares = class_probabilities(predictions)
+    true, guessed = labels.astype(np.int64), shares.argmax(axis=1)
+
+    def score(weights: np.ndarray) -> float:
+        count = partial(np.bincount, minlength=shares.shape[1])
+        hits = count(true, weights * (true == guessed))
+        sizes = count(true, weights) + count(guessed, weights)
+        return float((2 * hits[sizes > 0] / sizes[sizes > 0]).mean())
+
+    return score
+
+
+# The first that suits a task is its default.
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("auroc", "AUROC", ("binary",), 1, _auroc),
+        Metric("accuracy", "accuracy", ("binary", "multiclass"), 1, _accuracy),
+        Metric("log_loss", "log loss", ("binary", "multiclass"), -1, _log_loss),
+        Metric("macro_f1", "macro-F1", ("binary", "multiclass"), 1, _macro_f1),
+        Metric("rmse", "RMSE", ("regression",), -1, _rmse),
+        Metric("mae", "MAE", ("regression",), -1, _mae),
+        Metric("mape", "MAPE", ("regression",), -1, partial(_relative_errors, power=1)),
+        Metric("rmspe", "RMSPE", ("regression",), -1, partial(_relative_errors, power=2)),
+    )
+}
+
+
+def metrics_for(target: Target) -> dict[str, Metric]:
+    return {name: metric for name, metric in METRICS.items() if target.task in metric.tasks}
+
+
+def choose_metric(name: str | None, target: Target) -> Metric:
+    suitable = metrics_for(target)
+    if name is None:
+        return next(iter(suitable.values()))
+    if name not in suitable:
+        raise InputError(
+            f"no metric {name!r} for a {target.task} task. {did_you_mean(name, suitable)}"
+        )
+    return suitable[name]
+
+
+def training_loss(margins: np.ndarray, rows: Sample, target: Target) -> float:
+    """What every model is trained on: log loss, or the RMSE of the transformed value."""
+    if target.classes:
+        return _log_loss(rows.labels, to_predictions(margins, target))(rows.weights)
+    return _rmse(rows.labels, margins)(rows.weights)

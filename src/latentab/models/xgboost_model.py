@@ -1,0 +1,76 @@
+"""XGBoost, with native categories and nulls."""
+
+import math
+from typing import Self
+
+import numpy as np
+import xgboost
+
+from latentab.data.target import Target
+from latentab.models.base import Boosting, Matrix, Model, Sample
+
+_OBJECTIVES = {
+    "binary": "binary:logistic",
+    "multiclass": "multi:softprob",
+    "regression": "reg:squarederror",
+}
+
+
+class XGBoost(Model):
+    def __init__(self, booster: xgboost.Booster) -> None:
+        self.booster = booster
+
+    @classmethod
+    def fit(
+        cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
+    ) -> Self:
+        assert train.start is None, "only LightGBM is boosted from the scores"
+        parameters = {
+            "objective": _OBJECTIVES[target.task],
+            "learning_rate": boosting.learning_rate,
+            "max_depth": math.ceil(math.log2(boosting.leaves)) + 1,
+            "subsample": 0.8,
+            "colsample_bytree": boosting.column_share,
+            "max_bin": boosting.max_bins,
+            "seed": boosting.seed,
+            "verbosity": 0,
+            **({"num_class": target.n_outputs} if target.task == "multiclass" else {}),
+        }
+        booster = xgboost.train(
+            parameters,
+            _data(train),
+            boosting.max_rounds,
+            evals=[(_data(validation), "validation")] if validation else None,
+            early_stopping_rounds=boosting.patience if validation else None,
+            verbose_eval=False,
+        )
+        return cls(booster[: booster.best_iteration + 1] if validation else booster)
+
+    def margins(self, matrix: Matrix) -> np.ndarray:
+        # A row of zeros stands in for no rows, from which XGBoost cannot tell its output's width.
+        n_rows, n_features = matrix.values.shape
+        values = matrix.values if n_rows else np.zeros((1, n_features), np.float32)
+        margins = self.booster.inplace_predict(values, predict_type="margin", strict_shape=True)
+        return margins[:n_rows].astype(np.float64)
+
+    @property
+    def n_rounds(self) -> int:
+        return self.booster.num_boosted_rounds()
+
+    def to_bytes(self) -> bytes:
+        return bytes(self.booster.save_raw("ubj"))
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        return cls(xgboost.Booster(model_file=bytearray(stored)))
+
+
+def _data(sample: Sample) -> xgboost.DMatrix:
+    values, n_categories = sample.matrix.values, sample.matrix.n_categories
+    return xgboost.DMatrix(
+        values,
+        sample.labels,
+        weight=sample.unit_weights,
+        feature_types=["c"] * n_categories + ["q"] * (values.shape[1] - n_categories),
+        enable_categorical=True,
+    )

@@ -1,0 +1,238 @@
+"""The typed view of a table: numbers with their gaps, and categories as codes.
+
+Dates and free text become several numbers each. The trees and the ``auto`` encoder read this view
+as it is; ReConTab's is made from it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.identity import row_hashes
+from latentab.data.kinds import as_datetime, as_number, as_text
+from latentab.derived import left_out_names
+from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
+from latentab.errors import InputError, quoted
+from latentab.preprocessing.text import TextEncoder
+from latentab.preprocessing.treatment import Role, numbers_of, treatments
+
+# Beyond this a float32 cannot be squared, and the value is a sentinel or a fault.
+_LARGEST = 1e18
+_DATE_PARTS = ("days", "month", "day", "weekday", "hour")
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one source column is read. Decided at fit time, whatever later rows hold."""
+
+    name: str
+    role: Role
+    dtype: str
+    """The type at fit time, as polars names it."""
+    offset: float = 0.0
+    """Subtracted in float64, so that values far from 0, such as Unix times, survive float32."""
+    levels: tuple[str, ...] = ()
+    """Categories, commonest first."""
+    parts: tuple[str, ...] = ()
+    time_zone: str | None = None
+    text: TextEncoder | None = None
+
+    @property
+    def n_numbers(self) -> int:
+        if self.text:
+            return self.text.size
+        return len(self.parts) or int(self.role == "number")
+
+    def canonical(self, values: pl.Series) -> pl.Series:
+        if self.role in ("category", "text"):
+            return as_text(values)
+        return as_number(values) if self.role == "number" else self._dates(values)
+
+    def numbers(self, values: pl.Series) -> list[np.ndarray]:
+        if self.text:
+            return list(self.text.transform(values).T)
+        if self.role == "datetime":
+            parts = _date_parts(self._dates(values), self.time_zone)
+            return [parts[part] - (self.offset if part == "days" else 0) for part in self.parts]
+        return [_finite(values) - self.offset]
+
+    def codes(self, values: pl.Series) -> np.ndarray:
+        known = range(FIRST_LEVEL, FIRST_LEVEL + len(self.levels))
+        codes = as_text(values).replace_strict(
+            [None, *self.levels], [MISSING, *known], default=UNSEEN, return_dtype=pl.Int32
+        )
+        return codes.to_numpy()
+
+    def to_json(self) -> dict[str, Any]:
+        stored = {key: value for key, value in vars(self).items() if key != "text"}
+        return {**stored, "text": self.text.to_json()} if self.text else stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        typed = {key: tuple(stored[key]) for key in ("levels", "parts")}
+        text = TextEncoder.from_json(stored["text"], arrays) if "text" in stored else None
+        return cls(**{**stored, **typed, "text": text})
+
+    def _dates(self, values: pl.Series) -> pl.Series:
+        try:
+            return as_datetime(values)
+        except InputError as error:
+            if not self.dtype.startswith(("String", "Categorical", "Enum")):
+                raise
+            raise InputError(
+                f"{error} Every training row held a date. Make the others null, or run with the "
+                "column in --categorical."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Columns:
+    columns: tuple[Column, ...]
+    dropped: dict[str, str]
+    """Column → why it is not a feature."""
+
+    @classmethod
+    def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
+        columns, dropped = [], {}
+        for name, found in treatments(train, feature_names(train.columns, config), config).items():
+            if found.role:
+                columns.append(_fit_column(train.get_column(name), found.role, config))
+            else:
+                dropped[name] = found.why
+        if not columns:
+            causes = quoted(f"{name}: {cause}" for name, cause in dropped.items())
+            raise InputError(f"no column is left to use as a feature. {causes}")
+        return cls(tuple(columns), dropped)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def types(self) -> dict[str, str]:
+        return {column.name: column.dtype for column in self.columns}
+
+    @property
+    def categories(self) -> list[Column]:
+        return [column for column in self.columns if column.role == "category"]
+
+    @property
+    def texts(self) -> list[Column]:
+        return [column for column in self.columns if column.role == "text"]
+
+    @property
+    def number_sources(self) -> list[int]:
+        """For each number of the view, the position of the column that it comes from."""
+        return [i for i, column in enumerate(self.columns) for _ in range(column.n_numbers)]
+
+    @property
+    def category_sources(self) -> list[int]:
+        return [i for i, column in enumerate(self.columns) if column.role == "category"]
+
+    def transform(self, frame: pl.DataFrame) -> Inputs:
+        numbers: list[np.ndarray] = []
+        codes: list[np.ndarray] = []
+        for column, values in self._pairs(frame):
+            if column.role == "category":
+                codes.append(column.codes(values))
+            else:
+                numbers += column.numbers(values)
+        return Inputs(
+            numbers=_matrix(numbers, len(frame), np.float32),
+            codes=_matrix(codes, len(frame), np.int32),
+            cardinalities=tuple(FIRST_LEVEL + len(column.levels) for column in self.categories),
+            sources=tuple(self.number_sources),
+            category_names=tuple(column.name for column in self.categories),
+        )
+
+    def hashes(self, frame: pl.DataFrame) -> np.ndarray:
+        """Equal for rows whose features are equal, in whatever types they come."""
+        return row_hashes(pl.DataFrame([c.canonical(values) for c, values in self._pairs(frame)]))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"columns": [column.to_json() for column in self.columns], "dropped": self.dropped}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What ``to_json`` leaves out, as ``POSITION.NAME``."""
+        return {
+            f"{position}.{name}": array
+            for position, column in enumerate(self.columns)
+            if column.text
+            for name, array in column.text.arrays().items()
+        }
+
+    @classmethod
+    def from_json(
+        cls, stored: dict[str, Any], arrays: Mapping[str, np.ndarray] | None = None
+    ) -> Self:
+        own: dict[int, dict[str, np.ndarray]] = {}
+        for key, array in (arrays or {}).items():
+            position, _, name = key.partition(".")
+            own.setdefault(int(position), {})[name] = array
+        columns = (Column.from_json(c, own.get(i, {})) for i, c in enumerate(stored["columns"]))
+        return cls(tuple(columns), stored["dropped"])
+
+    def _pairs(self, frame: pl.DataFrame) -> list[tuple[Column, pl.Series]]:
+        given = {values.name: values for values in frame}
+        if missing := [name for name in self.names if name not in given]:
+            raise InputError(
+                f"the encoder needs {len(missing)} missing columns: {quoted(missing)}."
+            )
+        return [(column, given[column.name]) for column in self.columns]
+
+
+def feature_names(names: list[str], config: RunConfig) -> list[str]:
+    left_out = left_out_names(config)
+    # pandas saves a frame's row numbers under such names, and they give away any sorting.
+    return [
+        name for name in names if name not in left_out and not name.startswith("__index_level_")
+    ]
+
+
+def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
+    name, dtype = values.name, str(values.dtype)
+    if role == "number":
+        numbers = _finite(values)
+        return Column(name, role, dtype, float(np.clip(0, np.nanmin(numbers), np.nanmax(numbers))))
+    if role == "datetime":
+        zone = getattr(values.dtype, "time_zone", None)
+        parts = _date_parts(as_datetime(values).drop_nulls(), zone)
+        varying = tuple(part for part in _DATE_PARTS if part == "days" or np.ptp(parts[part]))
+        offset = float(np.median(parts["days"]))
+        return Column(name, role, dtype, offset, parts=varying, time_zone=zone)
+    if role == "text" and (text := TextEncoder.fit(values, config.text, config.seed)):
+        return Column(name, role, dtype, text=text)
+    counts = as_text(values).drop_nulls().rename("level").value_counts()
+    commonest = counts.lazy().sort(["count", "level"], descending=[True, False])
+    kept = commonest.head(config.preparation.max_categories).collect()  # sorts only those
+    return Column(name, "category", dtype, levels=tuple(kept["level"]))
+
+
+def _finite(values: pl.Series) -> np.ndarray:
+    """Infinities are missing; absurdly large values are clipped."""
+    numbers = numbers_of(values)
+    return np.where(np.isfinite(numbers), np.clip(numbers, -_LARGEST, _LARGEST), np.nan)
+
+
+def _date_parts(utc: pl.Series, time_zone: str | None) -> dict[str, np.ndarray]:
+    """Calendar parts are read in the zone of the training data."""
+    local = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(time_zone or "UTC").dt
+    parts = (
+        utc.cast(pl.Float64) / 86_400e6,
+        local.month(),
+        local.day(),
+        local.weekday(),
+        local.hour() + local.minute() / 60,
+    )
+    return {name: p.cast(pl.Float64).to_numpy() for name, p in zip(_DATE_PARTS, parts, strict=True)}
+
+
+def _matrix(columns: list[np.ndarray], n_rows: int, dtype: type) -> np.ndarray:
+    matrix: np.ndarray = np.empty((n_rows, len(columns)), dtype)
+    for position, column in enumerate(columns):
+        matrix[:, position] = column
+    return matrix

@@ -1,0 +1,69 @@
+"""The fitted preparation as one object: the typed view, and the view that the encoder reads."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+import safetensors.numpy
+
+from latentab.config import RunConfig
+from latentab.encoders import encoder_class
+from latentab.encoders.inputs import Inputs
+from latentab.errors import check_format
+from latentab.preprocessing.columns import Columns
+from latentab.preprocessing.scaled import ScaledView
+from latentab.preprocessing.text import cleaned
+from latentab.preprocessing.treatment import sample_of
+
+FORMAT_VERSION = 1
+_FILE, _ARRAYS = "preparation.json", "preparation.safetensors"
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    columns: Columns
+    scaled: ScaledView | None
+
+    @classmethod
+    def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
+        columns = Columns.fit(train, config)
+        if encoder_class(config.encoder).view == "typed":
+            return cls(columns, None)
+        typed = columns.transform(_with_few_texts(train, columns, config))
+        return cls(columns, ScaledView.fit(typed, columns, config.preparation.max_levels))
+
+    def for_encoder(self, typed: Inputs) -> Inputs:
+        return self.scaled.transform(typed) if self.scaled else typed
+
+    def save(self, folder: Path) -> None:
+        arrays = self.columns.arrays()
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "columns": self.columns.to_json(),
+            "scaled": self.scaled and self.scaled.to_json(),
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _FILE).write_text(json.dumps(stored))
+        if arrays:
+            (folder / _ARRAYS).write_bytes(safetensors.numpy.save(arrays))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        stored = json.loads((folder / _FILE).read_bytes())
+        check_format(folder / _FILE, stored["format_version"], FORMAT_VERSION)
+        scaled = stored["scaled"] and ScaledView.from_json(stored["scaled"])
+        has_text = any("text" in column for column in stored["columns"]["columns"])
+        arrays = safetensors.numpy.load((folder / _ARRAYS).read_bytes()) if has_text else {}
+        return cls(Columns.from_json(stored["columns"], arrays), scaled)
+
+
+def _with_few_texts(train: pl.DataFrame, columns: Columns, config: RunConfig) -> pl.DataFrame:
+    """Encoding text is slow, and a sample gives its ranges: the other rows' text becomes null."""
+    thinned = []
+    for column in columns.texts:
+        values = cleaned(train.get_column(column.name), config.text.max_characters)
+        kept = sample_of(values.is_not_null().arg_true(), config.text.sample_rows, config.seed)
+        thinned.append(values.clear(len(values)).scatter(kept, values.gather(kept)))
+    return train.with_columns(thinned)
