@@ -208,6 +208,8 @@ class MonitorSettings(Section):
     warn: WarnLimits = WarnLimits()
     block: BlockLimits = BlockLimits()
     retrain: Limits = Limits()
+    retrain_cooldown: timedelta = Field(default=timedelta(days=1), ge=timedelta(0))
+    """After drift has started a retrain, how long it waits before it starts another."""
     ignore: ColumnNames = []
 
 
