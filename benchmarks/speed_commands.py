@@ -28,7 +28,7 @@ from latentab.home import set_library_defaults
 from latentab.learned.folds import NO_FOLD
 from latentab.learned.model import FeatureModel
 from latentab.models.base import Matrix
-from latentab.pipeline.applying import apply_version
+from latentab.pipeline.commands.apply import apply_version
 from latentab.tracking.backend import ui_command
 
 # All else in a run is overhead: imports, Prefect, validation, MLflow, the report and publishing.

@@ -1,16 +1,23 @@
-"""Checksums, and writes that survive a crash."""
+"""Local files: checksums, hard links, and writes that survive a crash."""
 
 import hashlib
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+
+from latentab.feature_store.manifest import FileRecord
 
 
-def describe(path: Path) -> dict[str, Any]:
+def describe(path: Path) -> FileRecord:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return {"bytes": path.stat().st_size, "sha256": digest}
+    return FileRecord(bytes=path.stat().st_size, sha256=digest)
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Return every file at any depth, by its name relative to the folder."""
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 def sync(path: Path) -> None:
@@ -22,16 +29,23 @@ def sync(path: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new. One writer at a time."""
+    """Write so that readers see the old content or the new. Only one writer may call it at once."""
     draft = path.with_name(f".{path.name}")
     draft.write_bytes(content)
     sync(draft)
     draft.replace(path)
 
 
-def share(published: str | Path, staged: str | Path) -> None:
-    """A hard link, or a copy where the file system has none."""
+def share(source: Path, target: Path) -> None:
+    """Give a file a second name with a hard link, or copy it where that is not possible."""
     try:
-        os.link(published, staged)
+        os.link(source, target)
     except OSError:
-        shutil.copyfile(published, staged)
+        shutil.copyfile(source, target)
+
+
+def share_folder(source: Path, target: Path) -> None:
+    """``share`` every file of a folder, keeping its subfolders."""
+    for name, path in files_in(source).items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        share(path, target / name)

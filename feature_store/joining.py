@@ -11,8 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 from latentab.config import Span
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
 from latentab.errors import InputError, did_you_mean
-from latentab.feature_store.layout import Manifest, VersionFolder
-from latentab.feature_store.scanning import label_of, pick, scan
+from latentab.feature_store.layout import Version
+from latentab.feature_store.manifest import Manifest
+from latentab.feature_store.scanning import pick, scan
 
 # Times are compared as Int64 nanoseconds, which reach from 1678 to 2262.
 _LARGEST_MICROSECONDS = 9_200_000_000_000_000
@@ -39,7 +40,7 @@ class Joined:
 
 
 def point_in_time(
-    version: VersionFolder,
+    version: Version,
     events: pl.DataFrame,
     on: Sequence[str],
     at: str,
@@ -47,8 +48,8 @@ def point_in_time(
     max_age: Any = None,
     as_known: bool = False,
 ) -> Joined:
-    manifest = version.manifest()
-    label, time = label_of(manifest), manifest["config"]["time"]
+    manifest = version.manifest
+    label, time = manifest.label, manifest.settings.time
     for name in (*on, at):
         if name not in events:
             raise InputError(
@@ -88,7 +89,7 @@ def point_in_time(
     picked = wanted.filter(position.is_in(used.implode())).collect()
     found = picked.select(pl.all().gather(chosen.rank("dense") - 1))
     doubts = _doubts(manifest, when.filter(chosen.is_not_null()), as_known)
-    return Joined(manifest["name"], found, chosen.count(), doubts)
+    return Joined(manifest.name, found, chosen.count(), doubts)
 
 
 def _choose(
@@ -120,20 +121,23 @@ def _choose(
 
 
 def _stored_keys(on: Sequence[str], manifest: Manifest) -> list[str]:
-    config = manifest["config"]
-    entity = config["group"] if config["groups"]["collapse"] else config["id"]
+    config = manifest.settings
+    entity = config.group if config.groups.collapse else config.id
     if not on:
         raise InputError("'on' must name at least one column.")
-    return [entity] if entity and len(on) == 1 and on[0] not in manifest["schema"] else list(on)
+    return [entity] if entity and len(on) == 1 and on[0] not in manifest.types else list(on)
 
 
 def _features(manifest: Manifest, keys: Sequence[str]) -> list[str]:
     """Never the target, nor a column that was ignored: those are what leaks."""
-    config = manifest["config"]
-    left_out = {config["target"], config["weight"], config["split"]["column"], *config["ignore"]}
-    left_out = (left_out - {config["time"]}) | {*keys}
+    config = manifest.settings
+    left_out = {config.target, config.weight, config.split.column, *config.ignore}
+    left_out = (left_out - {config.time}) | {*keys}
     return [
-        name for names in manifest["columns"].values() for name in names if name not in left_out
+        name
+        for names in manifest.columns.as_json().values()
+        for name in names
+        if name not in left_out
     ]
 
 
@@ -181,8 +185,8 @@ def _age(max_age: Any, numeric: bool) -> float | None:
 
 def _doubts(manifest: Manifest, when: pl.Series, as_known: bool) -> list[str]:
     """``when`` holds the times of the events that were matched."""
-    label, latest = label_of(manifest), manifest["encoder"]["latest_label_time"]
-    if manifest["config"]["time"] is None and len(when):
+    label, latest = manifest.label, manifest.encoder.latest_label_time
+    if manifest.settings.time is None and len(when):
         values = "the encoder's labels" if as_known else "its values and the encoder's labels"
         return [f"{label} was made without --time, so {values} may be from after the events."]
     if latest is not None and (

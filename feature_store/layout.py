@@ -1,26 +1,28 @@
-"""Where a feature set's files are."""
+"""Feature sets, their versions, and the names of the files in each."""
 
-import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from latentab.errors import InputError, check_format, did_you_mean
+from latentab.errors import InputError, did_you_mean
+from latentab.feature_store.local import LocalStorage
+from latentab.feature_store.manifest import Manifest
+from latentab.feature_store.storage import Storage
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-Manifest = dict[str, Any]
+MANIFEST, SUITE = "manifest.json", "suite.json"
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
 _VERSION = re.compile(r"v(\d{4,})")
 
 
-@dataclass(frozen=True)
 class VersionFolder:
-    """A published version, or one that is being staged."""
+    """A local folder that is laid out as a version. It may hold only some of a version's files."""
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     @property
     def data(self) -> Path:
@@ -67,15 +69,33 @@ class VersionFolder:
     def training_hashes(self) -> Path:
         return self.path / "training_rows.npy"
 
+
+class Version(VersionFolder):
+    """A published version, which never changes."""
+
+    def __init__(self, storage: Storage, number: int) -> None:
+        self.storage, self.number, self.name = storage, number, f"v{number:04}"
+
+    @cached_property
+    def path(self) -> Path:  # type: ignore[override]
+        return self.storage.path(self.name)
+
+    @cached_property
     def manifest(self) -> Manifest:
-        manifest = json.loads((self.path / MANIFEST).read_bytes())
-        check_format(self.path / MANIFEST, manifest.get("format_version"), FORMAT_VERSION)
-        return manifest
+        if (content := self.storage.read(f"{self.name}/{MANIFEST}")) is None:
+            raise InputError(f"{self.path / MANIFEST} is missing.")
+        return Manifest.parse(content, self.path / MANIFEST)
+
+    @property
+    def report(self) -> str:
+        """The report's name in the storage. It is outside the version, so it can be made again."""
+        return f"reports/{self.name}.html"
 
 
 @dataclass(frozen=True)
 class FeatureSet:
-    path: Path
+    name: str
+    storage: Storage
 
     @classmethod
     def named(cls, home: Path, name: str) -> Self:
@@ -84,40 +104,40 @@ class FeatureSet:
                 f"{name!r} cannot name a feature set: use up to 60 letters, digits, '_', '-' and "
                 "'.', starting with a letter or digit."
             )
-        return cls(home / "store" / name)
+        return cls(name, LocalStorage(home / "store" / name))
 
     @classmethod
     def existing(cls, home: Path, name: str) -> Self:
         found = cls.named(home, name)
         if not found.numbers():
-            names = sorted({path.parts[-3] for path in home.glob(f"store/*/v*/{MANIFEST}")})
+            names = [other.name for other in cls.all_in(home)]
             raise InputError(f"no feature set {name!r} in {home}. {did_you_mean(name, names)}")
         return found
 
-    @property
-    def link(self) -> Path:
-        return self.path / "current"
-
-    @property
-    def suite(self) -> Path:
-        return self.path / "suite.json"
-
-    def report(self, number: int) -> Path:
-        return self.path / "reports" / f"v{number:04}.html"
+    @classmethod
+    def all_in(cls, home: Path) -> Iterator[Self]:
+        for path in sorted(home.glob("store/*/")):
+            if _NAME.fullmatch(path.name) and (found := cls.named(home, path.name)).numbers():
+                yield found
 
     def numbers(self) -> list[int]:
-        matches = (_VERSION.fullmatch(path.name) for path in self.path.glob("v*"))
+        matches = map(_VERSION.fullmatch, self.storage.names())
         return sorted(int(match[1]) for match in matches if match)
 
     def current(self) -> int | None:
-        return int(self.link.readlink().parent.name[1:]) if self.link.is_symlink() else None
+        name = self.storage.current()
+        return int(name[1:]) if name else None
 
-    def folder(self, number: int) -> VersionFolder:
-        return VersionFolder(self.path / f"v{number:04}")
+    def version(self, number: int) -> Version:
+        """Return a version without checking that it exists."""
+        return Version(self.storage, number)
 
-    def find(self, number: int | None) -> VersionFolder:
-        """The given version, or the current one."""
-        name, numbers = self.path.name, self.numbers()
+    def versions(self) -> list[Version]:
+        return [self.version(number) for number in self.numbers()]
+
+    def find(self, number: int | None) -> Version:
+        """Return the given version, or the current one if ``number`` is None."""
+        name, numbers = self.name, self.numbers()
         found = self.current() if number is None else number
         if found is None:
             raise InputError(
@@ -127,10 +147,10 @@ class FeatureSet:
         if found not in numbers:
             listed = ", ".join(map(str, numbers[-10:]))
             raise InputError(f"{name!r} has no version {found}; its latest are {listed}.")
-        return self.folder(found)
+        return self.version(found)
 
 
-def find_version(home: Path, reference: str) -> tuple[FeatureSet, VersionFolder]:
+def find_version(home: Path, reference: str) -> tuple[FeatureSet, Version]:
     match = re.fullmatch(r"([^@]*)(?:@(?:v?([0-9]{1,9})|current))?", reference)
     if not match:
         raise InputError(f"{reference!r} must be NAME or NAME@VERSION, as in bank@2.")
@@ -139,5 +159,5 @@ def find_version(home: Path, reference: str) -> tuple[FeatureSet, VersionFolder]
 
 
 def default_name(stem: str) -> str:
-    """A legal name as close as may be to a file's."""
+    """Return the legal name for a feature set that is closest to a file's name."""
     return re.sub(r"[^\w.-]+", "_", stem).strip("_.-")[:60] or "table"

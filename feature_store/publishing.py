@@ -1,88 +1,84 @@
 """Turning a staged folder into a version, whole or not at all."""
 
-import json
-import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-from latentab.feature_store.files import describe, sync, write_whole
-from latentab.feature_store.layout import (
+from latentab.feature_store.files import describe, files_in
+from latentab.feature_store.layout import MANIFEST, SUITE, FeatureSet, Version, VersionFolder
+from latentab.feature_store.manifest import (
     FORMAT_VERSION,
-    MANIFEST,
-    FeatureSet,
+    Description,
+    FileRecord,
     Manifest,
-    VersionFolder,
+    TrackingRecord,
 )
-from latentab.feature_store.state import INCOMING, begin_move, finish_move, locked
+from latentab.feature_store.state import remember_replacement
+
+NO_VERSION = 0
 
 
 class ConflictError(OSError):
-    """Another writer moved ``current`` first."""
+    """The current version changed while a new one was being made from it."""
 
 
 def publish(
     feature_set: FeatureSet,
     staged: VersionFolder,
-    details: Manifest,
+    description: Description,
+    tracking: TrackingRecord,
     *,
     promote: bool = True,
-    first_suite: Path | None = None,
     replaces: int | None = None,
 ) -> int:
-    """Number the staged folder, move it into the store and return its number.
+    """Add the staged files to the store as the next version, and return its number.
 
-    One rename makes the version visible and another moves ``current``, so a crash at any point
-    leaves either the old version current or the new one. ``first_suite`` becomes the feature
-    set's suite if it has none. ``replaces`` is the version that must still be current.
+    A feature set that has no validation suite gets the one that a run has staged.
+
+    Args:
+        promote: Whether the new version becomes the current one.
+        replaces: The version that must still be current, or ``NO_VERSION`` if there must be none.
+            If another is, nothing is published and ``ConflictError`` is raised.
     """
-    known = _descriptions(feature_set.folder(replaces)) if replaces else {}
+    storage = feature_set.storage
+    known = _known_checksums(feature_set.version(replaces)) if replaces else {}
     files = {
-        path.relative_to(staged.path).as_posix(): known.get(_identity(path)) or describe(path)
-        for path in sorted(staged.path.rglob("*"))
-        if path.is_file()
+        name: known.get(_inode(path)) or describe(path)
+        for name, path in files_in(staged.path).items()
     }
-    suite = first_suite and first_suite.read_bytes()
-    with locked(feature_set):
-        if replaces is not None and feature_set.current() != replaces:
+    with storage.lock():
+        if replaces is not None and (current := feature_set.current() or NO_VERSION) != replaces:
             raise ConflictError(
-                f"version {feature_set.current()} of {feature_set.path.name!r} became current "
-                f"while this one was being made from version {replaces}. Run the command again."
+                f"version {current} of {feature_set.name!r} was made current while this one was "
+                "being made."
             )
-        number = max(feature_set.numbers(), default=0) + 1
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "name": feature_set.path.name,
-            "version": number,
-            "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
-            **details,
-            "files": files,
-        }
-        (staged.path / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False))
-        # The store may be another file system than the staging area, and a copy is not atomic.
-        incoming = feature_set.path / INCOMING
-        shutil.move(staged.path, incoming)
-        for path in (*incoming.rglob("*"), incoming):
-            if path.is_file():
-                path.chmod(path.stat().st_mode & ~0o222)
-            sync(path)
+        version = feature_set.version(max(feature_set.numbers(), default=0) + 1)
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            version=version.number,
+            created_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            mlflow=tracking,
+            files=files,
+            **description.as_json(),
+        )
         if promote:
-            begin_move(feature_set, number)
-        incoming.rename(feature_set.folder(number).path)
-        sync(feature_set.path)
-        if suite and not feature_set.suite.exists():
-            write_whole(feature_set.suite, suite)
-        finish_move(feature_set)
-    return number
+            remember_replacement(feature_set, version.number)
+        storage.add(version.name, staged.path, {MANIFEST: manifest.encode()}, promote)
+        suite = staged.validation / SUITE
+        if description.made_by == "run" and suite.exists() and storage.read(SUITE) is None:
+            storage.write(SUITE, suite.read_bytes())
+    return version.number
 
 
-def _descriptions(base: VersionFolder) -> dict[tuple[int, int], Any]:
-    """A shared file keeps its checksum: that saves reading it, and damage is not blessed."""
-    if not base.path.exists():
-        return {}
-    return {_identity(base.path / name): found for name, found in base.manifest()["files"].items()}
+def _known_checksums(base: Version) -> dict[tuple[int, int], FileRecord]:
+    """A file that is shared with the base version keeps its checksum. That saves reading it, and
+    if it has been damaged, ``verify`` still notices."""
+    with suppress(FileNotFoundError):
+        if base.path.exists():
+            return {_inode(base.path / name): found for name, found in base.manifest.files.items()}
+    return {}
 
 
-def _identity(path: Path) -> tuple[int, int]:
+def _inode(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino

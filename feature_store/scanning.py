@@ -8,19 +8,15 @@ import polars as pl
 
 from latentab.data.kinds import as_datetime, as_number, kind_of
 from latentab.errors import InputError, did_you_mean
-from latentab.feature_store.layout import Manifest, VersionFolder
+from latentab.feature_store.layout import Version
 
 
 def scan(parts: Sequence[Path]) -> pl.LazyFrame:
     return pl.scan_parquet(list(parts), glob=False, hive_partitioning=False)
 
 
-def label_of(manifest: Manifest) -> str:
-    return f"{manifest['name']}@{manifest['version']}"
-
-
 def pick(rows: pl.LazyFrame, columns: Sequence[str], label: str) -> pl.LazyFrame:
-    """By position, since polars would read the name ``*`` as every column."""
+    """Select columns by position, since polars would read the name ``*`` as every column."""
     positions = {name: i for i, name in enumerate(rows.collect_schema())}
     names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
     for name in names:
@@ -30,24 +26,24 @@ def pick(rows: pl.LazyFrame, columns: Sequence[str], label: str) -> pl.LazyFrame
 
 
 def scan_version(
-    version: VersionFolder, columns: Sequence[str] | None, start: Any, end: Any
+    version: Version, columns: Sequence[str] | None, start: Any, end: Any
 ) -> pl.LazyFrame:
-    manifest, rows = version.manifest(), scan(version.parts)
+    manifest, rows = version.manifest, scan(version.parts)
     if start is not None or end is not None:
-        if (name := manifest["config"]["time"]) is None:
+        if (name := manifest.settings.time) is None:
             raise InputError(
-                f"{label_of(manifest)} was made without --time, so it has no start or end."
+                f"{manifest.label} was made without --time, so it has no start or end."
             )
         dtype = rows.collect_schema()[name]
         if start is not None:
             rows = rows.filter(~_before(name, dtype, pl.Series("start", [start])))
         if end is not None:
             rows = rows.filter(_before(name, dtype, pl.Series("end", [end])))
-    return rows if columns is None else pick(rows, columns, label_of(manifest))
+    return rows if columns is None else pick(rows, columns, manifest.label)
 
 
 def _before(name: str, dtype: pl.DataType, bound: pl.Series) -> pl.Expr:
-    """In the column's own type where that can be, so that whole files are skipped."""
+    """Compare in the column's own type where possible, so that polars can skip whole files."""
     times = pl.col(name)
     if dtype.is_numeric():
         return times < (bound if bound.dtype.is_integer() else as_number(bound)).item()

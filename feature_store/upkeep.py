@@ -1,70 +1,57 @@
 """Checking versions against their manifests, and removing old ones."""
 
-import shutil
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from latentab.errors import InputError
-from latentab.feature_store.files import describe, sync
-from latentab.feature_store.layout import MANIFEST, FeatureSet, VersionFolder
-from latentab.feature_store.state import TRASH, State, locked
+from latentab.feature_store.layout import MANIFEST, FeatureSet
+from latentab.feature_store.manifest import FileRecord
+from latentab.feature_store.state import State
 
 
 def verify(feature_set: FeatureSet, numbers: Sequence[int]) -> list[str]:
-    """What is wrong with these versions and the link. A file that they share is read once."""
-    problems: list[str] = []
-    read: dict[int, dict[str, Any]] = {}
-    for number in numbers:
-        version = feature_set.folder(number)
+    """Return what is wrong with these versions and with the link to the current one."""
+    storage, problems = feature_set.storage, []
+    versions = [feature_set.version(number) for number in numbers]
+    checksums = storage.checksums([version.name for version in versions])
+    for version, present in zip(versions, checksums, strict=True):
         try:
-            found = _damage(version, read)
-        except (OSError, KeyError, ValueError) as error:
-            found = [f"{MANIFEST} or a file that it lists cannot be read ({error})"]
-        if version.path.exists():  # gc may have run meanwhile
+            found = list(_differences(version.manifest.files, present))
+        except (OSError, InputError) as error:
+            found = [f"{MANIFEST} cannot be read: {error}"]
+        if found and version.number in feature_set.numbers():  # gc may have run meanwhile
             problems += [f"{version.path}: {problem}" for problem in found]
-    link = feature_set.link
-    if link.is_symlink() != link.exists():
-        problems.append(f"{link} is not a link to a version's data")
-    return problems
+    return problems + storage.problems()
 
 
 def collect_garbage(feature_set: FeatureSet, keep: int, dry_run: bool = False) -> dict[str, Any]:
-    """Keep the last ``keep`` versions, the current one and those that are pinned."""
-    if keep < 1:  # the latest also holds the count, so that no number is used twice
+    """Remove all but the last ``keep`` versions, the current one and those that are pinned."""
+    if keep < 1:  # the next number is counted from the latest, and none may be used twice
         raise InputError(f"--keep must be at least 1, got {keep}.")
-    with locked(feature_set):
+    storage = feature_set.storage
+    with storage.lock():
         numbers = feature_set.numbers()
         spared = {*numbers[-keep:], feature_set.current(), *State.of(feature_set).pinned}
-        doomed = [number for number in numbers if number not in spared]
-        freed = _bytes_held_only_by([feature_set.folder(number) for number in doomed])
-        for number in [] if dry_run else doomed:
-            feature_set.report(number).unlink(missing_ok=True)
-            trash = feature_set.folder(number).path.rename(feature_set.path / TRASH)
-            sync(feature_set.path)
-            shutil.rmtree(trash)
-    kept = [number for number in numbers if number in spared]
-    return {"removed": doomed, "kept": kept, "bytes": freed, "dry_run": dry_run}
+        unwanted = [feature_set.version(number) for number in numbers if number not in spared]
+        freed = storage.bytes_freed([version.name for version in unwanted])
+        for version in [] if dry_run else unwanted:
+            storage.remove(version.report)
+            storage.remove(version.name)
+    return {
+        "removed": [version.number for version in unwanted],
+        "kept": [number for number in numbers if number in spared],
+        "bytes": freed,
+        "dry_run": dry_run,
+    }
 
 
-def _damage(version: VersionFolder, read: dict[int, dict[str, Any]]) -> list[str]:
-    listed, problems = version.manifest()["files"], []
-    files = (path for path in version.path.rglob("*") if path.is_file())
-    present = {path.relative_to(version.path).as_posix(): path for path in files}
+def _differences(
+    listed: Mapping[str, FileRecord], present: Mapping[str, FileRecord]
+) -> Iterator[str]:
     for name in sorted({*listed, *present} - {MANIFEST}):
         if name not in present:
-            problems.append(f"{name} is missing")
+            yield f"{name} is missing"
         elif name not in listed:
-            problems.append(f"{name} is not in the manifest")
-        else:
-            if (inode := present[name].stat().st_ino) not in read:
-                read[inode] = describe(present[name])
-            if read[inode] != listed[name]:
-                problems.append(f"{name} has changed")
-    return problems
-
-
-def _bytes_held_only_by(versions: Sequence[VersionFolder]) -> int:
-    paths = (path for version in versions for path in version.path.rglob("*") if path.is_file())
-    links = Counter((s.st_ino, s.st_nlink, s.st_size) for s in (path.stat() for path in paths))
-    return sum(size for (_, n_links, size), n_here in links.items() if n_here == n_links)
+            yield f"{name} is not in the manifest"
+        elif present[name] != listed[name]:
+            yield f"{name} has changed"

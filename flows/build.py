@@ -1,16 +1,23 @@
-"""The flows that train: from a raw table to a published version."""
+"""The flows that train: from a raw table to a published version.
 
-from typing import Any
+The steps are imported inside the functions, so that serving or deploying a flow loads no torch.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 from prefect import flow
 from prefect.states import Completed
 
-from latentab.config import load_config
-from latentab.data.target import Target
+from latentab.config import RunConfig, load_config
 from latentab.home import find_home
-from latentab.pipeline.job import Job, open_run
-from latentab.tasks import steps
+from latentab.pipeline.state.pending import changing_pending
+from latentab.pipeline.state.work import publishing_work, with_name
+from latentab.tasks.artifacts import show_version, showing_refusal
 from latentab.tasks.cluster import spreading
+
+if TYPE_CHECKING:
+    from latentab.pipeline.steps.snapshot import Snapshot
+    from latentab.pipeline.steps.stage import Learned
 
 
 @flow(name="latentab-run", persist_result=False)
@@ -21,7 +28,7 @@ def build_features(config: str | dict[str, Any], home: str | None = None) -> dic
         config: The path of a YAML config, or the same settings as a mapping.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
-    return _build(config, home, with_history=False)
+    return _build(load_config(config), home, with_history=False)
 
 
 @flow(name="latentab-retrain", persist_result=False)
@@ -32,34 +39,57 @@ def retrain_features(config: str | dict[str, Any], home: str | None = None) -> d
         config: The path of a YAML config, or the same settings as a mapping.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
-    return _build(config, home, with_history=True)
+    return _build(load_config(config), home, with_history=True)
 
 
-def learn_and_compare(job: Job, target: Target | None) -> None:
-    steps.validate(job)
-    steps.derive(job)
-    steps.split(job, target)
-    steps.prepare(job, target)
-    steps.pretrain(job, target)
-    steps.embed(job)
-    if target is not None:
-        steps.train(job, target)
+def learn(snapshot: "Snapshot", config: RunConfig) -> "Learned":
+    from latentab.tasks import steps
+
+    with showing_refusal(snapshot.work.name):
+        validated = steps.validate(snapshot, config)
+    table = steps.derive(snapshot, config)
+    splits = steps.split(table, config)
+    prepared = steps.prepare(table, splits, config)
+    encoder = steps.pretrain(table, splits, prepared, config)
+    embedded = steps.embed(table, splits, encoder, config)
+    trained = steps.train(table, splits, encoder, embedded, config) if config.target else None
+    return steps.Learned(validated, table, splits, prepared, encoder, embedded, trained)
 
 
-def _build(config: str | dict[str, Any], home: str | None, with_history: bool) -> Any:
-    with open_run(load_config(config), find_home(home)) as job:
-        target = steps.start(job, with_history)
-        if (number := steps.find_unchanged(job)) is not None:
-            return Completed(name="Unchanged", data=steps.announce(job, number, skipped=True))
-        with spreading(job.config.dask, job.home):
-            learn_and_compare(job, target)
-            if target is not None and job.config.refit:
-                steps.refit(job, target)
-                steps.embed_again(job)
-                steps.refit_champion(job, target)
-        steps.decide(job, target)
-        steps.log(job, target)
-        result = steps.announce(job, steps.publish(job), skipped=False)
+def _make_version(snapshot: "Snapshot", config: RunConfig) -> int:
+    from latentab.tasks import steps
+
+    with spreading(config.dask, snapshot.work.home):
+        learned = learn(snapshot, config)
+        table, splits = learned.table, learned.splits
+        encoder, trained = learned.encoder, learned.trained
+        promotion = steps.decide(table, splits, encoder, trained, config)
+        fit = steps.Fit(encoder, learned.embedded, trained)
+        if config.refit and trained:
+            refitted = steps.refit(table, splits, encoder, config)
+            rows = steps.embed(table, splits, refitted, config)
+            champion = steps.refit_champion(table, splits, encoder, trained, refitted, rows, config)
+            fit = steps.Fit(refitted, rows, champion)
+    staged = steps.stage(learned, fit, promotion, config)
+    tracked = steps.track(staged, encoder, trained)
+    return steps.publish(snapshot, staged, tracked)
+
+
+def _build(config: RunConfig, home: str | None, with_history: bool) -> Any:
+    from latentab.tasks import steps
+
+    config = with_name(config, folder := find_home(home))
+    with publishing_work(folder, str(config.name), resumable=True) as work:
+        snapshot = steps.take_snapshot(work, config, with_history)
+        steps.check_tracking(folder, work.name)
+        unchanged = steps.find_unchanged(snapshot, config)
+        number = unchanged or _make_version(snapshot, config)
+        with changing_pending(work.feature_set) as pending:
+            pending.retrain_wanted = False
+        result = steps.announce(folder, work.feature_set, number) | {"skipped": bool(unchanged)}
+    if unchanged:
+        return Completed(name="Unchanged", data=result)
+    show_version(result)
     if result["promotion"]["promoted"]:
         return result
     return Completed(name="Held", message=result["promotion"]["reason"], data=result)

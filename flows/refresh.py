@@ -1,5 +1,8 @@
-"""The frequent flow: embed what is new, and act on drift."""
+"""The flows that add rows without training: one update, and the scheduled refresh."""
 
+import logging
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -8,10 +11,22 @@ from prefect.states import Completed, Failed
 
 from latentab.config import load_config
 from latentab.errors import BlockedError
+from latentab.feature_store.layout import FeatureSet
 from latentab.flows.build import retrain_features
 from latentab.home import find_home
-from latentab.pipeline.job import feature_set_of
-from latentab.tasks import steps
+from latentab.pipeline.state.pending import Pending, changing_pending
+from latentab.pipeline.state.work import feature_set_of
+
+log = logging.getLogger("latentab")
+
+
+@flow(name="latentab-update", persist_result=False)
+def update_features(name: str, data: str, home: str, settings: dict[str, Any]) -> Any:
+    """What ``latentab update`` runs where a Prefect server is configured."""
+    from latentab.tasks.update import update_in_tasks
+
+    result = update_in_tasks(Path(home), name, data, settings)
+    return Completed(name="Unchanged", data=result) if result["skipped"] else result
 
 
 @flow(name="latentab-refresh", persist_result=False)
@@ -28,16 +43,35 @@ def refresh_features(
         retrain_deployment: ``FLOW/NAME`` to start when drift calls for a retrain. Without it, the
             retrain is part of this run.
     """
+    from latentab.tasks.update import refresh_overrides, update_in_tasks
+
     settings, folder = load_config(config), find_home(home)
     feature_set = feature_set_of(settings, folder)
     if feature_set.current() is None:
         return retrain_features(config, str(folder))
+    overrides = refresh_overrides(feature_set, settings)
     try:
-        result = steps.refresh(settings, folder, feature_set.path.name)
+        result = update_in_tasks(folder, feature_set.name, settings.data, overrides, scheduled=True)
     except BlockedError as error:
         return Failed(name="Blocked", message=str(error), data=error)
-    if result["retrain"] and retrain_deployment:
+    due = _retrain_is_due(feature_set, settings.monitor.retrain_cooldown)
+    if due and retrain_deployment:
         run_deployment(retrain_deployment, timeout=0, as_subflow=False)
-    elif result["retrain"]:
+    if due:
+        with changing_pending(feature_set) as pending:
+            pending.retrain_started_at = datetime.now(UTC)
+    if due and not retrain_deployment:
         retrain_features(config, str(folder))
+    result |= {"retrain_started": due}
     return Completed(name="Unchanged", data=result) if result["skipped"] else result
+
+
+def _retrain_is_due(feature_set: FeatureSet, cooldown: timedelta) -> bool:
+    pending = Pending.of(feature_set)
+    if pending.retrain_wanted and (end := pending.next_retrain(cooldown)):
+        log.info(
+            "A retrain is wanted, but monitor.retrain_cooldown allows none before %s",
+            f"{end:%Y-%m-%d %H:%M} UTC",
+        )
+        return False
+    return pending.retrain_wanted

@@ -2,16 +2,18 @@
 
 from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prefect import flow
 
 from latentab.config import RunConfig, load_config
-from latentab.flows.build import learn_and_compare
+from latentab.flows.build import learn
 from latentab.home import find_home
-from latentab.pipeline.job import open_job
-from latentab.tasks import steps
+from latentab.pipeline.state.work import scratch_work, with_name
 from latentab.tasks.cluster import spreading
+
+if TYPE_CHECKING:
+    from latentab.tracking.sweeps import Point
 
 
 @flow(name="latentab-sweep", persist_result=False)
@@ -25,14 +27,20 @@ def sweep_settings(
         vary: The values for each setting, such as ``{"pretrain.corruption_ratio": [0, 0.3]}``.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
+    from latentab.tasks import steps
+
     folder, settings = find_home(home), load_config(config)
     planned = [(*point, folder) for point in steps.plan_sweep(settings, vary, folder)]
     with spreading(settings.dask, folder) as spread:
         points = list((spread or starmap)(sweep_point, planned))
-    return steps.log_sweep(folder, points)
+    return steps.conclude_sweep(folder, points)
 
 
-def sweep_point(settings: dict[str, Any], config: RunConfig, home: Path) -> dict[str, Any]:
-    with open_job(config, home) as job:
-        learn_and_compare(job, steps.start(job))
-        return steps.score_point(job, settings)
+def sweep_point(varied: dict[str, Any], config: RunConfig, home: Path) -> "Point":
+    from latentab.tasks import steps
+
+    config = with_name(config, home)
+    with scratch_work(home, str(config.name)) as work:
+        learned = learn(steps.take_snapshot(work, config), config)
+        assert learned.trained is not None
+        return steps.score_point(varied, learned.encoder, learned.trained, config)

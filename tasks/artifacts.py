@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from prefect.artifacts import create_table_artifact
@@ -33,34 +34,32 @@ def show_validation(result: Record) -> None:
     _show(result["name"], "validation", [passed, *rows], f"Version {result['version']}.")
 
 
-def show_refusal(name: str, error: Exception) -> None:
-    rows = [{"result": "failed", "finding": line.strip()} for line in str(error).splitlines()]
-    _show(name, "validation", rows, "Nothing was published.")
-
-
 def _show_readings(name: str, readings: Sequence[Record]) -> None:
     rows = [{**reading, "columns": ", ".join(reading["columns"])} for reading in readings]
-    _show(name, "monitor", rows, "The new rows, against those that the encoder was judged on.")
+    _show(name, "monitor", rows, "How the new rows differ from the encoder's held-out rows.")
 
 
-def show_update(name: str, update: Callable[[], Record]) -> Record:
-    """Run it, and show what it found, whether or not it is refused."""
+def show_update(result: Record) -> None:
+    show_validation(result)
+    _show_readings(result["name"], result["monitor"])
+
+
+@contextmanager
+def showing_refusal(name: str) -> Iterator[None]:
+    """If the rows are refused inside the block, show why."""
     try:
-        result = update()
+        yield
     except BlockedError as error:
         _show_readings(name, error.readings)
         raise
     except InputError as error:
-        show_refusal(name, error)
+        rows = [{"result": "failed", "finding": line.strip()} for line in str(error).splitlines()]
+        _show(name, "validation", rows, "Nothing was published.")
         raise
-    if not result["skipped"]:
-        show_validation(result)
-        _show_readings(name, result["monitor"])
-    return result
 
 
 def _show(name: str, kind: str, rows: list[Record], description: str) -> None:
-    """A key, which gathers a feature set's history, takes only a-z, digits and dashes."""
+    """Prefect groups artifacts by their key, which may hold only a-z, digits and dashes."""
     plain = re.sub("[^a-z0-9-]", "-", name)
     mark = "" if plain == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
     create_table_artifact(rows, key=f"{plain}{mark}-{kind}", description=description)

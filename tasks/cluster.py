@@ -3,26 +3,23 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from latentab.errors import InputError, require_extra
 from latentab.home import create_home
-from latentab.pipeline.job import log
-from latentab.pipeline.spreading import Spread
+from latentab.pipeline.steps.spread import Spread, cluster
 from latentab.tasks.policy import single_try
 
+log = logging.getLogger("latentab")
 # Each worker may hold the whole memory budget.
 _MAX_LOCAL_WORKERS = 8
-# Not a task's argument: Prefect sends those to the workers, and a connection cannot travel.
-_SPREAD: ContextVar[Spread | None] = ContextVar("spread", default=None)
 
 
 @contextmanager
 def spreading(address: str | None, home: Path) -> Iterator[Spread | None]:
-    """Connects at once, so that a cluster at fault is found before training."""
+    """Let the steps in this block use a cluster. It connects now, to find faults before training."""
     if address is None:
         yield None
         return
@@ -38,15 +35,11 @@ def spreading(address: str | None, home: Path) -> Iterator[Spread | None]:
             raise ConnectionError(f"cannot reach a Dask scheduler at {address}.") from error
         log.info("Dask has %d workers%s", n_workers, "" if n_workers else " so far")
         _check_shared(runner.client, home)
-        token = _SPREAD.set(spread := partial(_spread, runner))
+        token = cluster.set(spread := partial(_spread, runner))
         try:
             yield spread
         finally:
-            _SPREAD.reset(token)
-
-
-def current_spread() -> Spread | None:
-    return _SPREAD.get()
+            cluster.reset(token)
 
 
 def _runner(address: str) -> Any:

@@ -1,16 +1,15 @@
-"""How every task is retried and resumed."""
+"""Which faults a task is tried again for."""
 
-from collections.abc import Callable
-from functools import partial, wraps
+import logging
+from functools import partial
 from typing import Any
 
-from prefect import Task, task
+from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from latentab.errors import is_passing
-from latentab.pipeline import journal
-from latentab.pipeline.job import Job, log
 
+log = logging.getLogger("latentab")
 RETRY_DELAYS = [2.0, 15.0]
 
 
@@ -29,13 +28,3 @@ retried = partial(
     retry_delay_seconds=RETRY_DELAYS,
     retry_condition_fn=_worth_retrying,
 )
-
-
-def resumable(work: Callable[..., None]) -> Task[..., None]:
-    """A step of a job. It is skipped if an interrupted run of the same job had finished it."""
-
-    @wraps(work)
-    def run(job: Job, *arguments: Any, **named: Any) -> None:
-        journal.once(job, work.__name__, partial(work, job, *arguments, **named))
-
-    return retried(run)

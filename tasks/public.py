@@ -7,7 +7,6 @@ from typing import Any
 
 from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.home import find_home
-from latentab.tasks.artifacts import show_update
 from latentab.tasks.policy import retried
 
 Place = str | os.PathLike[str]
@@ -51,15 +50,16 @@ def update(
         settings: What the command takes with ``--set``, such as the ``monitor.*`` limits.
     """
     FeatureSet.existing(folder := find_home(home), name)
-    from latentab.pipeline import updating
+    from latentab.tasks.update import update_in_tasks
 
-    return show_update(name, lambda: updating.update(folder, name, os.fspath(data), settings or {}))
+    # This task is retried as a whole, so its steps are not.
+    return update_in_tasks(folder, name, os.fspath(data), settings or {}, retry_steps=False)
 
 
 def _apply(
     name: str, data: Place, out: Place, home: Place | None, settings: Settings | None, predict: bool
 ) -> dict[str, Any]:
     _, version = find_version(find_home(home), name)
-    from latentab.pipeline.applying import apply_version
+    from latentab.pipeline.commands.apply import apply_version
 
     return apply_version(version, os.fspath(data), Path(out).expanduser(), settings or {}, predict)

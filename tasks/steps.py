@@ -1,164 +1,49 @@
-"""The steps as tasks. Each imports its step on use, so that loading a flow is quick."""
+"""The steps of a run and of a sweep as Prefect tasks."""
 
-from pathlib import Path
-from typing import Any
+from latentab.pipeline.steps.announce import announce as _announce
+from latentab.pipeline.steps.decide import decide as _decide
+from latentab.pipeline.steps.derive import derive as _derive
+from latentab.pipeline.steps.embed import embed as _embed
+from latentab.pipeline.steps.prepare import prepare as _prepare
+from latentab.pipeline.steps.pretrain import pretrain as _pretrain
+from latentab.pipeline.steps.pretrain import refit as _refit
+from latentab.pipeline.steps.publish import publish as _publish
+from latentab.pipeline.steps.snapshot import find_unchanged as _find_unchanged
+from latentab.pipeline.steps.snapshot import take_snapshot as _take_snapshot
+from latentab.pipeline.steps.split import split as _split
+from latentab.pipeline.steps.stage import Fit as Fit
+from latentab.pipeline.steps.stage import Learned as Learned
+from latentab.pipeline.steps.stage import stage as _stage
+from latentab.pipeline.steps.sweep import conclude_sweep as _conclude_sweep
+from latentab.pipeline.steps.sweep import plan_sweep as _plan_sweep
+from latentab.pipeline.steps.sweep import score_point as _score_point
+from latentab.pipeline.steps.track import track as _track
+from latentab.pipeline.steps.train import refit_champion as _refit_champion
+from latentab.pipeline.steps.train import train as _train
+from latentab.pipeline.steps.validate import validate as _validate
+from latentab.tasks.cache import cached
+from latentab.tasks.policy import retried, single_try
+from latentab.tracking.registry import check_tracking as _check_tracking
 
-from latentab.config import RunConfig
-from latentab.data.target import Target
-from latentab.errors import InputError
-from latentab.pipeline.job import Job
-from latentab.tasks.artifacts import show_refusal, show_update, show_version
-from latentab.tasks.cluster import current_spread
-from latentab.tasks.policy import resumable, retried, single_try
+take_snapshot = retried(_take_snapshot)
+check_tracking = retried(_check_tracking)
+find_unchanged = retried(_find_unchanged)
+validate = cached(_validate)
+derive = cached(_derive)
+split = cached(_split)
+prepare = cached(_prepare)
+pretrain = cached(_pretrain)
+embed = cached(_embed)
+train = cached(_train)
+refit = cached(_refit)
+refit_champion = cached(_refit_champion)
+decide = retried(_decide)
+stage = cached(_stage)
+track = cached(_track)
+# A second try could publish the version twice.
+publish = single_try(_publish)
+announce = retried(_announce)
 
-
-@retried
-def start(job: Job, with_history: bool = False) -> Target | None:
-    from latentab.pipeline import starting
-    from latentab.tracking.backend import open_experiment
-
-    target = starting.start(job, with_history)
-    open_experiment(job.home, job.feature_set.path.name)  # fail before training, if it will fail
-    return target
-
-
-@retried
-def find_unchanged(job: Job) -> int | None:
-    from latentab.pipeline import starting
-
-    return starting.unchanged_version(job)
-
-
-@resumable
-def validate(job: Job) -> None:
-    from latentab.pipeline import intake
-
-    try:
-        intake.validate_snapshot(job, training=True)
-    except InputError as error:
-        show_refusal(job.feature_set.path.name, error)
-        raise
-
-
-@resumable
-def derive(job: Job) -> None:
-    from latentab.pipeline import deriving
-
-    deriving.derive(job)
-
-
-@resumable
-def split(job: Job, target: Target | None) -> None:
-    from latentab.pipeline import ledger
-
-    ledger.split(job, target)
-
-
-@resumable
-def prepare(job: Job, target: Target | None) -> None:
-    from latentab.pipeline import training
-
-    training.prepare(job, target)
-
-
-@resumable
-def pretrain(job: Job, target: Target | None) -> None:
-    from latentab.pipeline import training
-
-    training.pretrain(job, target)
-
-
-@resumable
-def embed(job: Job) -> None:
-    from latentab.pipeline import embedding
-
-    embedding.embed(job, current_spread())
-
-
-@resumable
-def train(job: Job, target: Target) -> None:
-    from latentab.pipeline import comparing
-
-    comparing.train(job, target, current_spread())
-
-
-@resumable
-def refit(job: Job, target: Target) -> None:
-    from latentab.pipeline import training
-
-    training.refit(job, target)
-
-
-@resumable
-def embed_again(job: Job) -> None:
-    from latentab.pipeline import embedding
-
-    embedding.embed(job, current_spread())
-
-
-@resumable
-def refit_champion(job: Job, target: Target) -> None:
-    from latentab.pipeline import comparing
-
-    comparing.refit_champion(job, target)
-
-
-@resumable
-def decide(job: Job, target: Target | None) -> None:
-    from latentab.pipeline import gate
-
-    gate.decide(job, target)
-
-
-@resumable
-def log(job: Job, target: Target | None) -> None:
-    from latentab.pipeline import recording
-
-    recording.log_to_mlflow(job, target)
-
-
-@single_try
-def publish(job: Job) -> int:
-    from latentab.pipeline import recording
-
-    return recording.publish(job)
-
-
-@retried
-def announce(job: Job, number: int, skipped: bool) -> dict[str, Any]:
-    from latentab.pipeline import releasing
-
-    result = {**releasing.announce(job.home, job.feature_set, number), "skipped": skipped}
-    if not skipped:
-        show_version(result)
-    return result
-
-
-@retried
-def refresh(config: RunConfig, home: Path, name: str) -> dict[str, Any]:
-    from latentab.pipeline import updating
-
-    return show_update(name, lambda: updating.refresh(home, name, config))
-
-
-@retried
-def plan_sweep(
-    config: RunConfig, vary: dict[str, list[Any]], home: Path
-) -> list[tuple[dict[str, Any], RunConfig]]:
-    from latentab.pipeline import sweeping
-
-    return sweeping.plan(config, vary, home)
-
-
-@retried
-def score_point(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
-    from latentab.pipeline import sweeping
-
-    return sweeping.score_point(job, settings)
-
-
-@retried
-def log_sweep(home: Path, points: list[dict[str, Any]]) -> dict[str, Any]:
-    from latentab.pipeline import sweeping
-
-    return sweeping.conclude(home, points)
+plan_sweep = retried(_plan_sweep)
+score_point = retried(_score_point)
+conclude_sweep = retried(_conclude_sweep)

@@ -8,7 +8,7 @@ import sys
 from latentab.cli.main import main
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.upkeep import collect_garbage
-from latentab.pipeline.updating import update
+from latentab.pipeline.update.order import update
 from stores import publish
 
 _CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.chmod"}
@@ -41,6 +41,7 @@ def with_little_room(n_bytes, arguments, errors):
     """No file can grow past the limit, and writes fail as they do on a full disk."""
     os.dup2(os.open(errors, os.O_WRONLY | os.O_CREAT), 2)
     resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, n_bytes))
+    del os.environ["PREFECT_API_URL"]
     sys.exit(main(arguments))
 
 

@@ -7,9 +7,13 @@ import polars as pl
 from latentab.config import load_config
 from latentab.feature_store import publishing
 from latentab.feature_store.layout import FeatureSet, VersionFolder
-from latentab.feature_store.staging import scratch_folder
+from latentab.feature_store.manifest import Manifest
+from latentab.pipeline.state.scratch import scratch_folder
+from support import ROOT
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+_FILE = ROOT / "tests" / "fixtures" / "format-1" / "store" / "auto" / "v0001" / "manifest.json"
+TEMPLATE = Manifest.parse(_FILE.read_bytes(), _FILE)
 
 
 def publish_rows(home, rows, superseded=None, latest_label=None, settings=(), **options):
@@ -17,12 +21,13 @@ def publish_rows(home, rows, superseded=None, latest_label=None, settings=(), **
     source = [name for name in rows.columns if name != "_written_at"]
     if "_written_at" not in rows:
         rows = rows.with_columns(_written_at=LONG_AGO)
-    details = {
-        "config": load_config({"data": "t", **dict(settings)}).model_dump(mode="json"),
-        "schema": {name: str(dtype) for name, dtype in rows.schema.items()},
-        "columns": {"source": source},
-        "encoder": {"latest_label_time": latest_label},
-    }
+    description = TEMPLATE.description().replace(
+        name="t",
+        config=load_config({"data": "t", **dict(settings)}).model_dump(mode="json"),
+        types={name: str(dtype) for name, dtype in rows.schema.items()},
+        columns={"source": source, "derived": [], "embedding": [], "scores": []},
+        encoder=TEMPLATE.encoder.replace(latest_label_time=latest_label),
+    )
     with scratch_folder(home) as folder:
         staged = VersionFolder(folder / "version")
         staged.data.mkdir(parents=True)
@@ -31,7 +36,9 @@ def publish_rows(home, rows, superseded=None, latest_label=None, settings=(), **
         if superseded is not None:
             staged.superseded.mkdir()
             superseded.write_parquet(staged.superseded / "old.parquet")
-        return publishing.publish(FeatureSet.named(home, "t"), staged, details, **options)
+        return publishing.publish(
+            FeatureSet.named(home, "t"), staged, description, TEMPLATE.mlflow, **options
+        )
 
 
 def publish(home, value, **options):

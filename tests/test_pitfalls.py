@@ -22,7 +22,7 @@ from latentab.data.identity import row_hashes
 from latentab.data.split import split_rows
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.learned.model import FeatureModel
-from latentab.pipeline.intake import check_request, open_input
+from latentab.pipeline.request import check_request, open_input
 from latentab.preprocessing.columns import Columns
 from latentab.readers.frames import to_polars
 from latentab.readers.source import open_source

@@ -1,5 +1,6 @@
 """What a release stored must open in every later one. Never regenerate a fixture: add another."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -12,14 +13,15 @@ from polars.testing import assert_frame_equal
 from homes import copy_home
 from latentab import FeatureStore
 from latentab.config import load_config
+from latentab.feature_store.manifest import Manifest
 from latentab.tracking.backend import tracking_uri
-from latentab.tracking.runs import using
 from support import ROOT, table
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
 # A run of 150 rows by id and day, pinned, then an update that adds 5 and sets x to 9 in the first
-# two. Of MLflow's artifacts, only the encoder and the champion are kept.
-HOME_FIXTURE = FIXTURE.with_name("home-1")
+# two. Of MLflow's artifacts, only the encoder and the champion are kept. The second home also
+# has date parts, a side table and a cross of two columns.
+HOME_FIXTURES = [FIXTURE.with_name(name) for name in ("home-1", "home-1-derived")]
 
 
 @pytest.mark.parametrize("name", ["auto", "recontab", "entity", "vime", "tabtransformer"])
@@ -40,8 +42,9 @@ def test_format_1_gives_the_numbers_that_it_gave(cli, home, tmp_path, write, nam
     assert_frame_equal(FeatureStore(home).read(name).select(known.columns).collect()[:-10], known)
 
 
-def test_a_whole_home_of_format_1_opens_and_carries_on(cli, tmp_path, write):
-    with tarfile.open(HOME_FIXTURE / "home.tar.xz") as archive:
+@pytest.mark.parametrize("fixture", HOME_FIXTURES, ids=lambda path: path.name)
+def test_a_whole_home_opens_and_carries_on(cli, tmp_path, write, monkeypatch, fixture):
+    with tarfile.open(fixture / "home.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     copy_home(tmp_path / "home", home := tmp_path / "opened", made_at="/made/here")
     mlflow.db.upgrade.callback(tracking_uri(home))  # as its owner would, for a newer MLflow
@@ -50,6 +53,9 @@ def test_a_whole_home_of_format_1_opens_and_carries_on(cli, tmp_path, write):
         return cli(*arguments, home=home)
 
     assert call("verify", "shop")["problems"] == []
+    for path in (*home.glob("store/shop/v*/manifest.json"), *FIXTURE.rglob("manifest.json")):
+        rewritten = Manifest.parse(path.read_bytes(), path).encode()
+        assert json.loads(rewritten) == json.loads(path.read_bytes())
     versions = call("versions", "shop")["versions"]
     assert [(v["made_by"], v["n_rows"], v["pinned"], v["current"]) for v in versions] == [
         ("run", 150, True, False),
@@ -64,14 +70,14 @@ def test_a_whole_home_of_format_1_opens_and_carries_on(cli, tmp_path, write):
     assert store.join(events, "shop", "id", "at")["x"].to_list() == [9, 9]
     assert store.join(events, "shop", "id", "at", as_known=True)["x"].equals(first["x"])
 
-    rows = HOME_FIXTURE / "rows.parquet"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))
+    rows = fixture / "rows.parquet"
     encoder = call("show", "shop")["manifest"]["mlflow"]["models"]["encoder"]
     for command, model in (("embed", encoder), ("predict", "models:/shop@current")):
-        expected = pl.read_parquet(HOME_FIXTURE / f"{command}.parquet")
+        expected = pl.read_parquet(fixture / f"{command}.parquet")
         call(command, "shop", rows, "--out", tmp_path / "out.parquet")
         assert_frame_equal(pl.read_parquet(tmp_path / "out.parquet"), expected, abs_tol=1e-4)
-        with using(home):
-            served = mlflow.pyfunc.load_model(model).predict(pl.read_parquet(rows).to_pandas())
+        served = mlflow.pyfunc.load_model(model).predict(pl.read_parquet(rows).to_pandas())
         assert_frame_equal(pl.from_pandas(served), expected[list(served)], abs_tol=1e-4)
 
     assert call("rollback", "shop")["version"] == 1

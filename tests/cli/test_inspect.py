@@ -12,8 +12,7 @@ import pytest
 from latentab.cli.main import main
 from latentab.config import load_config
 from latentab.inspection.strength import Labels
-from latentab.pipeline.advising import advise
-from latentab.pipeline.job import Job
+from latentab.pipeline.steps.prepare import advice
 from latentab.preprocessing.columns import Columns
 from support import SHARED, config_of, learned, needs_shared, rows_of, table
 
@@ -166,12 +165,10 @@ def test_a_numbering_is_told_from_a_quantity_by_the_target(inspect, write):
     assert hinted(inspect(path, "--target", "y")) == {"branch": "code"}
 
 
-def test_a_run_is_told_in_a_few_lines_however_wide_the_table(tmp_path):
+def test_a_run_is_told_in_a_few_lines_however_wide_the_table():
     y = np.random.default_rng(0).normal(size=100)
     frame = pl.DataFrame({"y": y, **{f"copy {i}": y for i in range(1000)}, "row": range(100)})
-    job = Job(config := config_of(), tmp_path, tmp_path)
-    advise(job, rows_of(frame, config))
-    leaks, ids = job.warnings()
+    leaks, ids = advice(rows_of(frame, config_of()), config_of())
     assert "and 995 more" in leaks
     assert len(leaks) < 400
     assert ids.endswith("--id row")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from latentab import InputError
 from latentab.config import load_config
 from latentab.derived.derivation import Derivation
-from latentab.pipeline.intake import open_input
+from latentab.pipeline.request import open_input
 from latentab.preprocessing.columns import Columns
 from latentab.readers.source import Source
 

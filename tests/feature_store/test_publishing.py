@@ -1,5 +1,4 @@
 import hashlib
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -8,8 +7,8 @@ import pytest
 
 from latentab import FeatureStore, InputError
 from latentab.feature_store import publishing
-from latentab.feature_store.layout import FeatureSet, VersionFolder
-from latentab.feature_store.staging import scratch_folder
+from latentab.feature_store.layout import FeatureSet
+from latentab.pipeline.state.scratch import scratch_folder
 from stores import current, publish
 
 
@@ -21,8 +20,8 @@ def test_versions_are_immutable_checksummed_and_survive_a_move(home, tmp_path):
     moved = home.rename(tmp_path / "moved")
     assert current(moved) == [2, 2]
     version = FeatureSet.named(moved, "t").find(1)
-    for name, described in version.manifest()["files"].items():
-        assert hashlib.sha256((version.path / name).read_bytes()).hexdigest() == described["sha256"]
+    for name, described in version.manifest.files.items():
+        assert hashlib.sha256((version.path / name).read_bytes()).hexdigest() == described.sha256
         assert not (version.path / name).stat().st_mode & 0o222
 
 
@@ -44,7 +43,7 @@ def test_a_failure_at_any_step_leaves_current_whole_and_the_next_run_unhindered(
             assert current(home) in ([0, 0], [failing] * 2)
             feature_set = FeatureSet.named(home, "t")
             assert all(
-                len(feature_set.folder(n).manifest()["files"]) == 2 for n in feature_set.numbers()
+                len(feature_set.version(n).manifest.files) == 2 for n in feature_set.numbers()
             )
     assert failing > 5
     assert current(home) == [failing] * 2
@@ -81,7 +80,12 @@ def test_a_name_cannot_leave_the_store(home, name):
         FeatureStore(home).read(name)
 
 
-def test_a_manifest_from_a_later_release_is_refused(tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(InputError, match="format version 99"):
-        VersionFolder(tmp_path).manifest()
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('{"format_version": 99}', "format version 99"), ('{"format_version": 1', "is damaged")],
+)
+def test_a_later_or_damaged_manifest_is_refused_by_name(home, content, message):
+    (folder := home / "store" / "t" / "v0001").mkdir(parents=True)
+    (folder / "manifest.json").write_text(content)
+    with pytest.raises(InputError, match=f"v0001/manifest.json.*{message}"):
+        _ = FeatureSet.named(home, "t").version(1).manifest

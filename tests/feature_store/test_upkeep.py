@@ -78,9 +78,10 @@ class StoreMachine(RuleBasedStateMachine):
         assert verify(self.feature_set, list(self.values)) == []
 
     def move(self, number, remember):
-        with state.locked(self.feature_set):
-            state.begin_move(self.feature_set, number, remember)
-            state.finish_move(self.feature_set)
+        with self.feature_set.storage.lock():
+            if remember:
+                state.remember_replacement(self.feature_set, number)
+            self.feature_set.storage.make_current(self.feature_set.version(number).name)
 
     def teardown(self):
         shutil.rmtree(self.home)
@@ -104,7 +105,7 @@ def test_verify_names_the_damage_and_exits_1(home, cli, spoil, words):
     publish(home, 1)
     publish(home, 2)
     assert cli("verify", "t")["problems"] == []
-    (part := FeatureSet.named(home, "t").folder(1).parts[0]).chmod(0o644)
+    (part := FeatureSet.named(home, "t").version(1).parts[0]).chmod(0o644)
     spoil(part)
     [problem] = cli("verify", "t", status=1)["problems"]
     assert "v0001" in problem

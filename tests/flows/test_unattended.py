@@ -6,7 +6,8 @@ from mlflow import MlflowClient
 
 from latentab import InputError
 from latentab.encoders.training.checkpoint import Checkpoint
-from latentab.pipeline import comparing, training
+from latentab.evaluation.comparison import Contest
+from latentab.learned.fitting import Aids
 from latentab.tracking.backend import tracking_uri
 from support import learned, table
 
@@ -56,13 +57,13 @@ def test_a_run_goes_on_from_its_checkpoint_and_its_finished_steps(
 ):
     monkeypatch.setattr("latentab.encoders.training.checkpoint._SECONDS_BETWEEN_SAVES", 0)
     write(table())
-    prepared = fail(training, "prepare")
+    prepared = fail(Aids, "prepare")
     fail(Checkpoint, "save", None, None, None, Killed())
-    fail(comparing, "train", Killed())
+    fail(Contest, "decide", Killed())
     cli("run", job_file(), status=1)
     assert "went on from its checkpoint at step 4" in cli("run", job_file(), status=1)["stderr"]
     result = cli("run", job_file())
-    assert "Resuming an interrupted run after its embed step" in result["stderr"]
+    assert "Resuming an interrupted run, which had finished the embed step" in result["stderr"]
     assert (len(prepared), result["version"]) == (1, 1)
     steps = [check["step"] for check in cli("show", "shop")["manifest"]["curves"]]
     assert steps == list(range(1, len(steps) + 1))
@@ -70,7 +71,7 @@ def test_a_run_goes_on_from_its_checkpoint_and_its_finished_steps(
 
 def test_other_data_does_not_resume_an_interrupted_run(cli, read, write, job_file, fail):
     write(table())
-    fail(comparing, "train", Killed())
+    fail(Contest, "decide", Killed())
     cli("run", job_file(), status=1)
     write(table(seed=1))
     assert "Resuming" not in cli("run", job_file())["stderr"]
@@ -84,7 +85,7 @@ def test_a_passing_fault_is_retried_and_bad_input_is_not(
     cli, write, job_file, fail, error, status, n_calls
 ):
     write(table())
-    calls = fail(training, "prepare", error)
+    calls = fail(Aids, "prepare", error)
     cli("run", job_file(), status=status)
     assert len(calls) == n_calls
 

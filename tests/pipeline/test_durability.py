@@ -19,7 +19,7 @@ from support import table
 def processes():
     """Children fork from a process that has the libraries loaded, and no threads yet."""
     context = multiprocessing.get_context("forkserver")
-    ours = ("pipeline.updating", "validation.checking", "report.page", "tracking.registry")
+    ours = ("pipeline.update.order",)
     stores = (f"mlflow.store.{kind}.sqlalchemy_store" for kind in ("tracking", "model_registry"))
     context.set_forkserver_preload([*(f"latentab.{name}" for name in ours), *stores])
     return context

@@ -7,8 +7,8 @@ import pytest
 from latentab import InputError
 from latentab.derived import declared_steps
 from latentab.names import given_name, renamings
-from latentab.pipeline.intake import check_request
-from latentab.pipeline.job import feature_set_of
+from latentab.pipeline.request import check_request
+from latentab.pipeline.state.work import feature_set_of
 from support import config_of, table
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from latentab.data.split import TEST, TRAIN, VALIDATION, split_rows
-from latentab.pipeline.memory import stratified_sample
+from latentab.pipeline.steps.sample import stratified_sample
 from support import config_of, learned, rows_of, table
 
 

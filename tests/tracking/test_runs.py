@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from latentab import FeatureStore
+from latentab.feature_store.manifest import Manifest
 from latentab.tracking.backend import open_client, open_experiment, shown_uri
 from latentab.tracking.overview import describe_current
 from support import learned, table
@@ -111,7 +112,7 @@ def test_the_experiments_description_follows_current_until_someone_edits_it(home
         experiment, client = open_experiment(home, "shop"), open_client(home)
 
         def description(version):
-            describe_current(home, {**manifest, "version": version})
+            describe_current(home, Manifest(**{**manifest, "version": version}))
             return client.get_experiment(experiment).tags["mlflow.note.content"]
 
         assert description(1).startswith(f"Current: v1 · **{manifest['evaluation']['verdict']}**")

@@ -1,5 +1,6 @@
 """One function for each command. Each returns the document that ``--json`` prints."""
 
+import logging
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -10,7 +11,7 @@ from latentab.cli.parser import SETTINGS, SWITCHES
 from latentab.errors import InputError
 from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.home import find_home
-from latentab.pipeline.results import summarise
+from latentab.pipeline.summary import summarise
 
 Document = dict[str, Any]
 
@@ -23,7 +24,7 @@ def demo(options: Namespace) -> Document:
 
 def inspect(options: Namespace) -> Document:
     from latentab.config import load_config
-    from latentab.pipeline.inspecting import inspect_table
+    from latentab.pipeline.commands.inspect import inspect_table
 
     config = load_config(_given_settings(options), _overrides(options))
     out = Path(options.out).expanduser() if options.out else None
@@ -47,7 +48,7 @@ def serve(options: Namespace) -> Document:
 def sweep(options: Namespace) -> Document:
     from latentab.cli.servers import prefect_running
     from latentab.config import load_config, parse_list
-    from latentab.pipeline.sweeping import plan
+    from latentab.pipeline.steps.sweep import plan_sweep
 
     config, home, vary = (
         load_config(_given_settings(options), _overrides(options)),
@@ -61,7 +62,7 @@ def sweep(options: Namespace) -> Document:
                 f"--vary takes KEY=A,B once for each key, as in seed=0,1, but got {pair!r}."
             )
         vary[key.strip()] = parse_list(values)
-    plan(config, vary, home)  # so that a typing slip does not wait for Prefect
+    plan_sweep(config, vary, home)  # so that a typing slip does not wait for Prefect
     with prefect_running(home):
         from latentab.flows import sweep_settings
 
@@ -79,61 +80,58 @@ def predict(options: Namespace) -> Document:
 
 
 def update(options: Namespace) -> Document:
-    FeatureSet.existing(_home(options), options.reference)
-    with importing():
-        from latentab.pipeline import updating
-        from latentab.validation import checking  # noqa: F401
+    """With a Prefect server configured this is a flow run. Without one, it starts none."""
+    from latentab.cli.servers import configured_api_url, flush_prefect
 
-    return updating.update(_home(options), options.reference, options.data, _overrides(options))
+    home, name, overrides = _home(options), options.reference, _overrides(options)
+    FeatureSet.existing(home, name)
+    as_flow = configured_api_url() is not None and _prefect_answers(home)
+    with importing():
+        from latentab.pipeline.update import order
+
+        if as_flow:
+            from latentab.flows.refresh import update_features
+    if not as_flow:
+        return order.update(home, name, options.data, overrides)
+    try:
+        return update_features(name, options.data, str(home), overrides)
+    finally:
+        flush_prefect()
 
 
 def versions(options: Namespace) -> Document:
     found = FeatureSet.existing(_home(options), options.reference)
-    listed = [summarise(found, number) for number in found.numbers()]
+    listed = [summarise(found, version) for version in found.versions()]
     return {"name": options.reference, "current": found.current(), "versions": listed}
 
 
 def show(options: Namespace) -> Document:
-    from latentab.pipeline.lineage import ancestors, differences
+    from latentab.pipeline.commands.show import show_version
 
-    feature_set, version = find_version(_home(options), options.reference)
-    manifest = version.manifest()
-    number, against = manifest["version"], options.against
-    earlier = [n for n in feature_set.numbers() if n < number]
-    if against is None and earlier:
-        against = (
-            manifest["parent_version"] if manifest["parent_version"] in earlier else earlier[-1]
-        )
-    return {
-        **summarise(feature_set, number),
-        "lineage": ancestors(feature_set, number),
-        "differences": None if against is None else differences(feature_set.find(against), version),
-        "manifest": manifest,
-    }
+    return show_version(*find_version(_home(options), options.reference), options.against)
 
 
 def report(options: Namespace) -> Document:
     import webbrowser
 
-    from latentab.pipeline.releasing import write_report
+    from latentab.pipeline.steps.announce import write_report
 
     feature_set, version = find_version(_home(options), options.reference)
-    number = version.manifest()["version"]
-    path = write_report(feature_set, number)
+    path = write_report(feature_set, version)
     if sys.stderr.isatty() and not options.no_open and not hasattr(options, "json"):
         webbrowser.open(path.as_uri())
-    return {"name": feature_set.path.name, "version": number, "path": str(path)}
+    return {"name": feature_set.name, "version": version.number, "path": str(path)}
 
 
 def promote(options: Namespace) -> Document:
-    from latentab.pipeline.releasing import move_current
+    from latentab.pipeline.commands.move import move_current
 
     feature_set, numbers = _named_or_all(options)
     return move_current(_home(options), feature_set, numbers[-1])
 
 
 def rollback(options: Namespace) -> Document:
-    from latentab.pipeline.releasing import move_current
+    from latentab.pipeline.commands.move import move_current
 
     return move_current(
         _home(options), FeatureSet.existing(_home(options), options.reference), None
@@ -144,8 +142,8 @@ def pin(options: Namespace) -> Document:
     from latentab.feature_store import state
 
     feature_set, version = find_version(_home(options), options.reference)
-    state.pin(feature_set, number := version.manifest()["version"], not options.remove)
-    return summarise(feature_set, number)
+    state.pin(feature_set, version.number, not options.remove)
+    return summarise(feature_set, version)
 
 
 def verify(options: Namespace) -> Document:
@@ -153,12 +151,12 @@ def verify(options: Namespace) -> Document:
 
     feature_set, numbers = _named_or_all(options)
     problems = upkeep.verify(feature_set, numbers)
-    return {"name": feature_set.path.name, "versions": numbers, "problems": problems}
+    return {"name": feature_set.name, "versions": numbers, "problems": problems}
 
 
 def gc(options: Namespace) -> Document:
-    from latentab.feature_store.staging import clear_abandoned
     from latentab.feature_store.upkeep import collect_garbage
+    from latentab.pipeline.state.scratch import clear_abandoned
 
     feature_set = FeatureSet.existing(_home(options), options.reference)
     result = collect_garbage(feature_set, options.keep, options.dry_run)
@@ -170,7 +168,7 @@ def gc(options: Namespace) -> Document:
 def join(options: Namespace) -> Document:
     _, version = find_version(_home(options), options.reference)
     from latentab.config import split_commas
-    from latentab.pipeline.joining import join_file
+    from latentab.pipeline.commands.join import join_file
 
     return join_file(
         version,
@@ -187,15 +185,26 @@ def join(options: Namespace) -> Document:
 
 def neighbours(options: Namespace) -> Document:
     _, version = find_version(_home(options), options.reference)
-    from latentab.pipeline import lookups
+    from latentab.pipeline.commands.neighbours import neighbours
 
-    return lookups.neighbours(version, options.column, options.value, options.top)
+    return neighbours(version, options.column, options.value, options.top)
 
 
 def ui(options: Namespace) -> Document:
     from latentab.cli.servers import serve_ui
 
     return {"url": serve_ui(_home(options), options.port)}
+
+
+def _prefect_answers(home: Path) -> bool:
+    from latentab.cli.servers import configure_prefect
+
+    try:
+        configure_prefect(home)
+    except ConnectionError as error:
+        logging.getLogger("latentab").warning("%s This update goes ahead without it.", error)
+        return False
+    return True
 
 
 def _given_settings(options: Namespace) -> str | Document:
@@ -206,7 +215,7 @@ def _given_settings(options: Namespace) -> str | Document:
 def _run(settings: str | Document, options: Namespace, with_history: bool = False) -> Document:
     from latentab.cli.servers import prefect_running
     from latentab.config import load_config
-    from latentab.pipeline.intake import check_request, open_input
+    from latentab.pipeline.request import check_request, open_input
     from latentab.tracking.backend import check_reachable
 
     config, home = load_config(settings, _overrides(options)), _home(options)
@@ -226,13 +235,13 @@ def _named_or_all(options: Namespace) -> tuple[FeatureSet, list[int]]:
         feature_set = FeatureSet.existing(_home(options), options.reference)
         return feature_set, feature_set.numbers()
     feature_set, version = find_version(_home(options), options.reference)
-    return feature_set, [int(version.path.name[1:])]
+    return feature_set, [version.number]
 
 
 def _apply(options: Namespace, predict: bool) -> Document:
     _, version = find_version(_home(options), options.reference)
     with importing():
-        from latentab.pipeline.applying import apply_version
+        from latentab.pipeline.commands.apply import apply_version
 
     out = Path(options.out).expanduser()
     return apply_version(version, options.data, out, _overrides(options), predict)

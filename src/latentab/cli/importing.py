@@ -8,7 +8,7 @@ from importlib import import_module
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make many objects and little garbage. Searching them takes a third of the time."""
+    """Pause the garbage collector, which takes a third of the imports' time and finds little."""
     gc.disable()
     try:
         yield
@@ -19,5 +19,5 @@ def importing() -> Iterator[None]:
 
 def import_for_training() -> None:
     with importing():
-        for module in ("flows", "validation.checking", "pipeline.recording"):
+        for module in ("flows", "tasks.steps"):
             import_module(f"latentab.{module}")

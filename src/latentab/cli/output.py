@@ -108,7 +108,7 @@ def _show_version(console: Console, result: Document) -> None:
     if (promotion := result["promotion"]) and not promotion["promoted"] and not result["current"]:
         reference = f"{result['name']}@{result['version']}"
         console.print(
-            f"Held:     {promotion['reason']} 'latentab promote {reference}' overrides that.",
+            f"Held back: {promotion['reason']} 'latentab promote {reference}' overrides that.",
             style="yellow",
         )
     elif promotion and promotion["promoted"] and "compared_with" in promotion:
@@ -130,8 +130,7 @@ def _show_version(console: Console, result: Document) -> None:
         console.print("Refitted on all labelled rows; the scores are from before the refit.")
     if lift := result["lift"]:
         console.print(
-            f"Of the lift, {numbers.signed(lift['from_embeddings'])} is owed to emb_* and "
-            f"{numbers.signed(lift['from_scores'])} to score_* ({lift['method']})."
+            numbers.parts_of_lift(lift["from_embeddings"], lift["from_scores"], lift["method"])
         )
         console.print(result["sentence"], style="bold")
 

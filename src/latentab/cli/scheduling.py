@@ -20,7 +20,7 @@ from latentab.cli.servers import child_server, configure_prefect, loopback_url
 from latentab.config import load_config
 from latentab.errors import InputError
 from latentab.home import check_server
-from latentab.pipeline.job import feature_set_of
+from latentab.pipeline.state.work import feature_set_of
 from latentab.tracking.backend import check_reachable
 
 log = logging.getLogger("latentab")
@@ -30,7 +30,7 @@ def serve_schedules(options: Namespace, home: Path) -> dict[str, Any]:
     config = Path(options.config).expanduser().absolute()
     if config.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"serve takes a YAML config, not {options.config}.")
-    name = feature_set_of(load_config(config), home).path.name
+    name = feature_set_of(load_config(config), home).name
     first = _next_time("--cron", options.cron, options.timezone)
     if options.retrain_cron:
         _next_time("--retrain-cron", options.retrain_cron, options.timezone)

@@ -1,12 +1,43 @@
-"""Row keys. They are stored, so the hash must never change: polars' own hash promises less."""
+"""What makes two rows the same. Every comparison of rows uses ``row_hashes`` on some columns.
+
+- Two rows are the same stored row if ``key_columns`` agree. Their hash is the store's ``_key``.
+- A model cannot tell two rows apart if their features agree. ``Columns.hashes`` hashes the features
+  in the form in which the model reads them.
+- A row of one table is a row that another version has learned from if ``lasting_columns`` agree,
+  whatever their types (``loose_hashes``).
+
+Hashes are stored, so they must never change. That is why polars' own hash is not used.
+"""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
+from latentab.config import RunConfig
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+
+KEY = ["_key", "_copy"]
+
+
+def key_columns(config: RunConfig, source: Iterable[str]) -> list[str]:
+    """Return the columns that identify a stored row: its id and time, its group, or else all."""
+    return config.stored_key or list(source)
+
+
+def lasting_columns(ours: RunConfig, theirs: RunConfig, shared: Collection[str]) -> list[str]:
+    """Return the columns by which a row can be recognised between two runs' tables.
+
+    That is a key which both tables have. Without one, it is the ``shared`` columns that both runs
+    use, since a row stays the same row when it is relabelled, reweighted or moved to another split.
+    """
+    for key in (ours.stored_key, theirs.stored_key):
+        if key and set(key) <= set(shared):
+            return key
+    ignored: set[str | None] = {*ours.ignore, *theirs.ignore} - {ours.time, theirs.time}
+    ignored |= {n for each in (ours, theirs) for n in (each.target, each.weight, each.split.column)}
+    return sorted(name for name in shared if name not in ignored)
 
 
 def row_hashes(frame: pl.DataFrame, columns: Sequence[str] = ()) -> np.ndarray:
@@ -20,6 +51,24 @@ def row_hashes(frame: pl.DataFrame, columns: Sequence[str] = ()) -> np.ndarray:
         bits, present = _bits(frame.get_column(name))
         total += np.where(present, _mix(bits ^ np.uint64(_digest(name))), np.uint64(0))
     return total
+
+
+def batch_hashes(batches: Iterable[pl.DataFrame]) -> np.ndarray:
+    """Return the ``row_hashes`` of a table that comes in batches."""
+    return np.concatenate([row_hashes(batch) for batch in batches])
+
+
+def loose_hashes(frame: pl.DataFrame) -> np.ndarray:
+    """Return hashes that also ignore types: 7 equals "7", and a Float32 equals its Float64."""
+
+    def spelled(values: pl.Series) -> pl.Series:
+        if values.dtype.is_float():
+            return as_text(values).zip_with(
+                (values % 1 == 0).fill_null(True), as_text(values.cast(pl.Float32))
+            )
+        return values if kind_of(values.dtype) in ("datetime", "other") else as_text(values)
+
+    return row_hashes(pl.DataFrame([spelled(values) for values in frame]))
 
 
 def with_copies(hashes: np.ndarray) -> pl.DataFrame:

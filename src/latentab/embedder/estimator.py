@@ -193,19 +193,19 @@ class Embedder(TransformerMixin, BaseEstimator):
         Its ``transform`` gives the learned columns of ``latentab embed``.
         """
         found = FeatureSet.existing(find_home(home), name).find(version)
-        manifest = found.manifest()
-        config = load_config(manifest["config"])
+        manifest = found.manifest
+        config = manifest.settings
         embedder = cls(config.encoder, task=config.task, random_state=config.seed)
         embedder._open(found.encoder, found.training_hashes)
-        names, label = embedder._model.preprocessor.columns.names, f"{name}@{manifest['version']}"
-        derived = [column for column in names if column not in manifest["columns"]["source"]]
+        names, label = embedder._model.preprocessor.columns.names, manifest.label
+        derived = [column for column in names if column not in manifest.columns.source]
         if derived or config.groups.collapse:
             cause = f"the derived columns {quoted(derived)}" if derived else "whole groups"
             raise InputError(
                 f"{label} embeds {cause}, which an Embedder cannot make. Use `latentab embed`, or "
                 "the task latentab.tasks.embed."
             )
-        if not manifest["encoder"]["uses_labels"]:
+        if not manifest.encoder.uses_labels:
             embedder._training_hashes = _NO_ROWS
         embedder._set_inputs(names, len(names))
         chosen = config.model_dump(include={*SECTIONS, "target_transform"}, exclude_defaults=True)

@@ -1,1 +1,1 @@
-"""The steps of a run as plain functions. They pass data through the job's scratch folder."""
+"""The work of runs, updates and commands, as plain functions that need no Prefect."""

@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from latentab.feature_store.layout import VersionFolder
+from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan
 from latentab.learned.model import FeatureModel
 from latentab.learned.warm_start import lookups_of
+from latentab.loaded_version import LoadedVersion
 from latentab.models.metrics import METRICS
 from latentab.report import numbers, plots
 from latentab.report.snippets import reading_snippets
@@ -24,15 +25,15 @@ _MAP_ROWS, _MAP_PARTS = 2000, 4
 _COLUMNS, _VALUES, _NEIGHBOURS = 6, 6, 3
 
 
-def render(version: VersionFolder) -> str:
-    manifest, model = version.manifest(), FeatureModel.load(version.encoder)
-    evaluation, figures = manifest["evaluation"], {"map": _map(version, model)}
-    metric = METRICS[evaluation["metric"]].title if evaluation else ""
+def render(version: Version) -> str:
+    manifest, model = version.manifest, LoadedVersion.of(version).model
+    evaluation, figures = manifest.evaluation, {"map": _map(version, model)}
+    metric = METRICS[evaluation.metric].title if evaluation else ""
     if evaluation:
         figures["gains"] = plots.plot_gains(evaluation, metric)
-    if curves := manifest.get("curves"):
+    if curves := manifest.curves:
         figures["curves"] = plots.plot_curves(curves)
-    if weights := manifest["encoder"]["input_weights"]:
+    if weights := manifest.encoder.input_weights:
         figures["weights"] = plots.plot_input_weights(weights)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
@@ -47,8 +48,8 @@ def render(version: VersionFolder) -> str:
     )
 
 
-def _map(version: VersionFolder, model: FeatureModel) -> Figure:
-    """From a few files, spread over the version, so that a large one takes no longer."""
+def _map(version: Version, model: FeatureModel) -> Figure:
+    """Plot a sample from a few evenly spaced files, so that a large version takes no longer."""
     parts, target = version.parts, model.target
     names = [*model.embedding_columns, *([target.column] if target else []), "_split"]
     rows = pick(scan(parts[:: max(len(parts) // _MAP_PARTS, 1)]), names, "").collect()
@@ -61,7 +62,7 @@ def _map(version: VersionFolder, model: FeatureModel) -> Figure:
 
 
 def _neighbours(model: FeatureModel) -> Iterator[tuple[str, dict[str, Any]]]:
-    """For the columns with the most levels, the nearest to each of their commonest."""
+    """For the columns with the most categories, find the neighbours of the commonest ones."""
     assert model.network is not None
     lookups = [
         found

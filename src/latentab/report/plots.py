@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from latentab.feature_store.manifest import Evaluation
+
 _MAX_BARS, _MAX_LABEL = 40, 40
 _BLUE, _GREY, _ORANGE = "#1f63b5", "#6b7280", "#d9730d"
 
 
 def plot_input_weights(weights: Mapping[str, float]) -> Figure:
-    """``weights`` are ranked already."""
+    """Draw a bar for each column. ``weights`` must be sorted, largest first."""
     names = list(weights)[:_MAX_BARS]
     figure = Figure((7, 1.2 + 0.22 * len(names)), layout="constrained")
     axes = figure.subplots()
@@ -23,22 +25,21 @@ def plot_input_weights(weights: Mapping[str, float]) -> Figure:
     return figure
 
 
-def plot_gains(evaluation: Mapping[str, Any], metric: str) -> Figure:
-    """Every candidate against the best raw model, under the lift that the verdict rests on."""
-    lift = evaluation["lift"]
-    bars = [("the lift", lift["value"], lift["low"], lift["high"], _ORANGE)]
-    for score in evaluation["scores"]:
-        colour = _GREY if score["features"] == "raw" else _BLUE
-        ends = score.get("gain_low"), score.get("gain_high")
-        roles = [key for key in ("champion", "best_raw") if evaluation[key] == score]
+def plot_gains(evaluation: Evaluation, metric: str) -> Figure:
+    """Draw the lift, and below it each candidate's gain over the best raw model."""
+    lift = evaluation.lift
+    bars = [("the lift", lift.value, lift.low, lift.high, _ORANGE)]
+    for score in evaluation.scores:
+        colour = _GREY if score.features == "raw" else _BLUE
+        roles = [key for key in ("champion", "best_raw") if getattr(evaluation, key) == score]
         marks = f" ({', '.join(roles).replace('_', ' ')})" if roles else ""
-        name = "{model} on {features}".format(**score) + marks
-        bars.append((name, score["gain_over_raw"], *ends, colour))
+        ends = score.gain_low, score.gain_high
+        bars.append((score.title + marks, score.gain_over_raw, *ends, colour))
     figure = Figure((10.3, 0.9 + 0.27 * len(bars)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="black", linewidth=0.8)
     for place, (_, value, low, high, colour) in enumerate(bars):
-        error = None if low is None else (high - low) / 2
+        error = None if low is None or high is None else (high - low) / 2
         axes.errorbar(value, place, xerr=error, fmt="o", color=colour, capsize=3)
     axes.set_yticks(range(len(bars)), [bar[0] for bar in bars])
     axes.locator_params(axis="x", nbins=6)

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from latentab.feature_store.layout import Manifest
+from latentab.feature_store.manifest import Evaluation, Manifest
 from latentab.report.numbers import signed
 from latentab.tracking.backend import open_client, open_experiment
 
@@ -15,13 +15,13 @@ _NOTE, _WRITTEN = "mlflow.note.content", "mlflow.latentab.note"
 
 
 def describe_current(home: Path, manifest: Manifest) -> None:
-    """A description that someone has edited is left as it is."""
-    experiment, client = open_experiment(home, manifest["name"]), open_client(home)
-    number, evaluation = manifest["version"], manifest["evaluation"]
+    """Write the experiment's description, unless someone has edited it."""
+    experiment, client = open_experiment(home, manifest.name), open_client(home)
+    number, evaluation = manifest.version, manifest.evaluation
     note, tags = f"Current: v{number}", {}
     if evaluation:
         links = []
-        for key, (title, view) in _views(manifest).items():
+        for key, (title, view) in _views(manifest.encoder_version, evaluation.metric).items():
             tags[f"mlflow.sharedViewState.{key}"] = json.dumps(view)
             query = f"workflowType=machine_learning&viewStateShareKey={key}"
             links.append(f"[{title}](#/experiments/{experiment}/runs?{query})")
@@ -34,16 +34,19 @@ def describe_current(home: Path, manifest: Manifest) -> None:
             client.set_experiment_tag(experiment, key, value)
 
 
-def _verdict(evaluation: dict[str, Any]) -> str:
+def _verdict(evaluation: Evaluation) -> str:
     """Shorter than the run's sentence, since the page shows one line."""
-    verdict, metric, lift = (evaluation[key] for key in ("verdict", "metric", "lift"))
-    interval = "" if lift["low"] is None else f" ({signed(lift['low'])} to {signed(lift['high'])})"
-    return f"**{verdict}**: {metric} lift {signed(lift['value'])}{interval}"
+    verdict, metric, lift = evaluation.verdict, evaluation.metric, evaluation.lift
+    interval = (
+        ""
+        if lift.low is None or lift.high is None
+        else f" ({signed(lift.low)} to {signed(lift.high)})"
+    )
+    return f"**{verdict}**: {metric} lift {signed(lift.value)}{interval}"
 
 
-def _views(manifest: Manifest) -> dict[str, tuple[str, dict[str, Any]]]:
-    trained_as = manifest.get("trained_as", manifest["version"])
-    score = f"test_{manifest['evaluation']['metric']}"
+def _views(trained_as: int, metric: str) -> dict[str, tuple[str, dict[str, Any]]]:
+    score = f"test_{metric}"
     candidates = _view(
         f"tags.latentab.version = '{trained_as}' and tags.latentab.champion LIKE '%'",
         ["gain_over_raw", "gain_low", "gain_high", score],

@@ -3,61 +3,101 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 import mlflow
 
-from latentab.derived.derivation import Derivation
-from latentab.evaluation.predictor import Predictor
-from latentab.feature_store.layout import Manifest, VersionFolder
-from latentab.learned.model import FeatureModel
+from latentab.errors import InputError
+from latentab.feature_store.layout import Version
+from latentab.feature_store.manifest import Manifest
+from latentab.loaded_version import LoadedVersion
 from latentab.tracking.backend import open_client, open_experiment
+from latentab.tracking.client import found_by, start_run
 from latentab.tracking.models import log_model
 from latentab.tracking.overview import describe_current
-from latentab.tracking.runs import found_by, using
 
 ALIAS = "current"
+_FILES = "latentab_files"
 
 
-def register(home: Path, version: VersionFolder) -> str:
-    """The registry's version for the champion, or without a target for the encoder.
+def check_tracking(home: Path, name: str) -> None:
+    """Fail now, and not after training, if MLflow cannot take this feature set's runs or models."""
+    check_model_name(name)
+    open_experiment(home, name)
+    try:
+        found_by(open_client(home).get_registered_model, name)
+    except mlflow.MlflowException as error:
+        raise ConnectionError(
+            f"cannot read {name!r} in MLflow's model registry: {error.message}"
+        ) from error
 
-    Store versions whose model files are the same share one.
+
+def check_model_name(name: str) -> None:
+    if _is_unity_catalog() and not (len(parts := name.split(".")) == 3 and all(parts)):
+        raise InputError(
+            "MLflow's model registry is a Unity Catalog, where a model's name has three parts. "
+            f"Give --name CATALOG.SCHEMA.{name}, or set MLFLOW_REGISTRY_URI to another registry."
+        )
+
+
+def register(home: Path, version: Version) -> str:
+    """Register the champion, or without a target the encoder, and return the registry's version.
+
+    Versions of the store whose model files are the same share one version in the registry.
     """
-    manifest = version.manifest()
-    name, digest = manifest["name"], _digest(manifest)
-    experiment, client = open_experiment(home, name), open_client(home)
+    manifest, client = version.manifest, open_client(home)
+    name, digest = manifest.name, _digest(manifest)
     if not found_by(client.get_registered_model, name):
         client.create_registered_model(name, description="Takes raw rows. Made by latentab.")
-    if found := client.search_model_versions(
-        f"name = '{name}' and tags.latentab_files = '{digest}'"
-    ):
-        return str(found[0].version)
-    kind = "champion" if manifest["evaluation"] else "encoder"
-    uri = manifest["mlflow"]["models"][kind]
-    with using(home):
-        # An update that gets here has newer calendars or side tables than the logged model.
-        if manifest["made_by"] == "update" or not found_by(client.get_logged_model, _id(uri)):
-            features = FeatureModel.load(version.encoder)
-            model = Predictor.load(version.champion, features) if kind == "champion" else features
-            title = f"{name} v{manifest['version']} ({kind})"
-            with mlflow.start_run(experiment_id=experiment, run_name=title, nested=True):
-                uri = log_model(kind, model, Derivation.load(version.derived))
-        tags = {"latentab_files": digest, "latentab.version": manifest["version"]}
-        run_id = client.get_logged_model(_id(uri)).source_run_id
-        return str(client.create_model_version(name, uri, run_id, tags, model_id=_id(uri)).version)
+    if (known := _registered_as(client, name, digest)) is not None:
+        return known
+    model = _logged_model(home, client, version)
+    # Unity Catalog allows no dot in a tag's key.
+    number = "latentab_version" if _is_unity_catalog() else "latentab.version"
+    tags = {_FILES: digest, number: manifest.version}
+    # Not a models:/ URI, which a database registry would look up at the process-wide tracking URI.
+    source, run_id = model.artifact_location, model.source_run_id
+    return str(
+        client.create_model_version(name, source, run_id, tags, model_id=model.model_id).version
+    )
 
 
-def set_alias(home: Path, version: VersionFolder) -> None:
-    manifest, registered = version.manifest(), register(home, version)
-    describe_current(home, manifest)
-    open_client(home).set_registered_model_alias(manifest["name"], ALIAS, registered)
+def set_alias(home: Path, version: Version) -> None:
+    describe_current(home, version.manifest)
+    registered = register(home, version)
+    open_client(home).set_registered_model_alias(version.manifest.name, ALIAS, registered)
+
+
+def _registered_as(client: Any, name: str, digest: str) -> str | None:
+    if not _is_unity_catalog():
+        found = client.search_model_versions(f"name = '{name}' and tags.{_FILES} = '{digest}'")
+        return str(found[0].version) if found else None
+    # Unity Catalog searches by name alone, and its results have no tags.
+    numbers = (int(found.version) for found in client.search_model_versions(f"name = '{name}'"))
+    for number in map(str, sorted(numbers, reverse=True)):
+        if client.get_model_version(name, number).tags.get(_FILES) == digest:
+            return number
+    return None
+
+
+def _logged_model(home: Path, client: Any, version: Version) -> Any:
+    manifest = version.manifest
+    kind = "champion" if manifest.evaluation else "encoder"
+    model_id = manifest.mlflow.models[kind].removeprefix("models:/")
+    # An update that gets here has newer calendars or side tables than the model of its run.
+    if manifest.made_by == "run" and (found := found_by(client.get_logged_model, model_id)):
+        return found
+    loaded, title = LoadedVersion.of(version), f"{manifest.name} v{manifest.version} ({kind})"
+    with start_run(home, manifest.name, title, {}) as run:
+        model_id = log_model(run, kind, loaded.champion or loaded.model, loaded.derivation)
+    return client.get_logged_model(model_id)
+
+
+def _is_unity_catalog() -> bool:
+    return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
 
 
 def _digest(manifest: Manifest) -> str:
     folders = ("encoder/", "champion/", "derived/")
-    files = {name: found for name, found in manifest["files"].items() if name.startswith(folders)}
+    files = {name: f.as_json() for name, f in manifest.files.items() if name.startswith(folders)}
     return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
-
-
-def _id(uri: str) -> str:
-    return uri.removeprefix("models:/")

@@ -1,0 +1,277 @@
+"""The manifest, which says what a version holds and how it was made. docs/store.md lists its keys.
+
+A field with a default is one that some stored manifests lack. It is written only where it was set,
+so a manifest that is read and written again has the keys that it had.
+"""
+
+import json
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from latentab.config import RunConfig, load_config
+from latentab.errors import InputError, check_format
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="allow", validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with other values for some fields, which are validated."""
+        return self.model_validate(
+            {**self.model_dump(exclude_unset=True, by_alias=False), **changes}
+        )
+
+
+class FileRecord(Record):
+    bytes: int
+    sha256: str
+
+
+class DataRecord(Record):
+    """The table that was given to the run or update."""
+
+    location: str
+    fingerprint: str
+    n_rows: int
+    notes: list[str] = []
+    """What the reader changed or assumed."""
+    added: int | None = None
+    changed: int | None = None
+
+
+class ColumnsRecord(Record):
+    source: list[str]
+    derived: list[str]
+    embedding: list[str]
+    scores: list[str]
+
+
+class ValidationRecord(Record):
+    success: bool
+    expectations: int
+    warnings: int
+    findings: list[str] = []
+
+
+class SplitRecord(Record):
+    method: str
+    key: list[str]
+    group: str | None
+    rows: dict[str, int]
+    """The number of rows in each split."""
+    unlabelled: int
+
+
+class MemoryRecord(Record):
+    budget: int
+    bytes_per_row: int
+    rows: int
+    """How many rows were loaded for training and for the comparison."""
+    sampled: bool
+
+
+class WarmColumn(Record):
+    source: str
+    known: int
+    new: int
+
+
+class WarmStartRecord(Record):
+    """What the encoder started from, and whether that had seen labels which it should not have."""
+
+    sources: list[str]
+    spaces: list[str | None]
+    columns: dict[str, WarmColumn]
+    held_out_rows_seen: int
+    fold_rows_seen: int
+    untraced: bool
+    exposed: bool
+    spoils_verdict: bool
+    latest_label_time: float | str | None
+    layers: bool = False
+    """Whether the hidden layers were carried over as well as the category vectors."""
+
+
+class EncoderRecord(Record):
+    name: str
+    settings: dict[str, Any]
+    uses_labels: bool
+    cross_fitted: bool
+    label_exposed: bool
+    warm_start: WarmStartRecord | None
+    latest_label_time: float | str | None
+    refitted: bool
+    network_share: float | None
+    dropped_columns: dict[str, str]
+    input_weights: dict[str, float] | None
+    device: str
+    epochs: float
+    validation_loss: float | None
+    kept_checks: list[int]
+    seconds: float
+    cut_short: bool
+    resumed_at_step: int | None = None
+
+
+class Score(Record):
+    """How one candidate model did. Gains are over the best raw model, on test rows."""
+
+    model: str
+    features: str
+    validation: float
+    test: float
+    gain_over_raw: float
+    gain_low: float | None = None
+    gain_high: float | None = None
+    rounds: int
+    seconds: float
+    metrics: dict[str, float]
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} on {self.features}"
+
+
+class LiftRecord(Record):
+    value: float
+    low: float | None
+    high: float | None
+    from_embeddings: float
+    from_scores: float
+    method: str
+
+
+class Evaluation(Record):
+    metric: str
+    scores: list[Score]
+    champion: Score
+    best_raw: Score
+    best_learned: Score
+    lift: LiftRecord
+    verdict: str
+    sentence: str
+    boosting: dict[str, Any]
+
+
+class Promotion(Record):
+    """Whether a newly trained version became the current one, and why."""
+
+    promoted: bool
+    reason: str
+    compared_with: int | None = None
+    score: float | None = None
+    current_score: float | None = None
+    n_rows: int | None = None
+
+
+class Reading(Record):
+    """One measure of how an update's rows differ from those that the encoder was evaluated on."""
+
+    name: str
+    value: float
+    columns: dict[str, float]
+    action: Literal["warn", "retrain", "block"] | None
+    limit: float | None
+
+
+class LookupRecord(Record):
+    file: str
+    columns: list[str]
+    unknown: list[float]
+    label_exposed: bool
+    note: str
+
+
+class ChildRun(Record):
+    model: str
+    features: str
+    run_id: str
+    model_uri: str
+
+
+class TrackingRecord(Record):
+    tracking_uri: str
+    experiment_id: str
+    run_id: str
+    models: dict[str, str]
+    """The URIs of the logged ``encoder`` and, where there is a target, ``champion``."""
+    children: list[ChildRun]
+
+
+class Description(Record):
+    """The part of a manifest that is known before the version is logged and published."""
+
+    name: str
+    made_by: Literal["run", "update"]
+    latentab_version: str
+    parent_version: int | None
+    trained_as: int | None = None
+    fingerprint: str | None = None
+    suite_digest: str | None = None
+    space: str
+    n_rows: int
+    types: dict[str, str] = Field(validation_alias="schema", serialization_alias="schema")
+    columns: ColumnsRecord
+    config: dict[str, Any]
+    data: DataRecord
+    validation: ValidationRecord
+    derivation: dict[str, Any] | None
+    split: SplitRecord
+    memory: MemoryRecord | None = None
+    encoder: EncoderRecord
+    curves: list[dict[str, int | float]] = []
+    lookups: dict[str, LookupRecord]
+    evaluation: Evaluation | None
+    promotion: Promotion | None = None
+    monitor: list[Reading] = []
+    warnings: list[str]
+
+    @cached_property
+    def settings(self) -> RunConfig:
+        """``config``, with defaults for the settings that did not exist when it was written."""
+        return load_config(self.config)
+
+
+class Manifest(Description):
+    format_version: int
+    version: int
+    created_at: str
+    mlflow: TrackingRecord
+    files: dict[str, FileRecord]
+
+    @classmethod
+    def parse(cls, content: bytes, where: object) -> Self:
+        try:
+            stored = json.loads(content)
+            check_format(where, stored.get("format_version"), FORMAT_VERSION)
+            return cls.model_validate(stored)
+        except (json.JSONDecodeError, UnicodeDecodeError, AttributeError, ValidationError) as error:
+            cause = " ".join(str(error).splitlines()[:3])
+            raise InputError(f"{where} is damaged and cannot be read ({cause}).") from error
+
+    def encode(self) -> bytes:
+        first = {key: getattr(self, key) for key in ("format_version", "name", "version")}
+        return json.dumps(first | self.as_json(), indent=1, allow_nan=False).encode()
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def encoder_version(self) -> int:
+        """The version whose run trained this version's encoder."""
+        return self.trained_as or self.version
+
+    def description(self) -> Description:
+        """Return what an update of this version starts from."""
+        own = set(Manifest.model_fields) - set(Description.model_fields)
+        return Description.model_validate(self.model_dump(exclude_unset=True, exclude=own))

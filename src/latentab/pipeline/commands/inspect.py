@@ -1,0 +1,145 @@
+"""``inspect``: what a run would make of each column, from a sample and with no training."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.kinds import as_text, kind_of
+from latentab.data.rows import Rows
+from latentab.data.split import TRAIN, sample_mask, split_method, split_rows
+from latentab.derived.rows import DerivedRows
+from latentab.errors import InputError
+from latentab.inspection.hints import find_hints, flags, sentences
+from latentab.inspection.template import config_text
+from latentab.pipeline.request import check_request
+from latentab.pipeline.state.work import feature_set_of
+from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.treatment import Treatment, numbers_of, treatments
+from latentab.readers.source import Source, blaming
+
+log = logging.getLogger("latentab")
+
+_MAX_ROWS, _MAX_CELLS, _MIN_ROWS = 50_000, 5_000_000, 500
+# The sample comes from this many evenly spaced stretches of rows, and the rest is never read.
+_N_STRETCHES = 20
+_ROLES = {
+    "target": "the target",
+    "id": "the id",
+    "group": "the group",
+    "weight": "the row weights",
+    "split.column": "the split",
+    "ignore": "listed in ignore",
+}
+
+
+def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, Any]:
+    """Describe the columns, and write a config to ``out``, or else to ``NAME.yaml`` if free."""
+    if out and out.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"{out}: a config's name must end in .yaml or .yml.")
+    source, target = check_request(config, home)
+    name = feature_set_of(config, home).name
+    sample = _derived(Source.of(_sample(source), source.label), config)
+    with blaming(source.label):
+        train = _training_rows(Rows.of(sample, config, target), config, len(sample) < source.n_rows)
+        treated = treatments(train.frame, feature_names(sample.columns, config), config)
+        hints = find_hints(train, treated, config)
+    if not any(found.role for found in treated.values()):
+        log.warning("no column is left to use as a feature, so a run would stop.")
+    dates = [column for column, found in treated.items() if found.role == "datetime"]
+    path = out or Path(f"{name}.yaml")
+    written = _write_new(path, config_text(config, hints, dates, path))
+    if not written and out:
+        raise InputError(f"{out} exists, and inspect overwrites nothing. Give another --out.")
+    reasons = {column: _ROLES[key] for key, column in config.named_columns[::-1] if key in _ROLES}
+    return {
+        "name": name,
+        "data": source.label,
+        "n_rows": source.n_rows,
+        "n_sampled": len(sample),
+        "target": config.target,
+        "task": target and target.task,
+        "split": split_method(config),
+        "columns": [
+            _described(values, treated.get(values.name) or _left_out(values.name, reasons))
+            for values in sample
+        ],
+        "hints": [
+            {
+                **{key: getattr(hint, key) for key in ("kind", "column", "evidence", "setting")},
+                "flags": flags([hint]),
+            }
+            for hint in hints
+        ],
+        "advice": sentences(hints, limit=20),
+        "config": str(path),
+        "config_written": written,
+    }
+
+
+def _sample(source: Source) -> pl.DataFrame:
+    """Return a sample of the rows, in the table's order."""
+    size = min(max(_MAX_CELLS // len(source.schema), _MIN_ROWS), _MAX_ROWS)
+    if source.n_rows <= size:
+        return source.read()
+    step, parts = source.n_rows / _N_STRETCHES, []
+    for number in range(_N_STRETCHES):
+        with blaming(source.label):
+            rows = source.rows.slice(int(number * step), min(int(step), size)).collect()
+        parts.append(
+            rows.filter(sample_mask(np.ones(len(rows), bool), size // _N_STRETCHES, number))
+        )
+    return pl.concat(parts, rechunk=True)
+
+
+def _derived(sample: Source, config: RunConfig) -> pl.DataFrame:
+    return DerivedRows.declared(config, sample, lambda message: None).one_per_group().read()
+
+
+def _training_rows(rows: Rows, config: RunConfig, is_sample: bool) -> Rows:
+    """Users act on hints, so hints must come only from the rows that a run would train on."""
+    try:
+        return rows.where(split_rows(rows, config) == TRAIN)
+    except InputError as error:
+        if not is_sample:
+            raise
+        log.warning("in the sample, %s", error)  # the whole table may have enough
+        return rows
+
+
+def _left_out(column: str, reasons: dict[str, str]) -> Treatment:
+    if column.startswith("__index_level_"):
+        return Treatment(None, reasons.get(column, "a saved pandas index"))
+    return Treatment(None, reasons.get(column, "left out by a derive step"))
+
+
+def _described(values: pl.Series, treatment: Treatment) -> dict[str, Any]:
+    plain = kind_of(values.dtype) != "other"
+    if values.dtype.is_float():
+        numbers = numbers_of(values)
+        present = pl.Series(numbers[np.isfinite(numbers)])
+    else:
+        present = (as_text(values) if kind_of(values.dtype) == "text" else values).drop_nulls()
+    return {
+        "name": values.name,
+        "type": str(values.dtype.base_type()),
+        "role": treatment.role,
+        "why": treatment.why,
+        "missing_share": round(1 - len(present) / len(values), 6),
+        "n_distinct": present.n_unique() if plain else None,
+    }
+
+
+def _write_new(path: Path, text: str) -> bool:
+    """Write a new file, or return False if one exists."""
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Give another --out.") from error
+    return True

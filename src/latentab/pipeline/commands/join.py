@@ -1,0 +1,47 @@
+"""``join``: the point-in-time join, from a file of events to a Parquet file."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from latentab.config import CsvSettings, parse, with_overrides
+from latentab.errors import InputError
+from latentab.feature_store.joining import point_in_time
+from latentab.feature_store.layout import Version
+from latentab.pipeline.commands.out_file import writing_to
+from latentab.readers.source import blaming, open_source
+
+log = logging.getLogger("latentab")
+
+
+def join_file(
+    version: Version,
+    data: str,
+    out: Path,
+    overrides: Mapping[str, Any],
+    on: Sequence[str],
+    at: str,
+    **options: Any,
+) -> dict[str, Any]:
+    if other := [key for key in overrides if not key.startswith("csv.")]:
+        raise InputError(f"only csv.* can be set here, not {other[0]}.")
+    csv = parse(CsvSettings, with_overrides({}, overrides).get("csv", {}), "csv")
+    source, manifest = open_source(data, csv, code_columns=on), version.manifest
+    with writing_to(out, source, version) as draft:
+        events = source.read()
+        with blaming(source.label):
+            joined = point_in_time(version, events, on, at, **options)
+        added = joined.named_apart_from(events.columns)
+        events.hstack(added).write_parquet(draft)
+    for message in joined.warnings:
+        log.warning("%s", message)
+    return {
+        "name": manifest.name,
+        "version": manifest.version,
+        "path": str(out.absolute()),
+        "n_rows": len(events),
+        "matched": joined.n_matched,
+        "columns": added.columns,
+        "warnings": joined.warnings,
+    }

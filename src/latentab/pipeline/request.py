@@ -1,0 +1,135 @@
+"""Opening the table and the version that a request names, and the checks that take no time."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from latentab.config import COLUMN_LISTS, RunConfig, load_config
+from latentab.data.kinds import kind_of
+from latentab.data.limits import check_cells, check_width
+from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.derived import declared_steps, worded_names
+from latentab.derived.derivation import Derivation
+from latentab.derived.join import Join
+from latentab.errors import InputError, quoted
+from latentab.feature_store.layout import Version
+from latentab.feature_store.manifest import Manifest
+from latentab.models import check_model_name
+from latentab.models.metrics import choose_metric
+from latentab.names import BOOKKEEPING, given_name
+from latentab.pipeline.state.work import feature_set_of
+from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.sentences import require_library
+from latentab.readers.source import Source, blaming, open_source
+
+if TYPE_CHECKING:
+    from latentab.loaded_version import LoadedVersion
+
+
+def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None) -> Source:
+    """Open the config's data. Columns that are text in ``stored_types`` stay text in a CSV."""
+    text = [
+        name
+        for name, dtype in (stored_types or {}).items()
+        if dtype.startswith(("String", "Categorical", "Enum"))
+    ]
+    text += config.text.columns
+    codes = [*config.categorical, *config.ignore, *filter(None, (config.id, config.group))]
+    reserved = set(BOOKKEEPING)
+    if stored_types is not None:
+        # A column such as _split is ours, read back from the store, unless the version was made
+        # from a table that had one.
+        reserved &= {
+            given_name(name).casefold() for name in stored_types if name != given_name(name)
+        }
+    codes += worded_names(config)
+    return open_source(config.data, config.csv, codes, text, None, reserved, stored_types)
+
+
+def check_request(
+    config: RunConfig, home: Path, source: Source | None = None
+) -> tuple[Source, Target | None]:
+    """Open the data, and refuse it if the settings, the header or the target show a fault."""
+    feature_set_of(config, home)
+    for name in config.models:
+        check_model_name(name)
+    if config.text.model:
+        require_library()
+    source = source or open_input(config)
+    with blaming(source.label):
+        check_width(len(source.schema))
+    for setting, column in config.named_columns:
+        if setting not in COLUMN_LISTS:
+            source.require(column, f"given as {setting}")
+    header = Source.of(pl.DataFrame(schema=source.schema), source.label)
+    header = header.beside(Derivation.declared(config, header, lambda message: None)[1])
+    for setting, column in config.named_columns:
+        header.require(column, f"given as {setting}")
+    with blaming(source.label):
+        if source.n_rows < MIN_LABELLED_ROWS:
+            raise InputError(
+                f"it has {source.n_rows} rows, and at least {MIN_LABELLED_ROWS} are needed."
+            )
+        for setting, column in config.named_columns:
+            is_uuid = setting in ("id", "group") and header.schema[column] == pl.Binary
+            if setting != "ignore" and not is_uuid and kind_of(header.schema[column]) == "other":
+                raise InputError(
+                    f"column {column!r} ({setting}) cannot have type {header.schema[column]}."
+                )
+        target = None
+        if config.target is not None:
+            target = Target.of(source.read([config.target]).to_series(), config)
+            choose_metric(config.metric, target)
+        if taken := [name for name in header.schema if name.casefold() in BOOKKEEPING]:
+            raise InputError(f"the store needs the name {quoted(taken)}; name the step otherwise.")
+        check_text(source, feature_names(list(source.schema), config))
+
+    from latentab.encoders.devices import choose_device
+    from latentab.learned.network import encoder_settings
+
+    encoder_settings(config)
+    choose_device(config.device)
+    if config.warm_start:
+        from latentab.pipeline.warm_start import open_sources
+
+        open_sources(config, home)
+    return source, target
+
+
+def check_text(source: Source, features: Sequence[str]) -> None:
+    text, n_before = [name for name in features if kind_of(source.schema[name]) == "text"], 0
+    for batch in source.batches(text) if text else ():
+        check_cells(batch, n_before)
+        n_before += len(batch)
+
+
+def config_for(
+    manifest: Manifest, data: str, overrides: Mapping[str, Any], monitored: bool = False
+) -> RunConfig:
+    """Return a version's settings, pointed at other rows."""
+    sections = ["csv", "monitor"] if monitored else ["csv"]
+    free = rf"device|({'|'.join(sections)})(\..*)?|derive\..*\.table"
+    if fixed := [key for key in overrides if not re.fullmatch(free, key)]:
+        raise InputError(
+            f"{fixed[0]} was fixed when the version was made; only {'.*, '.join(sections)}.* and "
+            "derive.NAME.table can be set here."
+        )
+    return load_config(manifest.config, {"data": data, "device": "auto", **overrides})
+
+
+def load_version(
+    version: Version, config: RunConfig, overrides: Mapping[str, Any]
+) -> "LoadedVersion":
+    """Load a version on the config's device, with any side tables that ``overrides`` replaces."""
+    from latentab.encoders.devices import choose_device
+    from latentab.loaded_version import LoadedVersion
+
+    loaded = LoadedVersion.of(version, str(choose_device(config.device)))
+    names = {key.split(".")[1] for key in overrides if key.startswith("derive.")}
+    steps = enumerate(declared_steps(config))
+    tables = {i: s.table for i, s in steps if isinstance(s, Join) and s.name in names}
+    loaded.derivation = loaded.derivation.with_tables(tables)
+    return loaded

@@ -1,0 +1,60 @@
+"""The announce step: write the report, and bring MLflow's runs and registry up to date."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowException
+
+from latentab.feature_store.layout import FeatureSet, Version
+from latentab.pipeline.state.pending import changing_pending
+from latentab.pipeline.summary import summarise
+from latentab.report.page import render
+from latentab.tracking.registry import register, set_alias
+from latentab.tracking.runs import link_to_version
+
+log = logging.getLogger("latentab")
+
+
+def announce(home: Path, feature_set: FeatureSet, number: int) -> dict[str, Any]:
+    """Return the version's summary. It is safe to repeat, and completes what earlier calls left.
+
+    The version is published by now, so a fault in MLflow is only a warning.
+    """
+    version = feature_set.find(number)
+    is_new = feature_set.storage.read(version.report) is None
+    with changing_pending(feature_set) as pending:
+        wanted = {*pending.unregistered, *([number] if is_new else [])}
+        pending.unregistered = sorted(wanted.intersection(feature_set.numbers()))
+    if is_new:
+        write_report(feature_set, version)
+    warnings = []
+    try:
+        for each in pending.unregistered:
+            _register(home, feature_set, feature_set.version(each))
+        with feature_set.storage.lock():
+            if feature_set.current() is not None:
+                set_alias(home, feature_set.find(None))
+    except (MlflowException, OSError) as error:
+        warnings.append(
+            f"version {number} is published, but MLflow's model registry could not be brought up "
+            f"to date ({error}). The next run, update or refresh will try again."
+        )
+        log.warning("%s", warnings[0])
+    summary = summarise(feature_set, version)
+    return summary | {"warnings": summary["warnings"] + warnings}
+
+
+def write_report(feature_set: FeatureSet, version: Version) -> Path:
+    page = render(version).encode()
+    with feature_set.storage.lock():
+        feature_set.storage.write(version.report, page)
+    return feature_set.storage.path(version.report)
+
+
+def _register(home: Path, feature_set: FeatureSet, version: Version) -> None:
+    page = feature_set.storage.read(version.report)
+    link_to_version(home, version, page.decode() if page else render(version))
+    register(home, version)
+    with changing_pending(feature_set) as pending:
+        pending.unregistered = [n for n in pending.unregistered if n != version.number]

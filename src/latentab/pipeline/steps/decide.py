@@ -1,0 +1,116 @@
+"""The decide step: whether the new version becomes current, or is published but held back."""
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.split import TEST, sample_mask
+from latentab.data.target import Target
+from latentab.errors import InputError
+from latentab.evaluation.intervals import paired_bootstrap
+from latentab.feature_store.layout import Version
+from latentab.feature_store.manifest import Promotion
+from latentab.loaded_version import LoadedVersion
+from latentab.models.metrics import choose_metric
+from latentab.pipeline.steps.derive import Table
+from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.split import Splits, read_rows
+from latentab.pipeline.steps.train import Trained
+from latentab.pipeline.stored.seen_rows import seen_by
+from latentab.readers.source import Source
+
+_MIN_ROWS, _MAX_ROWS = 10, 100_000
+
+
+def decide(
+    table: Table, splits: Splits, encoder: Encoder, trained: Trained | None, config: RunConfig
+) -> Promotion:
+    """``encoder`` and ``trained`` are those from before any refit, which sees the test rows."""
+    if config.require_lift and trained:
+        if (verdict := trained.evaluation.verdict) != "helps":
+            return held_back(f"--require-lift is set, and the verdict is '{verdict}'.")
+        if encoder.record.warm_start and encoder.record.warm_start.spoils_verdict:
+            return held_back(
+                "--require-lift is set, and the warm start may have seen held-out labels."
+            )
+    if (current := table.snapshot.base) is None:
+        return _promoted("There was no current version.")
+    target, number = table.snapshot.target, current.number
+    if target is None or trained is None or not config.promotion.compare:
+        return _promoted(f"It was not compared with version {number}.")
+    old = LoadedVersion.of(current)
+    theirs = old.model.target
+    if not theirs or theirs.column != target.column or bool(theirs.classes) != bool(target.classes):
+        return _promoted(f"Version {number} was made for another target.")
+    try:
+        return _compare(table, splits, encoder, trained, config, current, old)
+    except InputError as error:
+        return held_back(f"It cannot be compared with version {number}: {error}")
+
+
+def held_back(reason: str) -> Promotion:
+    return Promotion(promoted=False, reason=reason)
+
+
+def _compare(
+    table: Table,
+    splits: Splits,
+    encoder: Encoder,
+    trained: Trained,
+    config: RunConfig,
+    current: Version,
+    old: LoadedVersion,
+) -> Promotion:
+    """Score both champions on the test rows that the current version has not learned from."""
+    target = table.snapshot.target
+    assert target is not None
+    assert old.champion is not None
+    metric = choose_metric(config.metric, target)
+    unseen = (splits.codes == TEST) & ~seen_by(current, table.source, config)
+    mask = sample_mask(unseen, _MAX_ROWS, config.seed)
+    rows = read_rows(table, config, mask)
+    theirs = _as_derived_by(old, table).take(mask).filter(rows.labelled)
+    rows = rows.where(rows.labelled)
+    if len(rows) < _MIN_ROWS or (target.classes and not np.ptp(rows.labels)):
+        raise InputError(f"the {len(rows)} labelled rows that neither has trained on are too few.")
+    before = _aligned(old.champion.predict(theirs), target)
+    after = _aligned(trained.load(encoder).predict(rows.frame), target)
+    score, current_score = (metric.score(rows.labels, p, rows.weights) for p in (after, before))
+    if np.isnan([score, current_score]).any():
+        raise InputError(f"the rows that neither has trained on have no {metric.title}.")
+    if (tolerance := config.promotion.tolerance) is None:
+        # About one standard error: an equal version then passes five times in six.
+        tolerance = (paired_bootstrap(metric, rows, after, before, 200, config.seed) or 0) / 2
+    loss = metric.sign * (current_score - score)
+    told = (
+        f"{metric.title} {score:.5g} against {current_score:.5g} for version {current.number}, on "
+        f"{len(rows):,} rows that neither has trained on"
+    )
+    if loss > tolerance:
+        decision = held_back(f"It is worse: {told} (tolerance {tolerance:.2g}).")
+    else:
+        allowance = f" (tolerance {tolerance:.2g})" if loss > 0 else ""
+        decision = _promoted(f"It is no worse{allowance}: {told}.")
+    return decision.replace(
+        score=score, current_score=current_score, n_rows=len(rows), compared_with=current.number
+    )
+
+
+def _as_derived_by(old: LoadedVersion, table: Table) -> Source:
+    """Return the run's rows with the derived columns that an earlier version expects."""
+    given, ours = table.snapshot.source, LoadedVersion.of(table.files).derivation
+    if (ours.group, ours.lead) != (old.derivation.group, old.derivation.lead):
+        raise InputError("their rows stand for different groups.")
+    old.require_columns(given, "that version")
+    return old.derive(given, lambda message: None).one_per_group()
+
+
+def _aligned(predicted: pl.DataFrame, target: Target) -> np.ndarray:
+    """Order predictions by the target's classes. One that the model never met has probability 0."""
+    names = [f"proba_{name}" for name in target.class_names[-target.n_outputs :]] or ["prediction"]
+    zeros = np.zeros(len(predicted))
+    return np.column_stack([predicted.get_column(name, default=zeros) for name in names])
+
+
+def _promoted(reason: str) -> Promotion:
+    return Promotion(promoted=True, reason=reason)

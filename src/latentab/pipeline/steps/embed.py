@@ -1,0 +1,106 @@
+"""The embed step: write every row with its learned columns, one file at a time."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.split import SPLIT_NAMES, TEST, VALIDATION, sample_mask
+from latentab.encoders.devices import choose_device
+from latentab.learned.folds import NO_FOLD
+from latentab.learned.model import FeatureModel
+from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
+from latentab.pipeline.state.scratch import unique_name
+from latentab.pipeline.steps.derive import Table
+from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.split import Splits
+from latentab.pipeline.steps.spread import cluster
+from latentab.pipeline.stored.history import Past
+from latentab.progress import progress_bar
+from latentab.readers.source import blaming
+from latentab.validation.drift import SAMPLE_ROWS, Profile
+
+log = logging.getLogger("latentab")
+_LEDGER = "ledger.parquet"
+
+
+@dataclass(frozen=True)
+class Embedded(StepResult):
+    """The version's rows, and the profile that later rows' drift is measured against."""
+
+
+class PartNames:
+    """Numbers the files of a version. No two versions have a file name in common."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._token, self._count = folder, unique_name(), 0
+
+    def next(self) -> Path:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._count += 1
+        return self._folder / f"{self._token}-{self._count - 1:06}.parquet"
+
+
+def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> Embedded:
+    folder = table.work.new_folder("embed-refitted" if encoder.record.refitted else "embed")
+    files, source, warn = files_in_step(folder), table.source, Warnings()
+    model = encoder.model_on(str(choose_device(config.device)))
+    # The ledger is the bookkeeping columns. As an Enum, _split takes one byte for each row.
+    ledger = splits.keys().with_columns(
+        _split=pl.Series(SPLIT_NAMES, dtype=pl.Enum(SPLIT_NAMES)).gather(splits.codes),
+        _fold=pl.Series(encoder.folds()).replace(NO_FOLD, None),
+    )
+    past = Past.of(table.snapshot.base, source, ledger, config)
+    ledger, superseded = ledger.with_columns(past.written_at), PartNames(files.superseded)
+    for batch, entries in (
+        past.superseded(source.schema, ledger, warn) if config.keep_superseded else ()
+    ):
+        stored_rows(model, batch, entries).write_parquet(superseded.next())
+    size = source.batch_rows
+    ledger.write_parquet(folder / _LEDGER, compression="lz4", row_group_size=max(size, 10_000))
+    del ledger, past
+    starts, names = range(0, source.n_rows, size), PartNames(files.data)
+    if spread := cluster.get():
+        drafts = spread(embed_part, [(table, encoder, config.device, folder, i) for i in starts])
+    else:
+        drafts = (_write_part(table, model, folder, start) for start in starts)
+    with progress_bar("Embedding") as advance:
+        for n_done, draft in enumerate(drafts, 1):
+            draft.rename(names.next())
+            advance(n_done / len(starts))
+    (folder / _LEDGER).unlink()
+    _profile(table, splits, model, config).save(files.profile)
+    n_columns = len(model.embedding_columns), len(model.score_columns)
+    log.info("Embedded %s rows: %d emb_* and %d score_* columns", f"{source.n_rows:,}", *n_columns)
+    return Embedded(table.work, folder, warn)
+
+
+def embed_part(table: Table, encoder: Encoder, device: str, folder: Path, start: int) -> Path:
+    """Embed one batch on a Dask worker, which loads the model for itself."""
+    return _write_part(table, encoder.model_on(str(choose_device(device))), folder, start)
+
+
+def stored_rows(model: FeatureModel, batch: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows as the store holds them: source, learned, then bookkeeping columns."""
+    learned = model.transform(batch, ledger["_fold"].fill_null(NO_FOLD).to_numpy())
+    return batch.hstack(learned).hstack(ledger.cast({"_split": pl.String}))
+
+
+def _write_part(table: Table, model: FeatureModel, folder: Path, start: int) -> Path:
+    """Write under a new name, so that what a lost worker leaves never enters the version."""
+    source = table.source
+    with blaming(source.label):
+        batch = source.rows.slice(start, source.batch_rows).collect()
+    ledger = pl.scan_parquet(folder / _LEDGER, glob=False).slice(start, len(batch)).collect()
+    stored_rows(model, batch, ledger).write_parquet(draft := folder / f"{unique_name()}.parquet")
+    return draft
+
+
+def _profile(table: Table, splits: Splits, model: FeatureModel, config: RunConfig) -> Profile:
+    held_out = sample_mask(np.isin(splits.codes, (VALIDATION, TEST)), SAMPLE_ROWS, 0)
+    rows = table.source.take(held_out, model.preprocessor.columns.names)
+    # Columns that follow the calendar always drift, so they are not watched.
+    return Profile.of(model, rows, {config.time or "", *table.dated_columns})

@@ -1,0 +1,77 @@
+"""The prepare step: fit the preprocessing on the training rows, and give hints on the columns."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+from latentab.config import RunConfig
+from latentab.data.rows import Rows
+from latentab.data.split import TRAIN
+from latentab.errors import quoted
+from latentab.evaluation.cross_validation import n_fits
+from latentab.feature_store.manifest import WarmStartRecord
+from latentab.inspection.hints import find_hints, sentences
+from latentab.learned.fitting import Aids
+from latentab.pipeline import warm_start
+from latentab.pipeline.state.result import StepResult, Warnings
+from latentab.pipeline.steps.derive import Table
+from latentab.pipeline.steps.split import Splits
+from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.preprocessor import Preprocessor
+from latentab.preprocessing.treatment import treatments
+from latentab.readers.source import blaming
+
+log = logging.getLogger("latentab")
+
+
+@dataclass(frozen=True)
+class Prepared(StepResult):
+    warm_start: WarmStartRecord | None
+
+    @cached_property
+    def preprocessor(self) -> Preprocessor:
+        return Preprocessor.load(self.folder)
+
+
+def prepare(table: Table, splits: Splits, config: RunConfig) -> Prepared:
+    work, warn, train = table.work, Warnings(), splits.sample(table, config, TRAIN)
+    with blaming(config.data):
+        preprocessor = aids_for(table, config).prepare(train, config)
+    preprocessor.save(folder := work.new_folder("prepare"))
+    columns = preprocessor.columns
+    for cause in dict.fromkeys(columns.dropped.values()):
+        names = quoted(name for name, why in columns.dropped.items() if why == cause)
+        warn(f"stored, but not a feature since {cause}: {names}.")
+    for sentence in advice(train, config):
+        warn(sentence)
+    n_columns, n_categories = f"{len(columns.names):,}", len(columns.categories)
+    log.info("Prepared %s columns, %d of them categories", n_columns, n_categories)
+    sources = _warm_sources(table, config)
+    warm = warm_start.review(sources, columns, table.source, splits.codes, config, work.home, warn)
+    return Prepared(work, folder, warn, warm)
+
+
+def advice(train: Rows, config: RunConfig) -> list[str]:
+    """Return one sentence for each kind of hint, such as columns that look like leaks."""
+    treated = treatments(train.frame, feature_names(train.frame.columns, config), config)
+    return sentences(find_hints(train, treated, config))
+
+
+def aids_for(table: Table, config: RunConfig) -> Aids:
+    """Load what the encoder may learn from besides the training rows."""
+    members = table.members and table.members.read()
+    return Aids(members, warm_start.combine(_warm_sources(table, config)))
+
+
+def for_one_fit(table: Table, splits: Splits, config: RunConfig) -> RunConfig:
+    """Return the config with one fit's share of the time budget. A run may fit several times."""
+    if config.time_budget is None or config.target is None:
+        return config
+    share = config.time_budget / n_fits(splits.sample(table, config), config)
+    return config.model_copy(update={"time_budget": share})
+
+
+def _warm_sources(table: Table, config: RunConfig) -> list[warm_start.WarmSource]:
+    """Every step gets the same versions, even if ``current`` moves during the run."""
+    pinned = config.model_copy(update={"warm_start": table.snapshot.warm_start})
+    return warm_start.open_sources(pinned, table.work.home)

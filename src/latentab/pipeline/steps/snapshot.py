@@ -1,0 +1,149 @@
+"""The snapshot step: check the request, copy the input, and see whether the work has been done."""
+
+import hashlib
+import json
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from latentab import __version__
+from latentab.config import RunConfig
+from latentab.data.target import Target
+from latentab.derived import declared_steps
+from latentab.derived.join import Join
+from latentab.feature_store.layout import SUITE, FeatureSet, Version
+from latentab.feature_store.manifest import DataRecord
+from latentab.pipeline.request import check_request, open_input
+from latentab.pipeline.state.result import StepResult
+from latentab.pipeline.state.scratch import discard
+from latentab.pipeline.state.work import Work
+from latentab.pipeline.stored.history import with_stored_rows
+from latentab.pipeline.warm_start import WarmSource, open_sources
+from latentab.readers.source import Source, blaming, find_files, fingerprint_of, open_source
+
+log = logging.getLogger("latentab")
+_INPUT = "input.parquet"
+
+
+@dataclass(frozen=True)
+class InputCopy(StepResult):
+    """A private copy of the input, so that it does no harm if the file is replaced meanwhile."""
+
+    label: str
+    """What messages call the input: its path as the user gave it."""
+    data: DataRecord
+
+    @cached_property
+    def source(self) -> Source:
+        return open_source(self.folder / _INPUT, label=self.label)
+
+
+@dataclass(frozen=True)
+class Snapshot(InputCopy):
+    """The input of a run, and the state of the feature set when the run began."""
+
+    target: Target | None
+    fingerprint: str
+    suite_digest: str | None
+    current: int | None
+    has_history: bool
+    """Whether the current version's rows come before those of the input."""
+    warm_start: list[str]
+    """The config's warm start, with each version's number filled in."""
+    checkpoints: Path
+
+    @property
+    def base(self) -> Version | None:
+        """The version that was current, unless it has been removed since."""
+        feature_set = self.work.feature_set
+        return feature_set.find(self.current) if self.current in feature_set.numbers() else None
+
+
+def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> Snapshot:
+    """Copy the input. ``with_history`` puts the current version's rows before it.
+
+    The result's ``work`` is a folder named after everything that decides the run's outcome. The
+    later steps' results are cached in it, so only a run of the same work can find them.
+    """
+    feature_set, arrival = work.feature_set, work.new_folder("arrival")
+    current, source = feature_set.current(), None
+    if has_history := with_history and current is not None and not config.groups.collapse:
+        source = with_stored_rows(feature_set.find(current), open_input(config), config, arrival)
+    source, target = check_request(config, work.home, source)
+    data = copy_input(source, config, arrival)
+    warm, suite = open_sources(config, work.home), suite_digest(feature_set)
+    fingerprint = _fingerprint(open_source(arrival / _INPUT), config, warm)
+    # Checkpoints stay valid when the store changes, but finished steps do not.
+    work = work.within(fingerprint[:16], spare=arrival)
+    circumstances = [current, has_history, feature_set.numbers()[-1:], suite]
+    checkpoints = work.folder / "checkpoints"
+    work = work.within(_digest(circumstances)[:16], spare=checkpoints)
+    (folder := work.folder / "snapshot").mkdir(exist_ok=True)
+    (arrival / _INPUT).replace(folder / _INPUT)
+    discard(arrival)
+    return Snapshot(
+        work,
+        folder,
+        warnings=[],
+        label=config.data,
+        data=data,
+        target=target,
+        fingerprint=fingerprint,
+        suite_digest=suite,
+        current=current,
+        has_history=has_history,
+        warm_start=[source.label for source in warm],
+        checkpoints=checkpoints,
+    )
+
+
+def find_unchanged(snapshot: Snapshot, config: RunConfig) -> int | None:
+    """Return the last run's version, if that run had the same data, settings and suite.
+
+    If that version was rolled back or held back, it stays so. If gc has removed it, the earliest
+    update of it is returned.
+    """
+    if config.force or not (versions := snapshot.work.feature_set.versions()):
+        return None
+    last = max((v.manifest for v in versions), key=lambda m: (m.encoder_version, -m.version))
+    if (last.fingerprint, last.suite_digest) != (snapshot.fingerprint, snapshot.suite_digest):
+        return None
+    log.info("The data and settings are those of version %d; --force runs anyway", last.version)
+    return last.version
+
+
+def copy_input(source: Source, config: RunConfig, folder: Path) -> DataRecord:
+    """Write the rows where an ``InputCopy`` of that folder reads them."""
+    location = str(Path(config.data).expanduser().absolute())
+    data = DataRecord(
+        location=location, fingerprint=fingerprint_of(source.files), n_rows=source.n_rows
+    )
+    with blaming(source.label):
+        source.rows.sink_parquet(folder / _INPUT, compression="lz4", row_group_size=125_000)
+    return data.replace(notes=list(source.notes)) if source.notes else data
+
+
+def suite_digest(feature_set: FeatureSet) -> str | None:
+    suite = feature_set.storage.read(SUITE)
+    return None if suite is None else hashlib.sha256(suite).hexdigest()
+
+
+def _fingerprint(rows: Source, config: RunConfig, warm: list[WarmSource]) -> str:
+    """Hash the rows, the settings and the side tables, but not the places where their files are."""
+    elsewhere = {"data", "dask", "force", "derive", "warm_start"}
+    settings = config.model_dump(mode="json", exclude=elsewhere)
+    parts: list[Any] = [__version__, settings, rows.content_digest()]
+    for step in declared_steps(config):
+        parts.append(step.model_dump(mode="json", exclude={"table"}))
+        if isinstance(step, Join):
+            parts.append(fingerprint_of(find_files(step.table)))
+    for source in warm:
+        content = source.label if source.model else fingerprint_of(find_files(source.label))
+        parts += [source.spaces, content]
+    return _digest(parts)
+
+
+def _digest(parts: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,133 @@
+"""The split step: give each row its key, and put it in the training, validation or test rows."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.identity import KEY, batch_hashes, key_columns, with_copies
+from latentab.data.rows import Rows
+from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
+from latentab.feature_store.layout import FeatureSet
+from latentab.feature_store.manifest import MemoryRecord, SplitRecord
+from latentab.pipeline.state.result import StepResult, Warnings
+from latentab.pipeline.steps.derive import Table
+from latentab.pipeline.steps.sample import choose_sample
+from latentab.preprocessing.columns import feature_names
+from latentab.readers.source import blaming
+
+log = logging.getLogger("latentab")
+_KEYS, _CODES, _SAMPLE = "keys.parquet", "codes.npy", "sample.npy"
+
+
+@dataclass(frozen=True)
+class Splits(StepResult):
+    """Its arrays have one entry for each row of the table."""
+
+    record: SplitRecord
+    memory: MemoryRecord
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Each row's split, as its position in ``SPLIT_NAMES``."""
+        return np.load(self.folder / _CODES)
+
+    @cached_property
+    def in_sample(self) -> np.ndarray:
+        """A mask of the rows that the memory budget has room for. Usually it has for all."""
+        return np.load(self.folder / _SAMPLE)
+
+    def keys(self) -> pl.DataFrame:
+        """Return the ``_key`` and ``_copy`` columns."""
+        return pl.read_parquet(self.folder / _KEYS, glob=False)
+
+    def sample(self, table: Table, config: RunConfig, split: int | None = None) -> Rows:
+        """Return the sample's rows with their features, from one split or from all.
+
+        They are read once, and later steps share them.
+        """
+        rows = self._once("rows", lambda: read_rows(table, config, self.in_sample))
+        return rows if split is None else rows.where(self.codes[self.in_sample] == split)
+
+
+def split(table: Table, config: RunConfig) -> Splits:
+    work, source, warn = table.work, table.source, Warnings()
+    keys = with_copies(
+        batch_hashes(source.batches(key_columns(config, table.snapshot.source.schema)))
+    )
+    earlier = _earlier_splits(keys, work.feature_set, config)
+    with blaming(source.label):
+        rows = read_rows(table, config, features=False)
+        codes = split_rows(rows, config, earlier)
+    if rows.times is not None and rows.groups is not None and (codes == TEST).any():
+        early = (rows.times[codes == TEST] < rows.times[codes == TRAIN].max()).mean()
+        if early:
+            warn(
+                f"groups span the split by time, so {early:.0%} of test rows are older than the "
+                "last training row, and folds overlap too. For a strict order, drop --group."
+            )
+    folder = work.new_folder("split")
+    keys.write_parquet(folder / _KEYS, compression="lz4")
+    del keys
+    record = SplitRecord(
+        method=split_method(config),
+        key=config.stored_key,
+        group=config.group,
+        rows={SPLIT_NAMES[code]: int(n) for code, n in enumerate(np.bincount(codes)) if n},
+        unlabelled=int((~rows.labelled).sum()),
+    )
+    told = [f"{n:,} {name}" for name, n in record.rows.items()]
+    if rows.target and record.unlabelled:
+        told.append(f"{record.unlabelled:,} of these are unlabelled")
+    if n_kept := (earlier != UNASSIGNED).sum():
+        told.append(f"{n_kept:,} keep their split from earlier versions")
+    log.info("Split (%s): %s", record.method, ", ".join(told))
+    in_sample, memory = choose_sample(source, rows, codes, config, warn)
+    np.save(folder / _CODES, codes.astype(np.uint8))
+    np.save(folder / _SAMPLE, in_sample)
+    return Splits(work, folder, warn, record, memory)
+
+
+def read_rows(
+    table: Table, config: RunConfig, mask: np.ndarray | None = None, features: bool = True
+) -> Rows:
+    """Read the masked rows' target, weight, group and time and, if asked, their features."""
+    source = table.source
+    roles = (config.target, config.weight, config.group, config.time, config.split.column)
+    names = feature_names(list(source.schema), config) if features else []
+    names = [*names, *filter(None, roles)] or list(source.schema)[:1]
+    frame = source.read(names) if mask is None else source.take(mask, names)
+    return Rows.of(frame, config, table.snapshot.target)
+
+
+def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConfig) -> np.ndarray:
+    """Return the split that each key last had, in versions that were keyed and split alike.
+
+    Older versions are searched too, since a key may be absent for a while and come back.
+    """
+    earlier, method = np.full(len(keys), UNASSIGNED), split_method(config)
+    if method in ("time", "column"):
+        return earlier
+    codes = {name: code for code, name in enumerate(SPLIT_NAMES) if code <= TEST}
+    codes["unused"] = TRAIN
+    spaces = set()
+    for version in reversed(feature_set.versions()):
+        if (earlier != UNASSIGNED).all():
+            break
+        space, theirs = version.manifest.space, version.manifest.split
+        alike = (theirs.method, theirs.key, theirs.group) == (
+            method,
+            config.stored_key,
+            config.group,
+        )
+        if space in spaces or not alike:
+            continue
+        spaces.add(space)  # an update has the splits of the run that it builds on
+        stored = pl.read_parquet(version.parts, columns=[*KEY, "_split"], glob=False)
+        names = keys.join(stored, on=KEY, how="left", maintain_order="left")["_split"]
+        found = names.replace_strict(codes, default=UNASSIGNED, return_dtype=pl.Int64).to_numpy()
+        earlier = np.where(earlier == UNASSIGNED, found, earlier)
+    return earlier

@@ -1,0 +1,11 @@
+"""All that the steps know of a cluster: a way to call one function on many pieces of work."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+Spread = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], Iterator[Any]]
+"""Works like ``itertools.starmap``. A piece may be run twice, if a worker is lost."""
+
+# It is not an argument of the steps, since it holds a connection and changes no result.
+cluster: ContextVar[Spread | None] = ContextVar("cluster", default=None)

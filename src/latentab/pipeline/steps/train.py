@@ -1,0 +1,171 @@
+"""The train step, which fits every candidate model and measures the lift, and the step that fits
+the champion again after a refit."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from latentab.config import RunConfig
+from latentab.data.rows import Rows
+from latentab.evaluation.candidates import Candidate
+from latentab.evaluation.comparison import Comparison, Contest, Trial
+from latentab.evaluation.cross_validation import wants_cross_validation
+from latentab.evaluation.predictor import Predictor
+from latentab.evaluation.verdict import measure_lift
+from latentab.feature_store.manifest import Evaluation, LiftRecord, Score
+from latentab.learned.model import FeatureModel, Features
+from latentab.models.base import Boosting
+from latentab.pipeline.state.result import StepResult, files_in_step
+from latentab.pipeline.state.scratch import unique_name
+from latentab.pipeline.steps.derive import Table
+from latentab.pipeline.steps.embed import Embedded
+from latentab.pipeline.steps.prepare import aids_for, for_one_fit
+from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.split import Splits
+from latentab.pipeline.steps.spread import cluster
+from latentab.readers.source import open_source
+
+log = logging.getLogger("latentab")
+
+
+@dataclass(frozen=True)
+class Champion(StepResult):
+    """The model that ``predict`` uses."""
+
+    def load(self, encoder: Encoder) -> Predictor:
+        return Predictor.load(self.files.champion, encoder.model)
+
+
+@dataclass(frozen=True)
+class Trained(Champion):
+    evaluation: Evaluation
+
+    def candidates(self, encoder: Encoder) -> list[Predictor]:
+        """Load every candidate, in the order of the evaluation's scores."""
+        folders = (self.folder / str(i) for i in range(len(self.evaluation.scores)))
+        return [Predictor.load(folder, encoder.model) for folder in folders]
+
+
+def train(
+    table: Table, splits: Splits, encoder: Encoder, embedded: Embedded, config: RunConfig
+) -> Trained:
+    folder, inputs = table.work.new_folder("train"), (table, splits, encoder, embedded, config)
+    contest, trials = _contest(*inputs), None
+    if spread := cluster.get():
+        drafts = spread(try_candidate, [(*inputs, each, folder) for each in contest.candidates])
+        trials = (_read_trial(draft, encoder.model) for draft in drafts)
+    comparison = contest.decide(trials)
+    del contest
+    seconds = sum(trial.seconds for trial in comparison.trials)
+    log.info("Trained %d models in %.0f s", len(comparison.trials), seconds)
+    for position, trial in enumerate(comparison.trials):
+        trial.predictor.save(folder / str(position))
+    comparison.champion.predictor.save(files_in_step(folder).champion)
+    rows = splits.sample(table, config)
+    if wants_cross_validation(rows, config):
+        log.info("Cross-validating the whole procedure, since there are too few test rows")
+    lift = measure_lift(
+        comparison, rows, for_one_fit(table, splits, config), aids_for(table, config)
+    )
+    scores = {id(trial): _score(comparison, trial) for trial in comparison.trials}
+    evaluation = Evaluation(
+        metric=comparison.metric.name,
+        scores=list(scores.values()),
+        champion=scores[id(comparison.champion)],
+        best_raw=scores[id(comparison.best_raw)],
+        best_learned=scores[id(comparison.best_learned)],
+        lift=LiftRecord(**asdict(lift)),
+        verdict=lift.verdict,
+        sentence=lift.sentence(comparison.metric),
+        boosting=asdict(comparison.boosting),
+    )
+    return Trained(table.work, folder, [], evaluation)
+
+
+def refit_champion(
+    table: Table,
+    splits: Splits,
+    first: Encoder,
+    trained: Trained,
+    refitted: Encoder,
+    embedded: Embedded,
+    config: RunConfig,
+) -> Champion:
+    """Fit the champion on every labelled row, with the choices that it made on validation rows."""
+    earlier, boosting = trained.load(first), Boosting(**trained.evaluation.boosting)
+    rows = _stored_sample(table, splits, refitted, embedded, config)
+    budgeted = for_one_fit(table, splits, config)
+    predictor = Predictor.fit(earlier.candidate, refitted.model, rows, earlier, budgeted, boosting)
+    predictor.save(files_in_step(folder := table.work.new_folder("refit-champion")).champion)
+    return Champion(table.work, folder, [])
+
+
+def try_candidate(
+    table: Table,
+    splits: Splits,
+    encoder: Encoder,
+    embedded: Embedded,
+    config: RunConfig,
+    candidate: Candidate,
+    folder: Path,
+) -> Path:
+    """Fit one candidate on a Dask worker, and return the folder that holds the result."""
+    trial = _contest(table, splits, encoder, embedded, config).trial(candidate)
+    trial.predictor.save((draft := folder / f"draft-{unique_name()}") / "predictor")
+    np.savez(draft / "trial.npz", trial.validation_predictions, trial.test_predictions)
+    (draft / "trial.json").write_text(json.dumps([trial.validation, trial.test, trial.seconds]))
+    return draft
+
+
+def _read_trial(draft: Path, model: FeatureModel) -> Trial:
+    validation, test, seconds = json.loads((draft / "trial.json").read_bytes())
+    with np.load(draft / "trial.npz") as arrays:
+        first, second = arrays.values()
+    return Trial(
+        Predictor.load(draft / "predictor", model), validation, first, test, second, seconds
+    )
+
+
+def _contest(
+    table: Table, splits: Splits, encoder: Encoder, embedded: Embedded, config: RunConfig
+) -> Contest:
+    rows, features = _stored_sample(table, splits, encoder, embedded, config)
+    codes = splits.codes[splits.in_sample]
+    return Contest.of(encoder.model, rows, features, codes, for_one_fit(table, splits, config))
+
+
+def _stored_sample(
+    table: Table, splits: Splits, encoder: Encoder, embedded: Embedded, config: RunConfig
+) -> tuple[Rows, Features]:
+    """Read the learned columns back from their files, so that we evaluate what we publish."""
+    rows, model = splits.sample(table, config), encoder.model
+    names = model.embedding_columns + model.score_columns
+    learned = open_source(embedded.files.data).take(splits.in_sample, names)
+    embedding, scores = np.hsplit(learned.to_numpy(order="c"), [len(model.embedding_columns)])
+    return rows, Features(model.preprocessor.columns.transform(rows.frame), embedding, scores)
+
+
+def _score(comparison: Comparison, trial: Trial) -> Score:
+    name, predictor = comparison.metric.name, trial.predictor
+    scores = {"validation": trial.validation, "test": trial.test}
+    gain, margin = comparison.gain(trial), comparison.margin(trial)
+    return Score(
+        model=predictor.candidate.model,
+        features=predictor.candidate.features,
+        validation=trial.validation[name],
+        test=trial.test[name],
+        gain_over_raw=gain,
+        gain_low=None if margin is None else gain - margin,
+        gain_high=None if margin is None else gain + margin,
+        rounds=predictor.model.n_rounds if predictor.model else 0,
+        seconds=round(trial.seconds, 2),
+        metrics={
+            f"{split}_{key}": value
+            for split, found in scores.items()
+            for key, value in found.items()
+            if np.isfinite(value)
+        },
+    )

@@ -1,0 +1,1 @@
+"""Comparing the rows that arrive with the rows that a version holds."""

@@ -1,0 +1,98 @@
+"""Converting incoming rows to the columns and types that a version stores."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from latentab.data.identity import row_hashes
+from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+from latentab.errors import InputError, quoted
+from latentab.feature_store.layout import VersionFolder
+from latentab.readers.source import Source, open_source
+
+Types = Mapping[str, pl.DataType]
+
+
+def without_extras(given: Source, stored: Collection[str]) -> Source:
+    """Drop the columns that the version lacks, with a note that names them."""
+    if not (extra := [name for name in given.schema if name not in stored]):
+        return given
+    note = f"the store has no place for {quoted(extra)}: left out. Use run to add columns."
+    kept = given.only([name for name in given.schema if name in stored])
+    return replace(kept, notes=[*given.notes, note])
+
+
+def outgrown_types(base: VersionFolder, stored: Types, given: Source) -> dict[str, pl.DataType]:
+    """Return new types for the columns whose stored type is too narrow for the incoming rows.
+
+    Those are columns that have held only nulls, and Enum columns that get a new category.
+    """
+    unlike = [name for name, dtype in given.schema.items() if stored.get(name, dtype) != dtype]
+    if not unlike:
+        return {}
+    blank = open_source(base.data).blank_among(unlike)
+    still_blank = given.blank_among(blank)
+    types = {name: given.schema[name] for name in blank if name not in still_blank}
+    for name in unlike:
+        if isinstance(dtype := stored[name], pl.Enum) and name not in types:
+            levels = as_text(given.read([name]).to_series().unique())
+            if not levels.is_in(dtype.categories.implode()).all():
+                types[name] = pl.String()
+    return types
+
+
+def retyped(rows: pl.DataFrame, types: Types) -> pl.DataFrame:
+    """Cast the columns that ``types`` names, and leave the others."""
+    return pl.DataFrame([_cast(values, types.get(values.name, values.dtype)) for values in rows])
+
+
+def in_stored_types(given: Source, schema: Types, scratch: Path) -> Source:
+    if all(schema[name] == dtype for name, dtype in given.schema.items()):
+        return given
+    scratch.mkdir()
+    for position, batch in enumerate(given.batches()):
+        path = scratch / f"{position:06}.parquet"
+        retyped(batch, schema).write_parquet(path, compression="lz4")
+    return replace(open_source(scratch, label=given.label), files=given.files, notes=given.notes)
+
+
+def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Cast to the stored type, and refuse if that would alter a value."""
+    if values.dtype == dtype:
+        return values
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+    if not values.count():
+        return pl.Series(values.name, dtype=dtype).clear(len(values))
+    kind = kind_of(dtype)
+    if kind == "text":
+        values = values.cast(pl.String) if kind_of(values.dtype) == "text" else as_text(values)
+    elif kind_of(values.dtype) == "text":
+        values = _parsed(values.cast(pl.String), dtype)
+    try:
+        cast = values.cast(dtype, strict=False)
+        altered = cast.is_null() & values.is_not_null()
+        if kind != "text" and not (dtype.is_float() and values.dtype.is_numeric()):
+            altered = row_hashes(cast.to_frame()) != row_hashes(values.to_frame())
+    except pl.exceptions.PolarsError:
+        altered = values.is_not_null()
+    if len(bad := values.filter(altered)):
+        raise InputError(
+            f"column {values.name!r} is stored as {dtype}, which cannot hold {len(bad):,} of the "
+            f"new values, such as {quoted(bad.head(3).to_list())}. Use run to store a new type."
+        )
+    return cast
+
+
+def _parsed(text: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if kind_of(dtype) == "datetime":
+        return as_datetime(text)
+    if dtype == pl.Time:
+        exact = text.str.to_time(strict=False)
+    elif dtype.is_integer() or dtype.is_decimal():  # long ones would not survive a float
+        exact = text.cast(dtype, strict=False)
+    else:
+        return as_number(text)
+    return exact if exact.count() == text.count() else as_number(text)

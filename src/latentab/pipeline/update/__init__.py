@@ -1,0 +1,1 @@
+"""The steps of an update. ``order.py`` puts them together."""

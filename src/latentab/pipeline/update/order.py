@@ -1,0 +1,107 @@
+"""The order of an update's steps.
+
+It is here and not in ``flows/`` because it also runs without Prefect, which takes longer to start
+than most updates take.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+from latentab.config import RunConfig, step_name
+from latentab.feature_store.layout import FeatureSet
+from latentab.feature_store.publishing import ConflictError
+from latentab.pipeline.request import config_for
+from latentab.pipeline.state.pending import changing_pending
+from latentab.pipeline.state.work import Work, publishing_work
+from latentab.pipeline.steps.announce import announce
+from latentab.pipeline.steps.validate import validate
+from latentab.pipeline.update.embed import embed
+from latentab.pipeline.update.match import match
+from latentab.pipeline.update.monitor import monitor
+from latentab.pipeline.update.read import read
+from latentab.pipeline.update.stage import publish, stage, track
+from latentab.tracking.backend import check_reachable
+
+log = logging.getLogger("latentab")
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class AsStep(Protocol):
+    """Wraps each step's function, for example in a Prefect task."""
+
+    def __call__(self, function: Callable[P, R], /) -> Callable[P, R]: ...
+
+
+def _plain(function: Callable[P, R], /) -> Callable[P, R]:
+    return function
+
+
+def update(
+    home: Path,
+    name: str,
+    data: str,
+    overrides: Mapping[str, Any],
+    step: AsStep = _plain,
+    scheduled: bool = False,
+) -> dict[str, Any]:
+    """Publish new and changed rows as a new version, and return what ``update --json`` prints.
+
+    Args:
+        scheduled: If drift calls for a retrain, record that for the refresh flow to act on.
+    """
+    feature_set = FeatureSet.existing(home, name)
+    check_reachable(home)
+    with publishing_work(home, name, resumable=False) as work:
+        while True:
+            try:
+                published = _publish_changes(work, data, overrides, step, scheduled)
+                break
+            except ConflictError as error:
+                log.warning("%s The rows are now added to that version.", error)
+        version = feature_set.find(published)
+        summary = step(announce)(home, feature_set, version.number)
+    manifest, readings = version.manifest, version.manifest.monitor if published else []
+    return {
+        **summary,
+        "added": manifest.data.added if published else 0,
+        "changed": manifest.data.changed if published else 0,
+        "skipped": not published,
+        "monitor": [reading.as_json() for reading in readings],
+        "retrain": any(reading.action == "retrain" for reading in readings),
+    }
+
+
+def refresh_overrides(feature_set: FeatureSet, config: RunConfig) -> dict[str, Any]:
+    """Return the settings that a refresh takes from its config, and not from the version."""
+    known = {step_name(step) for step in feature_set.find(None).manifest.settings.derive}
+    tables = {
+        f"derive.{step_name(step)}.table": step["table"]
+        for step in config.derive
+        if "table" in step and step_name(step) in known
+    }
+    return config.model_dump(mode="json", include={"csv", "device", "monitor"}) | tables
+
+
+def _publish_changes(
+    work: Work, data: str, overrides: Mapping[str, Any], step: AsStep, scheduled: bool
+) -> int | None:
+    """Return the new version's number, or None if there is nothing to change."""
+    base = work.feature_set.find(None)
+    config = config_for(base.manifest, data, overrides, monitored=True)
+    if (batch := step(read)(work, base, config, overrides)) is None:
+        return None
+    validated = step(validate)(batch, config)
+    if (matched := step(match)(batch, config)) is None:
+        return None
+    written = step(embed)(batch, matched, config)
+    monitored = step(monitor)(batch, written, config)
+    staged = step(stage)(batch, validated, matched, written, monitored)
+    tracked = step(track)(batch, staged)
+    if scheduled and monitored.wants_retrain:
+        # Before publishing, since the next refresh will find no new rows and measure no drift.
+        with changing_pending(work.feature_set) as pending:
+            pending.retrain_wanted = True
+    return step(publish)(batch, staged, tracked)

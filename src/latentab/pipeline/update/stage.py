@@ -1,0 +1,60 @@
+"""The last steps of an update: gather its files, log it to MLflow, and publish it."""
+
+from latentab import __version__
+from latentab.feature_store import publishing
+from latentab.feature_store.files import share, share_folder
+from latentab.feature_store.manifest import TrackingRecord
+from latentab.pipeline.state.result import files_in_step
+from latentab.pipeline.steps.stage import Staged
+from latentab.pipeline.steps.validate import Validated
+from latentab.pipeline.update.embed import Written
+from latentab.pipeline.update.match import Matched
+from latentab.pipeline.update.monitor import Monitored
+from latentab.pipeline.update.read import Batch
+from latentab.tracking.runs import log_update
+
+
+def stage(
+    batch: Batch, validated: Validated, matched: Matched, written: Written, monitored: Monitored
+) -> Staged:
+    """The encoder and the models are those of the version that is updated."""
+    base, manifest, changes = batch.base, batch.base.manifest, matched.changes
+    files = files_in_step(folder := batch.work.new_folder("stage"))
+    for result in (validated, matched, written):
+        share_folder(result.files.path, files.path)
+    for path in (base.encoder, base.champion, base.lookups):
+        share_folder(path, files.path / path.name)
+    for path in (base.training_hashes, base.profile):
+        if path.exists():
+            share(path, files.path / path.name)
+    counts = {**manifest.split.rows, "new": manifest.split.rows.get("new", 0) + changes.n_added}
+    description = manifest.description().replace(
+        made_by="update",
+        latentab_version=__version__,
+        parent_version=manifest.version,
+        trained_as=manifest.encoder_version,
+        n_rows=manifest.n_rows + changes.n_added,
+        types=manifest.types | {name: str(dtype) for name, dtype in matched.types.items()},
+        data=batch.data.replace(added=changes.n_added, changed=changes.n_changed),
+        validation=validated.record,
+        derivation=matched.derivation,
+        split=manifest.split.replace(rows=counts),
+        monitor=monitored.readings,
+        promotion=None,
+        warnings=[*validated.warnings, *matched.warnings, *monitored.warnings],
+    )
+    return Staged(batch.work, folder, [], description)
+
+
+def track(batch: Batch, staged: Staged) -> TrackingRecord:
+    return log_update(batch.work.home, staged.description, batch.base.manifest.mlflow)
+
+
+def publish(batch: Batch, staged: Staged, tracked: TrackingRecord) -> int:
+    return publishing.publish(
+        batch.work.feature_set,
+        staged.files,
+        staged.description,
+        tracked,
+        replaces=batch.base.number,
+    )
