@@ -1,8 +1,14 @@
 # `prefect deploy --all` registers both schedules; docs/scheduling.md has the whole set-up.
 name: latentab
 
+# A run that is killed with its worker, as in a reboot, would block its deployment for ever. This
+# step creates an automation that marks a run as crashed when its heartbeats have stopped.
+build:
+  - latentab.flows.recovery.crash_silent_runs:
+      tag: latentab
+      seconds: 300
+
 # Workers import the flows from their own installation of latentab, so there is nothing to fetch.
-build: null
 push: null
 pull: []
 
@@ -15,6 +21,7 @@ definitions:
     name: "{{ $LATENTAB_WORK_POOL }}"
     job_variables:
       env:
+        PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "60"
         PREFECT_LOGGING_EXTRA_LOGGERS: latentab
         PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
         PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: "false"
@@ -25,6 +32,7 @@ deployments:
   - name: refresh
     description: Embed new and changed rows with the frozen encoder, and measure drift.
     entrypoint: latentab.flows.refresh.refresh_features
+    tags: [latentab]
     parameters:
       config: "{{ $LATENTAB_CONFIG }}"
       home: "{{ $LATENTAB_HOME }}"
@@ -38,6 +46,7 @@ deployments:
   - name: retrain
     description: Train a new encoder on all history, and promote it if it is no worse.
     entrypoint: latentab.flows.build.retrain_features
+    tags: [latentab]
     parameters:
       config: "{{ $LATENTAB_CONFIG }}"
       home: "{{ $LATENTAB_HOME }}"

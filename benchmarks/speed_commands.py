@@ -22,7 +22,7 @@ from harness import Record
 from timing import LATENTAB, keep, run_command
 from torch.utils.flop_counter import FlopCounterMode
 
-from latentab.cli.servers import child_server
+from latentab.cli.processes import child_server
 from latentab.feature_store.layout import find_version
 from latentab.home import set_library_defaults
 from latentab.learned.folds import NO_FOLD

@@ -1,5 +1,6 @@
-"""The two scheduled deployments, served from this process."""
+"""Deploy the refresh and retrain flows, and run them on their schedules from this process."""
 
+import logging
 from pathlib import Path
 
 from prefect import serve
@@ -8,13 +9,24 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from latentab.flows.build import retrain_features
+from latentab.flows.recovery import crash_abandoned_runs
 from latentab.flows.refresh import refresh_features
+
+log = logging.getLogger("latentab")
 
 
 def serve_deployments(
     name: str, config: Path, home: Path, cron: str, retrain_cron: str | None, timezone: str
 ) -> None:
-    """Until interrupted. After an outage one missed run goes ahead, and the rest are cancelled."""
+    """Serve both flows of the feature set ``name`` until interrupted.
+
+    Each flow has one run at a time. After an outage, one of the missed runs goes ahead and the rest
+    are cancelled. The caller must be the only process that serves this feature set, because any
+    run that Prefect still shows as in progress is taken to have been killed.
+    """
+    for served in (refresh_features, retrain_features):
+        for run in crash_abandoned_runs(f"{served.name}/{name}"):
+            log.warning("the run %s of %s was killed; it is now marked Crashed.", run, served.name)
     parameters = {"config": str(config), "home": str(home)}
     on_drift = {"retrain_deployment": f"{retrain_features.name}/{name}"}
     one_at_a_time = ConcurrencyLimitConfig(

@@ -1,4 +1,4 @@
-"""The home folder, and the environment that keeps the libraries private and quiet."""
+"""The home folder, and the environment variables that latentab sets for the libraries it uses."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,7 @@ _LIBRARY_DEFAULTS = {
 
 
 def find_home(home: str | os.PathLike[str] | None = None) -> Path:
-    """The given folder, else ``LATENTAB_HOME``, else ``./latentab-home``, as an absolute path."""
+    """Return the absolute path of ``home``, else of ``LATENTAB_HOME``, else of the default."""
     return Path(home or os.environ.get("LATENTAB_HOME") or "latentab-home").expanduser().resolve()
 
 
@@ -32,22 +32,46 @@ def create_home(home: Path) -> None:
 
 
 def sqlite_url(path: Path, driver: str = "sqlite") -> str:
+    """Return the SQLAlchemy URL of a SQLite file."""
     return f"{driver}:///" + "".join(quote(c) if c in "%?#" else c for c in str(path))
 
 
 def set_library_defaults() -> None:
-    """Turn telemetry and chatter off, unless the user has chosen. Call before the imports."""
+    """Turn off the libraries' telemetry and progress output, unless the user has set them.
+
+    The libraries read these variables when they are imported, so call this first.
+    """
     for key, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(key, value)
 
 
+def bypass_proxy_for_loopback() -> None:
+    """Add this machine's own addresses to ``NO_PROXY``, if the environment names a proxy.
+
+    Otherwise requests for a server on 127.0.0.1 would go to the proxy, which cannot reach it.
+    """
+    names = {name.lower() for name, value in os.environ.items() if value}
+    if names.isdisjoint(("http_proxy", "https_proxy", "all_proxy", "ws_proxy")):
+        return
+    # Where both spellings are set, Python's HTTP clients read the lower-case one.
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    hosts = [host.strip() for host in listed.split(",") if host.strip()]
+    if hosts != ["*"]:
+        extended = ",".join(dict.fromkeys([*hosts, "127.0.0.1", "localhost"]))
+        os.environ.update(no_proxy=extended, NO_PROXY=extended)
+
+
 def check_server(title: str, variable: str, url: str) -> None:
+    """Raise ``ConnectionError`` unless the server at ``url`` gives an answer of any kind.
+
+    The message calls the server ``title``, and says that ``variable`` is where its URL was set.
+    """
     import requests
 
     try:
         requests.get(f"{url.rstrip('/')}/health", timeout=10)
     except requests.exceptions.SSLError:
-        pass  # it is there, and the library's own client knows which certificates to trust
+        pass  # the server is there; the library's own client decides which certificates to trust
     except requests.RequestException as error:
         cause = "it does not answer" if isinstance(error, requests.Timeout) else "no connection"
         raise ConnectionError(

@@ -4,25 +4,31 @@ import io
 import json
 import logging
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from latentab.cli.parser import build_parser, flag
 from latentab.errors import InputError, did_you_mean, is_disk_full
+from latentab.home import bypass_proxy_for_loopback
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Return 0 if it succeeded, 2 for bad input and 1 for any other failure."""
     given = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a column's letters
+        # A column's name may have characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    bypass_proxy_for_loopback()
     try:
         options, unknown = build_parser().parse_known_args(given or ["--help"])
         if unknown:
             raise InputError(_unknown_argument(unknown[0], vars(options)))
         from latentab.cli import commands, console, output
 
-        with _only_our_output(), console.logging_to_console():
+        with _sigterm_as_interrupt(), _only_our_output(), console.logging_to_console():
             result = getattr(commands, options.command)(options)
         if getattr(options, "json", False):
             print(json.dumps(result, indent=1))
@@ -67,8 +73,21 @@ def _fail(message: str, status: int, given: list[str]) -> int:
 
 
 @contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """Treat SIGTERM like Ctrl-C, so that servers are stopped and temporary files are removed."""
+    if threading.current_thread() is not threading.main_thread():  # only it can handle signals
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def _only_our_output() -> Iterator[None]:
-    """Send to standard error whatever libraries and child processes print."""
+    """Send what libraries and child processes print to standard error, away from our result."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

@@ -1,10 +1,7 @@
-"""``serve``: the scheduled flows and, unless there is one already, a Prefect server for them."""
+"""The ``serve`` command, which runs the scheduled flows and, if needed, a Prefect server."""
 
 import logging
 import os
-import subprocess
-import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -14,12 +11,11 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from latentab.cli.servers import child_server, configure_prefect, loopback_url
+from latentab.cli.servers import configure_prefect, own_prefect_server
 from latentab.config import load_config
 from latentab.errors import InputError
-from latentab.home import check_server
 from latentab.pipeline.job import feature_set_of
 from latentab.tracking.backend import check_reachable
 
@@ -27,6 +23,7 @@ log = logging.getLogger("latentab")
 
 
 def serve_schedules(options: Namespace, home: Path) -> dict[str, Any]:
+    """Check the config and the schedules, and then run the flows until interrupted."""
     config = Path(options.config).expanduser().absolute()
     if config.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"serve takes a YAML config, not {options.config}.")
@@ -38,21 +35,25 @@ def serve_schedules(options: Namespace, home: Path) -> dict[str, Any]:
     # Each run is a process of its own, whose log should reach this terminal and Prefect's UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "INFO")
     os.environ.setdefault("PREFECT_LOGGING_EXTRA_LOGGERS", "latentab")
-    embedded = configure_prefect(home)
+    url = configure_prefect(home)
     with (
         suppress(KeyboardInterrupt),
-        _own_server(home, options.port) if embedded else nullcontext(),
+        _only_server_of(name, home),
+        nullcontext(url) if url else own_prefect_server(home, options.port, full=True) as api_url,
     ):
+        os.environ["PREFECT_API_URL"] = api_url
         from latentab.flows.serving import serve_deployments
 
-        where = os.environ["PREFECT_API_URL"].removesuffix("/api")
-        log.info("Serving %s; Prefect is at %s. Ctrl-C stops it.", name, where)
+        log.info(
+            "Serving %s; Prefect is at %s. Ctrl-C stops it.", name, api_url.removesuffix("/api")
+        )
         log.info("The first refresh is due at %s", f"{first:%Y-%m-%d %H:%M %Z}")
         serve_deployments(name, config, home, options.cron, options.retrain_cron, options.timezone)
     return {"name": name}
 
 
 def _next_time(option: str, cron: str, timezone: str) -> datetime:
+    """Return when a cron schedule is next due, or raise ``InputError`` if it is not valid."""
     try:
         now = datetime.now(ZoneInfo(timezone))
     except (KeyError, ValueError, OSError):
@@ -66,35 +67,16 @@ def _next_time(option: str, cron: str, timezone: str) -> datetime:
 
 
 @contextmanager
-def _own_server(home: Path, port: int) -> Iterator[None]:
-    """A full one: the server that ``run`` embeds has no scheduler."""
-    url = os.environ["PREFECT_API_URL"] = loopback_url(port) + "/api"
-    command = [
-        sys.executable,
-        "-m",
-        "prefect",
-        "server",
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
-    log.info("Starting Prefect")
-    with child_server(command, os.environ, subprocess.DEVNULL) as server:
-        with FileLock(home / ".prefect.lock"):
-            while not _answers(url):
-                if server.poll() is not None:
-                    raise ChildProcessError(
-                        f"Prefect's server stopped with status {server.wait()}."
-                    )
-                time.sleep(0.3)
-        yield
-
-
-def _answers(url: str) -> bool:
+def _only_server_of(name: str, home: Path) -> Iterator[None]:
+    """Refuse to serve a feature set twice, since a new ``serve`` ends the runs that it finds."""
+    lock = FileLock(home / f".serve-{name}.lock")
     try:
-        check_server("Prefect", "PREFECT_API_URL", url)
-    except ConnectionError:
-        return False
-    return True
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"another 'latentab serve' is already serving {name} from {home}. Stop it first."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,39 +1,53 @@
-"""The servers that commands start for themselves, on loopback."""
+"""The Prefect and MLflow servers that commands start for themselves, on 127.0.0.1."""
 
 import logging
 import os
-import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
-from latentab.cli.importing import import_for_training, importing
+from latentab.cli.importing import import_for_training
+from latentab.cli.prefect_settings import find_api_url
+from latentab.cli.processes import child_server
 from latentab.errors import InputError
 from latentab.home import check_server, create_home, set_library_defaults, sqlite_url
 
 log = logging.getLogger("latentab")
 
+_SECONDS_TO_START = 300
 _QUIET = {
-    # Logs still reach the API; only the terminal is spared.
+    # These keep Prefect's log out of the terminal. It is still sent to the server.
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
 }
 
 
-def configure_prefect(home: Path) -> bool:
-    """Before Prefect is imported. Return whether the server is ours to start."""
+def configured_api_url() -> str | None:
+    """Return the URL of the user's Prefect server, or None if they have not chosen one.
+
+    It may be set in the environment, ``.env``, ``prefect.toml``, ``pyproject.toml`` or the active
+    profile. Prefect is not imported and the server is not contacted.
+    """
+    found = find_api_url()
+    return found.value if found else None
+
+
+def configure_prefect(home: Path) -> str | None:
+    """Set Prefect's environment variables, which must be done before Prefect is imported.
+
+    Return the URL of the user's server, after checking that it answers. Return None if there is no
+    such server, in which case the caller starts one with ``own_prefect_server``.
+    """
     create_home(home)
     set_library_defaults()
     defaults = dict(_QUIET)
-    if url := os.environ.get("PREFECT_API_URL"):
-        check_server("Prefect", "PREFECT_API_URL", url)
+    if found := find_api_url():
+        check_server("Prefect", found.origin, found.value)
     elif "PREFECT_HOME" not in os.environ:
         database = sqlite_url(home / "prefect" / "prefect.db", "sqlite+aiosqlite")
         defaults |= {
@@ -42,39 +56,77 @@ def configure_prefect(home: Path) -> bool:
         }
     for key, value in defaults.items():
         os.environ.setdefault(key, value)
-    return not url
+    return found.value if found else None
 
 
 @contextmanager
 def prefect_running(home: Path) -> Iterator[None]:
-    """Use the server at ``PREFECT_API_URL``, or start one in the home for as long as needed."""
-    if not configure_prefect(home):
+    """Make flows in the ``with`` block report to the user's server, or else to one in the home."""
+    if configure_prefect(home):
         import_for_training()
         yield
         return
 
-    with importing():
-        from prefect.server.api.server import SubprocessASGIServer
+    with own_prefect_server(home, meanwhile=import_for_training) as url:
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    server = SubprocessASGIServer()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
-    try:
-        log.info("Starting Prefect")
-        # The lock is for the database's migrations. The imports fill the wait.
-        with FileLock(home / ".prefect.lock"), ThreadPoolExecutor(1) as pool:
-            started = pool.submit(server.start, timeout=300)
-            import_for_training()
-            started.result()
-        with temporary_settings({PREFECT_API_URL: server.api_url}):
-            yield
-            flush_prefect()
-    finally:
-        server.stop()
+        with temporary_settings({PREFECT_API_URL: url}):
+            try:
+                yield
+            finally:
+                flush_prefect()
+
+
+@contextmanager
+def own_prefect_server(
+    home: Path, port: int = 0, full: bool = False, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[str]:
+    """Run a Prefect server for the length of the ``with`` block, and yield the URL of its API.
+
+    Args:
+        home: The home folder, which must have been passed to ``configure_prefect``.
+        port: The port to listen on, or 0 for any free one.
+        full: Whether the server also runs the scheduler and serves the UI.
+        meanwhile: Work to do during the several seconds that the server takes to start.
+    """
+    command = [sys.executable, "-P", "-m", "latentab.cli.prefect_server"]
+    with ExitStack() as stack:
+        # Two servers must not migrate the database at the same time.
+        with FileLock(home / ".prefect.lock"):
+            with _listen(port) as listener:
+                log.info("Starting Prefect")
+                url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+                command += [str(listener.fileno()), "full" if full else "ephemeral"]
+                environment = os.environ | {"PREFECT_API_URL": url}
+                server = stack.enter_context(
+                    child_server(command, environment, subprocess.DEVNULL, [listener.fileno()])
+                )
+            meanwhile()
+            _wait_until_ready(url, server)
+        yield url
+
+
+def _wait_until_ready(url: str, server: subprocess.Popen[bytes]) -> None:
+    """The socket is already listening, so one request waits until the server is up or has died."""
+    import requests
+
+    with requests.Session() as session:
+        session.trust_env = False  # never through a proxy
+        try:
+            session.get(f"{url}/health", timeout=_SECONDS_TO_START)
+        except requests.Timeout:
+            raise TimeoutError(
+                f"Prefect's server did not start within {_SECONDS_TO_START} seconds."
+            ) from None
+        except requests.ConnectionError:
+            raise ChildProcessError(
+                f"Prefect's server stopped with status {server.wait()} while starting. Its files "
+                f"are in {os.environ['PREFECT_HOME']}."
+            ) from None
 
 
 def flush_prefect() -> None:
-    """Task states and logs are sent in the background, and must arrive before the server goes."""
+    """Wait for the task states and logs that Prefect sends in the background to be delivered."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -83,43 +135,31 @@ def flush_prefect() -> None:
 
 
 def serve_ui(home: Path, port: int) -> str:
-    """Serve MLflow's UI until interrupted, unless the tracking server has its own."""
+    """Serve MLflow's UI until interrupted, and return its URL.
+
+    If runs go to a tracking server, that server has a UI already, and its URL is returned at once.
+    """
     from latentab.tracking.backend import shown_uri, ui_command
 
     if (uri := shown_uri(home)).startswith(("http://", "https://")):
         return uri
     if "MLFLOW_TRACKING_URI" not in os.environ and not (home / "mlflow.db").exists():
         raise InputError(f"{home} holds no runs yet. Try 'latentab demo', or give --home.")
-    url = loopback_url(port)
+    _listen(port).close()
+    url = f"http://127.0.0.1:{port}"
     log.info("The MLflow UI is starting at %s (Ctrl-C stops it)", url)
     with suppress(KeyboardInterrupt), child_server(*ui_command(home, port)) as server:
         raise ChildProcessError(f"the MLflow server stopped with status {server.wait()}.")
     return url
 
 
-def loopback_url(port: int) -> str:
-    """Of a port that is free."""
+def _listen(port: int) -> socket.socket:
     try:
-        socket.create_server(("127.0.0.1", port)).close()
+        listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError) as error:
         raise InputError(
             f"cannot listen on port {port} ({error}); choose another --port."
         ) from error
-    return f"http://127.0.0.1:{port}"
-
-
-@contextmanager
-def child_server(
-    arguments: list[str], environment: Mapping[str, str], output: Any = None
-) -> Iterator[subprocess.Popen[bytes]]:
-    """It is stopped on leaving, with its own children, also when this process is told to end."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    server = subprocess.Popen(
-        arguments, env=environment, stdout=output or sys.stderr, start_new_session=True
-    )
-    try:
-        yield server
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
+    # asyncio sets this only on sockets that it opens itself. Without it, each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

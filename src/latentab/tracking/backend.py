@@ -1,4 +1,4 @@
-"""The tracking store: the user's server, or a database in the home."""
+"""Where MLflow keeps runs: the user's server or database, or else a database in the home."""
 
 import os
 import sqlite3
@@ -6,32 +6,72 @@ import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
+from latentab.errors import InputError
 from latentab.home import check_server, sqlite_url
+from latentab.tracking.relocation import ARTIFACTS, follow_home
+
+_DATABASES = ("mssql", "mysql", "postgresql", "sqlite")
 
 
 def tracking_uri(home: Path) -> str:
+    """Return ``MLFLOW_TRACKING_URI`` if it is set, or else the URI of the home's database."""
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_url(home / "mlflow.db")
 
 
 def shown_uri(home: Path) -> str:
-    """Without any user name and password, since it is written into manifests."""
+    """Return the tracking URI without any user name and password, for messages and manifests."""
     uri = tracking_uri(home)
     credentials, at, _ = urlsplit(uri).netloc.rpartition("@")
     return uri.replace(credentials + at, "", 1)
 
 
 def check_reachable(home: Path) -> None:
-    """MLflow's own client would retry in silence for minutes. Any answer at all will do."""
-    if tracking_uri(home).startswith(("http://", "https://")):
+    """Raise ``ConnectionError`` if the tracking server or database does not answer.
+
+    MLflow's own client would keep trying for minutes without saying so.
+    """
+    dialect = _dialect(tracking_uri(home))
+    if dialect in ("http", "https"):
         check_server("MLflow", "MLFLOW_TRACKING_URI", shown_uri(home))
+    elif dialect in _DATABASES and dialect != "sqlite":
+        _check_database(home)
+
+
+def _check_database(home: Path) -> None:
+    from sqlalchemy import NullPool, create_engine, exc
+
+    try:
+        create_engine(tracking_uri(home), poolclass=NullPool).connect().close()
+    except (ImportError, exc.ArgumentError) as error:
+        raise InputError(
+            f"there is no database driver for MLFLOW_TRACKING_URI, {shown_uri(home)} ({error}). "
+            "Install the driver, or name an installed one as in postgresql+psycopg2://."
+        ) from error
+    except exc.DBAPIError as error:
+        cause = " ".join(str(error.orig).split())
+        raise ConnectionError(
+            f"cannot reach MLflow's database at {shown_uri(home)} ({cause})."
+        ) from error
+
+
+def _dialect(uri: str) -> str:
+    """Return the scheme without a driver: ``postgresql`` for ``postgresql+psycopg2://...``."""
+    return urlsplit(uri).scheme.partition("+")[0]
+
+
+def _uses_home_database(home: Path) -> bool:
+    """Return whether runs go to ``HOME/mlflow.db``, even if the user named it by another path."""
+    uri = tracking_uri(home)
+    path = Path(unquote(urlsplit(uri).path.removeprefix("/")))
+    return _dialect(uri) == "sqlite" and path.resolve() == (home / "mlflow.db").resolve()
 
 
 def open_client(home: Path) -> Any:
-    """An ``MlflowClient``; the home's database is created if it is needed and missing."""
+    """Return an ``MlflowClient``, after creating the home's database if that is the one in use."""
     from mlflow import MlflowClient
 
     uri, database = tracking_uri(home), home / "mlflow.db"
@@ -39,11 +79,16 @@ def open_client(home: Path) -> Any:
     with FileLock(home / ".mlflow.lock"):
         if uri == sqlite_url(database) and not database.exists():
             _create_database(database)
+        if _uses_home_database(home):
+            follow_home(home)
         return MlflowClient(uri)
 
 
 def _create_database(path: Path) -> None:
-    """MLflow cannot finish a first migration that was cut short, so that one is made in memory."""
+    """Create an empty MLflow database, which appears at ``path`` either complete or not at all.
+
+    MLflow cannot repair a database whose creation was interrupted, so it is built in memory.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     engine = SqlAlchemyStore("sqlite:///:memory:", "mlruns").engine
@@ -54,7 +99,7 @@ def _create_database(path: Path) -> None:
             empty.driver_connection.backup(copy)
         draft.replace(path)
     except sqlite3.OperationalError as error:
-        # SQLite knows a disk with no space, but takes a quota or a size limit for a fault.
+        # SQLite reports a quota or a limit on file size as a general write error.
         limited = error.sqlite_errorname == "SQLITE_IOERR_WRITE"
         cause = "its disk is full, over quota or failing" if limited else error
         raise OSError(f"cannot create {path}: {cause}") from error
@@ -63,23 +108,42 @@ def _create_database(path: Path) -> None:
 
 
 def open_experiment(home: Path, name: str) -> str:
-    """The id of the feature set's experiment, which is created or restored if need be."""
+    """Return the id of a feature set's experiment, after creating or restoring it if necessary."""
     check_reachable(home)
-    uri, client = tracking_uri(home), open_client(home)
+    client = open_client(home)
     with FileLock(home / ".mlflow.lock"):
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            # A server stores artifacts itself; a bare database would use the working folder.
-            local = (home / "mlartifacts" / name).as_uri() if uri.startswith("sqlite") else None
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            return client.create_experiment(name, artifact_location=local, tags=tags)
+            return client.create_experiment(
+                name, artifact_location=artifact_location(home, name), tags=tags
+            )
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
 
 
+def artifact_location(home: Path, name: str) -> str | None:
+    """Return where a new experiment keeps its files, or None to let the tracking server choose.
+
+    With a database and no server, MLflow would use ``mlruns`` in whatever folder the process is
+    in. We use ``MLFLOW_DEFAULT_ARTIFACT_ROOT``, as ``mlflow server`` does, or else the home.
+    """
+    if _dialect(tracking_uri(home)) not in _DATABASES:
+        return None
+    root = os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or str(home / ARTIFACTS)
+    if urlsplit(root).scheme:
+        return f"{root.removesuffix('/')}/{name}"
+    return (Path(root).expanduser().absolute() / name).as_uri()
+
+
 def ui_command(home: Path, port: int) -> tuple[list[str], dict[str, str]]:
-    """The arguments and environment that serve the UI on loopback, sized for a small machine."""
+    """Return the arguments and environment of a one-worker MLflow server on 127.0.0.1.
+
+    If the home has moved, its database is updated first, so that the UI finds the runs' files.
+    """
+    if _uses_home_database(home):
+        follow_home(home)
     arguments = [
         sys.executable,
         "-m",
@@ -88,7 +152,7 @@ def ui_command(home: Path, port: int) -> tuple[list[str], dict[str, str]]:
         "--backend-store-uri",
         tracking_uri(home),
     ]
-    arguments += ["--artifacts-destination", str(home / "mlartifacts")]
+    arguments += ["--artifacts-destination", str(home / ARTIFACTS)]
     arguments += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     arguments += ["--uvicorn-opts", "--log-level warning"]
     return arguments, {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

@@ -1,0 +1,22 @@
+"""The program that runs latentab's own Prefect server, as a child process of a command.
+
+Its arguments are the file descriptor of a listening socket, and ``full`` or ``ephemeral``. An
+ephemeral server records runs, but has no scheduler and no UI. The command opens the socket, so no
+other program can take the port while the server is starting.
+"""
+
+import socket
+import sys
+
+import uvicorn
+from prefect.server.api.server import create_app
+
+
+def serve_on(listener: socket.socket, ephemeral: bool) -> None:
+    app = create_app(ephemeral=ephemeral, final=True)
+    config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=5)
+    uvicorn.Server(config).run([listener])
+
+
+if __name__ == "__main__":
+    serve_on(socket.socket(fileno=int(sys.argv[1])), ephemeral=sys.argv[2] == "ephemeral")
