@@ -62,7 +62,7 @@ def cached(step: Callable[P, R]) -> Callable[P, R]:
 
 
 def encode(result: StepResult) -> dict[str, str]:
-    """The record goes in as one string, so no column name in it can be taken for Prefect's marks."""
+    """The record goes in as one string, so that the decoder never sees a user's column name."""
     record = TypeAdapter(type(result)).dump_json(result, exclude_unset=True)
     return {"step_result": to_qualified_name(type(result)), "record": record.decode()}
 

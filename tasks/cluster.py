@@ -19,7 +19,7 @@ _MAX_LOCAL_WORKERS = 8
 
 @contextmanager
 def spreading(address: str | None, home: Path) -> Iterator[Spread | None]:
-    """Let the steps in this block use a cluster. It connects now, to find faults before training."""
+    """Let the steps in this block use a cluster. It connects now, so faults show early."""
     if address is None:
         yield None
         return

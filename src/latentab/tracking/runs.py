@@ -55,7 +55,7 @@ def log_run(
 
 
 def log_update(home: Path, description: Description, base: TrackingRecord) -> TrackingRecord:
-    """Log an update, before it is published. Its models are those of the version that it updates."""
+    """Log an update, before it is published. It keeps the models of the version before."""
     _end_abandoned(home, description.name)
     tags = {"latentab.space": description.space, "latentab.made_by": "update"}
     data = description.data

@@ -59,7 +59,7 @@ def apply_version(
                 features = (predictor.feature_model if predictor else model).features(inputs)
                 n_seen += int(np.isin(columns.hashes(inputs), training).sum())
             unseen.add(inputs, features.typed)
-            # Predictions come with the row's key. Embeddings come with the whole row, as in the store.
+            # Predictions come with the row's key. Embeddings come with the whole row.
             if predictor and model.target:
                 made = model.target.decode(predictor.predictions(features))
                 kept = [

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from pydantic import Field
+
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.state import StateFile
 
@@ -11,7 +13,7 @@ from latentab.feature_store.state import StateFile
 class Pending(StateFile):
     FILE = "pending.json"
 
-    unregistered: list[int] = []
+    unregistered: list[int] = Field(default_factory=list)
     """Published versions that MLflow has not been told of yet."""
     retrain_wanted: bool = False
     """Whether a refresh has asked for a retrain, and no run has finished since."""

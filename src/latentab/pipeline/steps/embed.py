@@ -55,10 +55,9 @@ def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> 
     )
     past = Past.of(table.snapshot.base, source, ledger, config)
     ledger, superseded = ledger.with_columns(past.written_at), PartNames(files.superseded)
-    for batch, entries in (
-        past.superseded(source.schema, ledger, warn) if config.keep_superseded else ()
-    ):
-        stored_rows(model, batch, entries).write_parquet(superseded.next())
+    if config.keep_superseded:
+        for batch, entries in past.superseded(source.schema, ledger, warn):
+            stored_rows(model, batch, entries).write_parquet(superseded.next())
     size = source.batch_rows
     ledger.write_parquet(folder / _LEDGER, compression="lz4", row_group_size=max(size, 10_000))
     del ledger, past

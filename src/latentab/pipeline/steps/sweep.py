@@ -55,9 +55,8 @@ def plan_sweep(
             "these points infer different tasks, whose scores cannot be compared. Give --task."
         )
     create_home(home)
-    open_experiment(
-        home, feature_set_of(config, home).name
-    )  # so that a fault shows before training
+    # So that a fault in MLflow shows before training.
+    open_experiment(home, feature_set_of(config, home).name)
     return points
 
 
