@@ -53,7 +53,7 @@ def cached(step: Callable[P, R]) -> Callable[P, R]:
                 object_encoder=f"{__name__}.encode", object_decoder=f"{__name__}.decode"
             ),
         )
-        state = task(*arguments, **named, return_state=True)  # type: ignore[call-overload]
+        state = task(*arguments, **named, return_state=True)
         if state.name == "Cached":
             log.info("Resuming an interrupted run, which had finished the %s step", step.__name__)
         return state.result()

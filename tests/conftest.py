@@ -89,6 +89,25 @@ def cli(home, capsys, prefect_server):
 
 
 @pytest.fixture
+def fail(monkeypatch):
+    """Makes a function raise the given errors, one a call, and returns the list of its calls."""
+
+    def patch(owner, name, *errors):
+        real, calls = getattr(owner, name), []
+
+        def stand_in(*arguments, **named):
+            calls.append(result := real(*arguments, **named))
+            if len(calls) <= len(errors) and errors[len(calls) - 1]:
+                raise errors[len(calls) - 1]
+            return result
+
+        monkeypatch.setattr(owner, name, stand_in)
+        return calls
+
+    return patch
+
+
+@pytest.fixture
 def write(tmp_path):
     def to_parquet(frame, name="shop"):
         frame.write_parquet(tmp_path / f"{name}.parquet")

@@ -16,25 +16,6 @@ class Killed(Exception):
     pass
 
 
-@pytest.fixture
-def fail(monkeypatch):
-    """Makes a function raise the given errors, one a call, and returns the list of its calls."""
-
-    def patch(owner, name, *errors):
-        real, calls = getattr(owner, name), []
-
-        def stand_in(*arguments, **named):
-            calls.append(result := real(*arguments, **named))
-            if len(calls) <= len(errors) and errors[len(calls) - 1]:
-                raise errors[len(calls) - 1]
-            return result
-
-        monkeypatch.setattr(owner, name, stand_in)
-        return calls
-
-    return patch
-
-
 def aliased(home):
     model = MlflowClient(tracking_uri(home)).get_model_version_by_alias("shop", "current")
     return int(model.tags["latentab.version"])
@@ -67,6 +48,16 @@ def test_a_run_goes_on_from_its_checkpoint_and_its_finished_steps(
     assert (len(prepared), result["version"]) == (1, 1)
     steps = [check["step"] for check in cli("show", "shop")["manifest"]["curves"]]
     assert steps == list(range(1, len(steps) + 1))
+
+
+def test_half_a_cached_result_is_made_again(cli, home, write, job_file, fail):
+    write(table().with_columns(__class__=1))  # Prefect's own mark, as a dropped column's name
+    fail(Contest, "decide", Killed())
+    cli("run", job_file(), status=1)
+    [result] = home.glob("work/**/results/embed-*")
+    result.write_bytes(result.read_bytes()[:20])
+    told = cli("run", job_file())["stderr"]
+    assert ("finished the pretrain step" in told, "Embedded 400 rows" in told) == (True, True)
 
 
 def test_other_data_does_not_resume_an_interrupted_run(cli, read, write, job_file, fail):

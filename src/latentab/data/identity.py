@@ -35,9 +35,9 @@ def lasting_columns(ours: RunConfig, theirs: RunConfig, shared: Collection[str])
     for key in (ours.stored_key, theirs.stored_key):
         if key and set(key) <= set(shared):
             return key
-    ignored: set[str | None] = {*ours.ignore, *theirs.ignore} - {ours.time, theirs.time}
-    ignored |= {n for each in (ours, theirs) for n in (each.target, each.weight, each.split.column)}
-    return sorted(name for name in shared if name not in ignored)
+    ignored = {*ours.ignore, *theirs.ignore} - {ours.time, theirs.time}
+    roles = {n for each in (ours, theirs) for n in (each.target, each.weight, each.split.column)}
+    return sorted(set(shared) - ignored - roles)
 
 
 def row_hashes(frame: pl.DataFrame, columns: Sequence[str] = ()) -> np.ndarray:

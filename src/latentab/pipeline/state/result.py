@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,10 @@ class StepResult:
     work: Work
     folder: Path
     warnings: list[str]
+
+    def __post_init__(self) -> None:
+        # Prefect draws an edge between two tasks wherever their records share an object.
+        object.__setattr__(self, "work", replace(self.work))
 
     @property
     def files(self) -> VersionFolder:

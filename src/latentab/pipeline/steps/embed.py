@@ -63,7 +63,7 @@ def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> 
     del ledger, past
     starts, names = range(0, source.n_rows, size), PartNames(files.data)
     if spread := cluster.get():
-        drafts = spread(embed_part, [(table, encoder, config.device, folder, i) for i in starts])
+        drafts = spread(embed_part, [(table, encoder, config, folder, i) for i in starts])
     else:
         drafts = (_write_part(table, model, folder, start) for start in starts)
     with progress_bar("Embedding") as advance:
@@ -77,9 +77,9 @@ def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> 
     return Embedded(table.work, folder, warn)
 
 
-def embed_part(table: Table, encoder: Encoder, device: str, folder: Path, start: int) -> Path:
+def embed_part(table: Table, encoder: Encoder, config: RunConfig, folder: Path, start: int) -> Path:
     """Embed one batch on a Dask worker, which loads the model for itself."""
-    return _write_part(table, encoder.model_on(str(choose_device(device))), folder, start)
+    return _write_part(table, encoder.model_on(str(choose_device(config.device))), folder, start)
 
 
 def stored_rows(model: FeatureModel, batch: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:

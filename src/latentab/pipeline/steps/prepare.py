@@ -59,7 +59,7 @@ def advice(train: Rows, config: RunConfig) -> list[str]:
 
 def aids_for(table: Table, config: RunConfig) -> Aids:
     """Load what the encoder may learn from besides the training rows."""
-    members = table.members and table.members.read()
+    members = table.members.read() if table.members else None
     return Aids(members, warm_start.combine(_warm_sources(table, config)))
 
 

@@ -134,6 +134,7 @@ def _fingerprint(rows: Source, config: RunConfig, warm: list[WarmSource]) -> str
     """Hash the rows, the settings and the side tables, but not the places where their files are."""
     elsewhere = {"data", "dask", "force", "derive", "warm_start"}
     settings = config.model_dump(mode="json", exclude=elsewhere)
+    del settings["monitor"]["retrain_cooldown"]  # it has no bearing on a run
     parts: list[Any] = [__version__, settings, rows.content_digest()]
     for step in declared_steps(config):
         parts.append(step.model_dump(mode="json", exclude={"table"}))
