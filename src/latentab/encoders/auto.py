@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from latentab.encoders import losses
 from latentab.encoders.base import Batch, Encoder, Optimiser, Output, Schedule, Shape, setting
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.input_layer import InputLayer, plan_inputs
 from latentab.encoders.inputs import Inputs
 from latentab.encoders.layers import packed, uniform
@@ -53,19 +54,21 @@ class AutoEncoder(Encoder):
         members, n_numbers, width = shape.n_members, len(shape.sources), settings.width
         self.inputs = InputLayer(shape, settings.bins, settings.frequency_scale, generator)
         n_inputs = len(self.inputs.owners())
-        self.scales = packed(torch.ones(n_inputs, 1), members)
+        self.scales = packed(torch.ones(n_inputs, 1, dtype=FLOAT), members)
         self.weights = nn.ParameterList(
             packed(uniform(width, n, bound=(2 / n) ** 0.5, generator=generator), members)
             for n in (n_inputs, *[width] * (settings.layers - 1))
         )
-        self.biases = nn.ParameterList(packed(torch.zeros(width, 1), members) for _ in self.weights)
+        self.biases = nn.ParameterList(
+            packed(torch.zeros(width, 1, dtype=FLOAT), members) for _ in self.weights
+        )
         self.levels = [min(n, _RECONSTRUCTED_LEVELS) for n in shape.cardinalities]
         n_restored = n_numbers + sum(self.levels) if settings.reconstruction else 0
         head = uniform(
             shape.n_outputs + n_restored, width, bound=0.1 * width**-0.5, generator=generator
         )
         self.head = packed(head, members)
-        self.head_bias = packed(torch.zeros(len(head), 1), members)
+        self.head_bias = packed(torch.zeros(len(head), 1, dtype=FLOAT), members)
         self._masks: Tensor | None = None
         self._mask_offset = 0
 
@@ -212,11 +215,11 @@ class AutoEncoder(Encoder):
         """A moving window on one long dropout mask: fresh draws would cost as much as the layer."""
         rate, size = self.settings.dropout or 0.0, like.numel()
         if like.is_cuda:  # draws are cheap there, and a CUDA graph would freeze the window
-            draws = torch.rand(like.shape, generator=generator, device=like.device)
-            return ((draws >= rate) / (1 - rate)).to(like.dtype)
+            draws = torch.rand(like.shape, generator=generator, device=like.device, dtype=FLOAT)
+            return ((draws >= rate).float() / (1 - rate)).to(like.dtype)
         if self._masks is None or len(self._masks) != 8 * size:
-            draws = torch.rand(8 * size, generator=generator, device=like.device)
-            self._masks = ((draws >= rate) / (1 - rate)).to(like.dtype)
+            draws = torch.rand(8 * size, generator=generator, device=like.device, dtype=FLOAT)
+            self._masks = ((draws >= rate).float() / (1 - rate)).to(like.dtype)
         self._mask_offset = (self._mask_offset + 1_000_003) % (7 * size)
         return self._masks[self._mask_offset : self._mask_offset + size].view(like.shape)
 
@@ -230,7 +233,7 @@ class AutoEncoder(Encoder):
         """What the decoder aims at: scaled numbers, and the commonest categories one-hot."""
         scaled, _, codes, _ = features
         hot = (
-            functional.one_hot(codes[..., i].clamp_max(n - 1), n) * 2.0
+            functional.one_hot(codes[..., i].clamp_max(n - 1), n).float() * 2
             for i, n in enumerate(self.levels)
         )
         return torch.cat([scaled, *hot], dim=2)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN
 from latentab.encoders.layers import packed, uniform
 
@@ -26,14 +27,14 @@ class RobustScaler(nn.Module):
 
     def __init__(self, n_numbers: int) -> None:
         super().__init__()
-        self.register_buffer("medians", torch.zeros(n_numbers))
-        self.register_buffer("spreads", torch.ones(n_numbers))
+        self.register_buffer("medians", torch.zeros(n_numbers, dtype=FLOAT))
+        self.register_buffer("spreads", torch.ones(n_numbers, dtype=FLOAT))
 
     def observe(self, numbers: np.ndarray) -> None:
         if numbers.size:
             ordered = torch.from_numpy(numbers).sort(0).values  # NaN sorts last
             last = (~ordered.isnan()).sum(0).clamp_min(1) - 1
-            places = (torch.linspace(0, 1, 5)[:, None] * last).round().long()
+            places = (torch.linspace(0, 1, 5, dtype=FLOAT)[:, None] * last).round().long()
             low, first, median, third, high = ordered.gather(0, places).nan_to_num()
             spread = torch.where(third > first, third - first, (high - low) / 2)
             self.medians.copy_(median)
@@ -55,9 +56,9 @@ class PiecewiseLinear(nn.Module):
 
     def __init__(self, n_members: int, n_numbers: int, n_bins: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("edges", torch.full((n_numbers, n_bins + 1), math.inf))
-        self.register_buffer("means", torch.zeros(n_numbers, n_bins, 1))
-        self.weight = packed(torch.zeros(n_numbers, width, n_bins), n_members)
+        self.register_buffer("edges", torch.full((n_numbers, n_bins + 1), math.inf, dtype=FLOAT))
+        self.register_buffer("means", torch.zeros(n_numbers, n_bins, 1, dtype=FLOAT))
+        self.weight = packed(torch.zeros(n_numbers, width, n_bins, dtype=FLOAT), n_members)
 
     def observe(self, numbers: Tensor) -> None:
         """Half the edges are quantiles of the rows, and the rest of the distinct values, so that
@@ -96,7 +97,9 @@ class Periodic(nn.Module):
     ) -> None:
         super().__init__()
         size = (n_numbers, _N_FREQUENCIES, 1)
-        self.frequencies = packed(torch.randn(size, generator=generator) * scale, n_members)
+        self.frequencies = packed(
+            torch.randn(size, generator=generator, dtype=FLOAT) * scale, n_members
+        )
         self.phases = packed(uniform(*size, bound=math.pi, generator=generator), n_members)
         mix = uniform(
             n_numbers, width, _N_FREQUENCIES, bound=_N_FREQUENCIES**-0.5, generator=generator
@@ -121,7 +124,7 @@ class ExactValues(nn.Module):
         self.cardinalities = tuple(FIRST_LEVEL + n for n in n_values.values())
         size = (len(n_values), max(n_values.values(), default=0) + 1)
         self.register_buffer("columns", torch.tensor(list(n_values), dtype=torch.long))
-        self.register_buffer("values", torch.full(size, math.inf))
+        self.register_buffer("values", torch.full(size, math.inf, dtype=FLOAT))
 
     def observe(self, numbers: np.ndarray) -> None:
         for row, (column, n) in enumerate(self.n_values.items()):
@@ -148,10 +151,10 @@ class EntityTables(nn.Module):
         super().__init__()
         n_rows = sum(cardinalities)
         self.register_buffer("offsets", torch.tensor((0, *cardinalities)).cumsum(0)[:-1])
-        self.register_buffer("counts", torch.zeros(n_members, n_rows))
-        self.register_buffer("mean_counts", torch.zeros(len(cardinalities)))
-        self.register_buffer("keep_rates", torch.ones(n_rows))
-        self.weight = packed(torch.zeros(n_rows, width), n_members)
+        self.register_buffer("counts", torch.zeros(n_members, n_rows, dtype=FLOAT))
+        self.register_buffer("mean_counts", torch.zeros(len(cardinalities), dtype=FLOAT))
+        self.register_buffer("keep_rates", torch.ones(n_rows, dtype=FLOAT))
+        self.weight = packed(torch.zeros(n_rows, width, dtype=FLOAT), n_members)
 
     def observe(self, codes: Tensor, sees: np.ndarray, dropout: float) -> None:
         """A member counts only the rows that it trains on, so its own fold looks like new rows."""
@@ -177,7 +180,7 @@ class EntityTables(nn.Module):
         )
         counts = self.counts.take(flat)
         if generator is not None:
-            draws = torch.rand(rows.shape, generator=generator, device=rows.device)
+            draws = torch.rand(rows.shape, generator=generator, device=rows.device, dtype=FLOAT)
             vectors = vectors * (draws < self.keep_rates.take(rows))[..., None]
             counts = (counts - 1).clamp_min(0)
         return torch.cat([vectors.flatten(2), (counts.log1p() - self.mean_counts) / 2], dim=2).mT

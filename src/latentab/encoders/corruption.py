@@ -3,12 +3,16 @@
 import torch
 from torch import Tensor
 
+from latentab.encoders.devices import FLOAT
+
 
 def choose_columns(
     size: tuple[int, ...], n_columns: int, ratio: float, generator: torch.Generator
 ) -> Tensor:
     """``[*size, n_columns]`` bool, with ``ratio`` of each row's columns chosen, rounded."""
-    draws = torch.rand((*size, n_columns), generator=generator, device=generator.device)
+    draws = torch.rand(
+        (*size, n_columns), generator=generator, device=generator.device, dtype=FLOAT
+    )
     n_chosen = min(max(round(ratio * n_columns), int(ratio > 0)), n_columns - 1)
     picked = draws.topk(n_chosen, sorted=False).indices
     return torch.zeros_like(draws, dtype=torch.bool).scatter_(-1, picked, True)
@@ -34,5 +38,5 @@ def add_noise(
     x: Tensor, chosen: Tensor, deviations: Tensor, columns: Tensor, generator: torch.Generator
 ) -> Tensor:
     """Gaussian masking: noise with the given standard deviations on the chosen columns."""
-    noise = torch.randn(x.shape, generator=generator, device=generator.device)
+    noise = torch.randn(x.shape, generator=generator, device=generator.device, dtype=FLOAT)
     return x + chosen[..., columns] * deviations * noise

@@ -6,6 +6,10 @@ import torch
 
 from latentab.errors import InputError
 
+# Pass this wherever a floating-point tensor is created. torch's default dtype belongs to the
+# calling program, which may have changed it. Setting it temporarily would affect other threads.
+FLOAT = torch.float32
+
 
 def choose_device(name: Literal["auto", "cpu", "cuda"]) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():

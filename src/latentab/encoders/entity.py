@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from latentab.encoders.base import Output, Shape, setting
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import FIRST_LEVEL, Inputs
 from latentab.encoders.layers import PackedLinear
 from latentab.encoders.plain_inputs import PlainInputs
@@ -126,6 +127,6 @@ class EntityEncoder(Supervised):
             return x.relu()
         return (
             x.relu()
-            * (torch.rand(x.shape, generator=generator, device=x.device) >= rate)
+            * (torch.rand(x.shape, generator=generator, device=x.device, dtype=FLOAT) >= rate)
             / (1 - rate)
         )

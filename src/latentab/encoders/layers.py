@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from latentab.encoders.devices import FLOAT
+
 
 def packed(initial: Tensor, n_members: int) -> nn.Parameter:
     """Every member starts from the same values, which keeps their spaces close."""
@@ -11,7 +13,7 @@ def packed(initial: Tensor, n_members: int) -> nn.Parameter:
 
 
 def uniform(*size: int, bound: float, generator: torch.Generator) -> Tensor:
-    return (torch.rand(size, generator=generator) * 2 - 1) * bound
+    return (torch.rand(size, generator=generator, dtype=FLOAT) * 2 - 1) * bound
 
 
 class PackedLinear(nn.Module):
@@ -22,7 +24,7 @@ class PackedLinear(nn.Module):
         self.weight = packed(
             uniform(d_in, d_out, bound=max(d_in, 1) ** -0.5, generator=generator), n_members
         )
-        self.bias = packed(torch.zeros(1, d_out), n_members)
+        self.bias = packed(torch.zeros(1, d_out, dtype=FLOAT), n_members)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x, self.weight)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from latentab.encoders.base import Shape
 from latentab.encoders.column_embeddings import RobustScaler
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import UNSEEN, Inputs
 from latentab.encoders.layers import packed, uniform
 
@@ -28,11 +29,11 @@ class PlainInputs(nn.Module):
         super().__init__()
         self.scaler, self.tables = RobustScaler(len(shape.sources)), nn.ParameterList()
         for n_codes, width in zip(shape.cardinalities, widths, strict=True):
-            table = torch.zeros(n_codes, width)
+            table = torch.zeros(n_codes, width, dtype=FLOAT)
             table[UNSEEN] = uniform(width, bound=spread, generator=generator)
             self.tables.append(packed(table, shape.n_members))
         self.register_buffer("offsets", torch.tensor((0, *shape.cardinalities)).cumsum(0)[:-1])
-        self.register_buffer("counts", torch.zeros(sum(shape.cardinalities)))
+        self.register_buffer("counts", torch.zeros(sum(shape.cardinalities), dtype=FLOAT))
 
     def observe(self, train: Inputs) -> None:
         self.scaler.observe(train.sample().numbers)
@@ -53,7 +54,7 @@ class PlainInputs(nn.Module):
         known = codes != UNSEEN
         if generator is not None:
             counts = self.counts[codes + self.offsets]
-            draws = torch.rand(codes.shape, generator=generator, device=codes.device)
+            draws = torch.rand(codes.shape, generator=generator, device=codes.device, dtype=FLOAT)
             known &= draws < (1 - dropout) * counts / (counts + 1)
         members, vectors = torch.arange(len(codes), device=codes.device)[:, None], []
         for column, table in enumerate(self.tables):

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from latentab.encoders import corruption, losses
 from latentab.encoders.base import Batch, Optimiser, Output, Schedule, Shape, setting
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import Inputs
 from latentab.encoders.layers import PackedLinear, TransformerLayer, packed, uniform
 from latentab.encoders.scaled_inputs import ScaledEncoder
@@ -75,8 +76,8 @@ class ReConTab(ScaledEncoder):
         self.register_buffer("slots", slots.clamp_min(0))
         self.register_buffer("slot_used", (slots >= 0).float())
 
-        self.weights = packed(torch.ones(n_inputs), members)
-        self.log_deviations = packed(torch.full((n_inputs,), math.log(0.1)), members)
+        self.weights = packed(torch.ones(n_inputs, dtype=FLOAT), members)
+        self.log_deviations = packed(torch.full((n_inputs,), math.log(0.1), dtype=FLOAT), members)
         fan_in = self.slot_used.sum(1)[:, None, None]
         projection = uniform(*slots.shape, width, bound=1, generator=generator) / fan_in.sqrt()
         self.token_weight = packed(projection, members)

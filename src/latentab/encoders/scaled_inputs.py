@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from latentab.encoders.base import Encoder, Shape
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import Inputs
 
 
@@ -22,8 +23,8 @@ class ScaledEncoder(Encoder):
         columns = np.unique(shape.sources, return_inverse=True)[1]
         self.n_columns = int(columns.max()) + 1
         self.register_buffer("columns", torch.from_numpy(columns))
-        self.register_buffer("centres", torch.zeros(len(columns)))
-        self.register_buffer("spreads", torch.ones(len(columns)))
+        self.register_buffer("centres", torch.zeros(len(columns), dtype=FLOAT))
+        self.register_buffer("spreads", torch.ones(len(columns), dtype=FLOAT))
 
     def observe(self, train: Inputs, sees: np.ndarray) -> None:
         numbers = torch.from_numpy(train.numbers)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from latentab.encoders.base import Batch, Encoder
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import Examples
 
 _STEPS_PER_SHUFFLE = 64
@@ -62,7 +63,9 @@ def _cycle(rows: Tensor, size: int, generator: torch.Generator) -> Iterator[Tens
     while True:
         n_shuffles = max(-((len(waiting) - needed) // len(rows)), 0)
         if n_shuffles:
-            draws = torch.rand(n_shuffles, len(rows), generator=generator, device=rows.device)
+            draws = torch.rand(
+                n_shuffles, len(rows), generator=generator, device=rows.device, dtype=FLOAT
+            )
             waiting = torch.cat([waiting, rows[draws.argsort(dim=1)].flatten()])
         yield waiting[:needed].view(_STEPS_PER_SHUFFLE, size)
         waiting = waiting[needed:]

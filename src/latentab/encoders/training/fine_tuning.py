@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentab.encoders.base import Encoder, Output
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import Examples, Inputs, Members
 from latentab.encoders.layers import PackedLinear
 from latentab.encoders.losses import label_loss
@@ -31,8 +32,8 @@ class FineTuned(Supervised):
         self.head = PackedLinear(shape.n_members, width, shape.n_outputs, generator)
         self.head.weight.data.zero_()
         # Encoders' hidden values differ in scale, and one learning rate must suit them all.
-        self.register_buffer("centres", torch.zeros(shape.n_members, 1, width))
-        self.register_buffer("spreads", torch.ones(shape.n_members, 1, 1))
+        self.register_buffer("centres", torch.zeros(shape.n_members, 1, width, dtype=FLOAT))
+        self.register_buffer("spreads", torch.ones(shape.n_members, 1, 1, dtype=FLOAT))
 
     def observe(self, train: Inputs, sees: np.ndarray) -> None:
         """The body keeps the statistics that it was pretrained with."""

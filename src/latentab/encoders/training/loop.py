@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from latentab.encoders.base import Encoder, Shape
-from latentab.encoders.devices import training_precision
+from latentab.encoders.devices import FLOAT, training_precision
 from latentab.encoders.inputs import Examples, Inputs, Members
 from latentab.encoders.losses import label_loss
 from latentab.encoders.training.batches import Resident
@@ -218,7 +218,11 @@ def _validate(
 ) -> np.ndarray:
     """Each member's loss; but the serving members are judged together, as they will be used."""
     generator = torch.Generator(rows.device).manual_seed(seed)  # the same noise at every check
-    total, weight, together = torch.zeros(len(rows.labels), device=rows.device), 0.0, list(serving)
+    total, weight, together = (
+        torch.zeros(len(rows.labels), device=rows.device, dtype=FLOAT),
+        0.0,
+        list(serving),
+    )
     for batch in rows.in_order(_inference_rows(encoder)):
         with training_precision(rows.device):
             losses, margins = encoder.validation_losses(batch, pool, generator)
