@@ -118,7 +118,7 @@ def test_a_long_column_is_fitted_on_a_sample(monkeypatch):
     assert np.isfinite(fitted.for_encoder(fitted.columns.transform(frame[:9])).numbers).all()
 
 
-def test_it_is_stored_as_arrays_and_applied_without_skrub(tmp_path):
+def test_it_is_stored_as_arrays_and_loaded_without_scikit_learn(tmp_path):
     fitted = Preprocessor.fit(reviews(), config_of(encoder="recontab"))
     fitted.save(tmp_path)
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors"]
@@ -128,7 +128,6 @@ from latentab.preprocessing.preprocessor import Preprocessor
 loaded = Preprocessor.load(pathlib.Path(sys.argv[1]))
 assert not {"category_encoders", "pandas", "scipy", "sklearn"} & set(sys.modules)
 typed = loaded.columns.transform(polars.DataFrame({"x": [0.0], "note": ["a lovely lamp"]}))
-assert "skrub" not in sys.modules
 print(json.dumps(typed.numbers[:, 1:].tolist()))
 """
     done = subprocess.run(

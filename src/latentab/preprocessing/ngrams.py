@@ -1,13 +1,12 @@
-"""skrub's string encoder: TF-IDF of character n-grams, then a truncated SVD.
+"""Encoding text as the TF-IDF of its character n-grams, reduced by a truncated SVD.
 
-skrub fits it. Only the terms and two arrays are kept, so applying it needs no skrub.
+This is the method of skrub's ``StringEncoder``, and it gives the same numbers. It is fitted with
+scikit-learn directly, because skrub has no public way to get the fitted arrays, and those arrays
+are what is stored in place of a pickle.
 """
 
-import os
-import tempfile
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from latentab.config import TextSettings
 
 # Stored terms were cut this way, so it never changes.
 _NGRAMS: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (3, 4)}
+_SMALLEST_SPREAD = 10 * np.finfo(np.float32).eps
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +30,21 @@ class Ngrams:
     @classmethod
     def fit(cls, texts: pl.Series, settings: TextSettings, seed: int) -> Self:
         """``texts`` are distinct, two or more, and not blank."""
-        from sklearn.feature_extraction.text import CountVectorizer
+        from sklearn.decomposition import TruncatedSVD
+        from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
         counter = CountVectorizer(**_NGRAMS, max_features=settings.max_terms).fit(texts.to_list())
         terms = counter.get_feature_names_out().tolist()
         if len(terms) == 1:  # nothing to reduce
             return cls(terms, np.ones(1, np.float32), np.ones((1, 1), np.float32))
         size = min(settings.dimensions, len(texts) - 1, len(terms) - 1)
-        fitted = _skrub().StringEncoder(size, **_NGRAMS, vocabulary=terms, random_state=seed)
-        fitted.fit(texts.rename("text"))
-        projection = fitted.tsvd_.components_.T / fitted.scaling_factor_
-        return cls(terms, fitted.vectorizer_.idf_.astype(np.float32), projection.astype(np.float32))
+        tfidf = TfidfVectorizer(**_NGRAMS, vocabulary=terms)
+        svd = TruncatedSVD(size, random_state=seed)
+        reduced = svd.fit_transform(tfidf.fit_transform(texts.to_list()).astype(np.float32))
+        # Scale the output so that the variances of its columns add up to 1, unless it is constant.
+        spread = np.sqrt(reduced.var(axis=0).sum())
+        projection = svd.components_.T / (spread if spread >= _SMALLEST_SPREAD else 1)
+        return cls(terms, tfidf.idf_.astype(np.float32), projection.astype(np.float32))
 
     def encode(self, texts: pl.Series) -> np.ndarray:
         """``[texts, size]``; zeros for a text with no known term."""
@@ -66,12 +70,3 @@ class Ngrams:
         from sklearn.feature_extraction.text import CountVectorizer
 
         return CountVectorizer(**_NGRAMS, vocabulary=self.terms)
-
-
-def _skrub() -> Any:
-    """Its import makes a folder in the user's home, which a container may not allow."""
-    if not os.access(Path("~").expanduser(), os.W_OK):
-        os.environ.setdefault("SKB_DATA_DIRECTORY", tempfile.gettempdir())
-    import skrub
-
-    return skrub
