@@ -1,4 +1,4 @@
-"""The error that users can put right, and helpers that word it."""
+"""The package's exceptions and warnings, and helpers for writing and classifying errors."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -11,11 +11,14 @@ _MLFLOW_HICCUPS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_E
 
 
 class InputError(ValueError):
-    """Bad data, settings or usage. The command line prints the message and exits with status 2."""
+    """A problem with the data, settings or usage that the user can correct.
+
+    The command line prints the message without a traceback, and exits with status 2.
+    """
 
 
 class BlockedError(InputError):
-    """A monitor's limit kept new rows from being published."""
+    """New rows were not published, because they exceeded a limit under ``monitor.block``."""
 
     def __init__(self, message: str, readings: Sequence[dict[str, Any]] = ()) -> None:
         super().__init__(message)
@@ -23,18 +26,20 @@ class BlockedError(InputError):
 
 
 class LeakWarning(UserWarning):
-    """Features may know a label or a later event that a model built on them must not."""
+    """Features may contain information about labels or future events that would leak into a
+    model.
+    """
 
 
 def quoted(values: Iterable[object], limit: int = 5) -> str:
-    """The first few values, for a message."""
+    """Format the first ``limit`` values as a comma-separated list for a message."""
     first = list(islice(values, limit + 1))
     shown = [repr(value[:60]) if isinstance(value, str) else str(value) for value in first[:limit]]
     return ", ".join(shown) + (", ..." if len(first) > limit else "")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or else lists the choices."""
+    """Return a sentence that suggests the choice closest to ``word``, or else lists the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if close := get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
@@ -42,7 +47,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def check_format(what: object, found: object, newest: int) -> None:
-    """Refuse a stored format that this release does not know."""
+    """Raise ``InputError`` if a stored file's format version is not one that this release reads."""
     if not isinstance(found, int) or not 1 <= found <= newest:
         raise InputError(
             f"{what} has format version {found}, and this latentab reads up to version {newest}. "
@@ -51,7 +56,10 @@ def check_format(what: object, found: object, newest: int) -> None:
 
 
 def require_extra(module: str, extra: str, what: str) -> None:
-    """Refuse ``what``, with the line that installs the extra, unless its module is there."""
+    """Raise ``InputError`` with the install command for ``extra`` if ``module`` is not installed.
+
+    ``what`` names the feature that needs it.
+    """
     if not find_spec(module):
         raise InputError(
             f"{what} needs the extra {extra!r}. In latentab's checkout, run: "
@@ -60,12 +68,17 @@ def require_extra(module: str, extra: str, what: str) -> None:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """By its words, since polars and the databases do not pass the error number on."""
+    """Whether the error means that the disk is full.
+
+    This looks at the message, because polars and the database drivers do not pass on ``errno``.
+    """
     return any(words in str(error) for words in _NO_ROOM)
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether trying again may help: a network, a server or a file system has hiccupped."""
+    """Whether the error may be a temporary network, server or file failure that is worth a
+    retry.
+    """
     if is_disk_full(error) or isinstance(error, PermissionError):
         return False
     return isinstance(error, OSError) or getattr(error, "error_code", None) in _MLFLOW_HICCUPS

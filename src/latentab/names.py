@@ -1,37 +1,50 @@
-"""The few column names that a table cannot keep, and the names that they are stored under."""
+"""Renaming the few source columns whose names cannot be used in the store.
+
+These are the names of the store's own bookkeeping columns, names such as ``^x$`` that polars would
+interpret as regular expressions, and the empty name.
+"""
 
 import re
 from collections.abc import Collection, Iterable
 
 BOOKKEEPING = ("_key", "_copy", "_split", "_fold", "_written_at")
-# What pandas calls a frame's index in Parquet. In a CSV it gives that column no name.
+# The name that pandas gives an unnamed index in Parquet. In a CSV, that column has an empty name.
 INDEX = "__index_level_0__"
 SOURCE_SUFFIX = " (source)"
 
 
 def stored_name(name: str, reserved: Collection[str] = BOOKKEEPING) -> str:
-    """polars would read ``^x$`` as a pattern, and SQL engines take ``_KEY`` for ``_key``."""
+    """Return the name under which a source column is stored, which is usually its own.
+
+    Reserved names are compared without case, because SQL engines treat ``_KEY`` as ``_key``.
+    """
     if name.casefold() in reserved or re.fullmatch(r"\^.*\$", name, re.DOTALL):
         return name + SOURCE_SUFFIX
     return name or INDEX
 
 
 def as_stored(setting: str | list[str] | None) -> str | list[str] | None:
-    """For a setting that names columns. Stored names are left as they are."""
+    """Apply ``stored_name`` to a setting that names one column or a list of columns.
+
+    A name that has already been converted is unchanged.
+    """
     if isinstance(setting, list):
         return [stored_name(name) for name in setting]
     return setting and stored_name(setting)
 
 
 def given_name(stored: str) -> str:
-    """The name that ``stored_name`` may have made this one from."""
+    """Return the original name of a column that ``stored_name`` gave a suffix."""
     name = stored.removesuffix(SOURCE_SUFFIX)
     return name if stored_name(name) == stored else stored
 
 
 def renamings(names: Iterable[str], reserved: Collection[str] = BOOKKEEPING) -> dict[str, str]:
-    """For the columns that need another name. One that has such a name already keeps it, so in
-    rows read from the store, ``_split (source)`` is still the user's own ``_split``."""
+    """Return a map from old to new name for the columns that have to be renamed.
+
+    A column that already has a converted name keeps it. So in rows that were read back from the
+    store, ``_split (source)`` still means the user's own ``_split`` column.
+    """
     taken, changed = dict.fromkeys(names), {}
     for name in list(taken):
         if (new := stored_name(name, reserved)) != name:
@@ -42,6 +55,7 @@ def renamings(names: Iterable[str], reserved: Collection[str] = BOOKKEEPING) -> 
 
 
 def renaming_note(changed: dict[str, str]) -> list[str]:
+    """Return the warnings that tell the user about the result of ``renamings``."""
     told = [f"{old!r} is renamed {new!r}" for old, new in changed.items() if old]
     notes = [f"{', '.join(told)}, since the store cannot use such names."] if told else []
     if "" in changed:

@@ -1,4 +1,4 @@
-"""Progress bars on standard error. They show only in a terminal and vanish when done."""
+"""Progress bars on standard error. They appear only in a terminal, and are erased when done."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the share of the work that is done, from 0 to 1."""
+    """Show a bar, and yield a function that sets the fraction of the work done, from 0 to 1."""
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(
@@ -25,6 +25,7 @@ def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
 
 @contextmanager
 def without_progress_bars() -> Iterator[None]:
+    """Hide the progress bars that are started inside the block."""
     token = hidden.set(True)
     try:
         yield

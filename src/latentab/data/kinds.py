@@ -1,4 +1,8 @@
-"""The few kinds of column that latentab tells apart, and conversions between compatible types."""
+"""Grouping polars types into a few kinds, and converting between compatible types.
+
+The ``as_*`` functions raise ``InputError`` for a value that they cannot convert, rather than
+turning it into a null.
+"""
 
 import math
 from datetime import date
@@ -15,6 +19,7 @@ _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%dT
 
 
 def kind_of(dtype: pl.DataType) -> Kind:
+    """Return the kind of a polars type. Lists, structs and binary data are "other"."""
     if dtype == pl.Boolean:
         return "boolean"
     if dtype.is_numeric() or dtype in (pl.Duration, pl.Time):
@@ -27,14 +32,15 @@ def kind_of(dtype: pl.DataType) -> Kind:
 
 
 def is_blank(values: pl.Series) -> bool:
-    """Whether every value is missing, in which case the type tells nothing."""
+    """Whether every value is null or NaN. The type of such a column is arbitrary."""
     if values.dtype.is_float() and values.count():
-        return math.isnan(cast(float, values.max()))  # NaN only where there is no other number
+        # polars' max ignores NaN, unless every value is NaN.
+        return math.isnan(cast(float, values.max()))
     return not values.count()
 
 
 def as_number(values: pl.Series) -> pl.Series:
-    """Float64, with null for NaN. Durations and times of day are in seconds."""
+    """Convert to Float64, with null in place of NaN. Durations and times of day become seconds."""
     kind = kind_of(values.dtype)
     if kind == "text":
         text = as_text(values)
@@ -48,8 +54,12 @@ def as_number(values: pl.Series) -> pl.Series:
 
 
 def as_text(values: pl.Series) -> pl.Series:
-    """A category's spelling, the same for ``7``, ``7.0`` and ``"7"``. Null for NaN and ``""``."""
-    if values.dtype == pl.Binary:  # a UUID, as an id or a group
+    """Convert to strings, so that ``7``, ``7.0`` and ``"7"`` are all the same category.
+
+    NaN and the empty string become null.
+    """
+    # A binary id or group column is typically a UUID.
+    if values.dtype == pl.Binary:
         return values.bin.encode("hex")
     if kind_of(values.dtype) == "other":
         return _whole(values, _nulls(values, pl.String()), "categories")
@@ -66,7 +76,7 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def as_datetime(values: pl.Series) -> pl.Series:
-    """Zoneless microseconds in UTC. A time with no zone is taken to be in UTC already."""
+    """Convert to naive UTC datetimes in microseconds. A time with no zone is assumed to be UTC."""
     kind = kind_of(values.dtype)
     if kind == "text":
         text = as_text(values)
@@ -81,7 +91,9 @@ def as_datetime(values: pl.Series) -> pl.Series:
 
 
 def as_flag(values: pl.Series) -> pl.Series:
-    """True for anything but a missing value, zero, or a word for no."""
+    """Convert to booleans. Missing values, zero and words such as "no" are false, and all else
+    true.
+    """
     if kind_of(values.dtype) == "text":
         words = as_text(values).str.strip_chars().str.to_lowercase()
         return ~words.is_in(["", "0", "0.0", "false", "f", "no", "n", "none"]).fill_null(True)
@@ -89,14 +101,14 @@ def as_flag(values: pl.Series) -> pl.Series:
 
 
 def as_clock(values: pl.Series) -> pl.Series:
-    """An event-time column as Float64: numbers as they are, dates as seconds since 1970."""
+    """Convert an event-time column to Float64. Dates become seconds since 1970."""
     if kind_of(values.dtype) == "number":
         return as_number(values)
     return as_datetime(values).cast(pl.Float64) / 1e6
 
 
 def parse_iso(text: pl.Series) -> pl.Series:
-    """Year-first dates and times, in UTC; null where the text is anything else."""
+    """Parse year-first dates and times, such as ``2024-01-31``, as UTC. Other text becomes null."""
     spelled = pl.when(pl.first().str.contains(_YEAR_FIRST)).then(
         pl.first().str.replace(_YEAR_FIRST, "${1}-${2}-${3}").str.replace(" ", "T")
     )
@@ -108,7 +120,10 @@ def parse_iso(text: pl.Series) -> pl.Series:
 
 
 def _without_infinities(times: pl.Series) -> pl.Series:
-    """DuckDB writes ``infinity`` as the type's largest number. It becomes the calendar's end."""
+    """Replace infinite dates with the first or the last date of Python's calendar.
+
+    DuckDB writes ``infinity`` as the largest number that the type can store.
+    """
     if getattr(times.dtype, "time_unit", None) == "ns":
         return times
     largest, ticks = 2 ** (31 if times.dtype == pl.Date else 63) - 1, times.to_physical()
@@ -123,7 +138,9 @@ def _nulls(like: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def _whole(given: pl.Series, converted: pl.Series, expected: str) -> pl.Series:
-    """The converted values, unless converting lost some."""
+    """Return ``converted``, or raise ``InputError`` if the conversion turned any value into
+    null.
+    """
     lost = given.filter(given.is_not_null() & converted.is_null())
     if len(lost):
         raise InputError(

@@ -1,4 +1,4 @@
-"""The target column: its task, its classes, and the way from labels to numbers and back."""
+"""The target column: inferring its task and classes, and converting labels to and from numbers."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,23 +17,33 @@ _MAX_INTEGER_CLASSES = 20
 
 @dataclass(frozen=True)
 class Target:
-    """Predictions everywhere are ``[rows, n_outputs]``: the value, the probability of the second
-    of two classes, or one probability for each of many classes."""
+    """A description of the target column.
+
+    Throughout the package, predictions are arrays of shape ``[rows, n_outputs]``. They contain the
+    predicted value for regression, the probability of the second class for binary classification,
+    and one probability for each class for multiclass classification.
+    """
 
     column: str
     task: Task
     classes: tuple[Any, ...] = ()
-    """Sorted, so that the positive class does not depend on the order of rows."""
+    """The sorted classes, so the positive class does not depend on row order. Empty for
+    regression.
+    """
     transform: Transform | None = None
-    """Models are fitted to the transformed value; predictions and metrics are in its own units."""
+    """Models are fitted to the transformed target. Predictions and metrics use the original
+    units.
+    """
 
     @classmethod
     def of(cls, values: pl.Series, config: RunConfig) -> Self:
-        """The target that the settings ask for."""
+        """Describe the target from its values and the settings, and check that the two agree."""
         transform = config.target_transform
         target = cls.infer(values, config.task or ("regression" if transform else None))
         if config.balance_classes and not target.classes:
-            raise InputError(f"balance_classes needs classes, but {values.name!r} is a quantity.")
+            raise InputError(
+                f"balance_classes needs classes, but {values.name!r} is a regression target."
+            )
         if transform:
             if target.classes:
                 raise InputError(f"target_transform is for regression, not a {target.task} task.")
@@ -48,6 +58,7 @@ class Target:
 
     @classmethod
     def infer(cls, values: pl.Series, task: Task | None = None) -> Self:
+        """Describe the target from its values, inferring the task unless it is given."""
         name, kind = values.name, kind_of(values.dtype)
         if kind in ("datetime", "other"):
             raise InputError(f"target {name!r} has type {values.dtype}; use numbers or labels.")
@@ -95,11 +106,12 @@ class Target:
         return [f"score_{name}" for name in names]
 
     def encode(self, values: pl.Series) -> np.ndarray:
-        """Float64 values or class positions; NaN marks an unlabelled row."""
+        """Return the target values or class indices as float64, with NaN for unlabelled rows."""
         if not self.classes:
             return as_number(values).to_numpy(writable=True)
         if isinstance(self.classes[0], float):
-            values = as_number(values)  # as when the classes were found
+            # Convert the values as ``infer`` did, so that they match the classes.
+            values = as_number(values)
         positions = {name: float(i) for i, name in enumerate(self.class_names)}
         encoded = as_text(values).replace_strict(positions, default=None, return_dtype=pl.Float64)
         return encoded.to_numpy(writable=True)
@@ -110,11 +122,13 @@ class Target:
     def untransformed(self, values: np.ndarray) -> np.ndarray:
         if not self.transform:
             return values
-        # The bound keeps a wild extrapolation finite in a Float32 column.
+        # Clipping keeps an extreme prediction finite when it is stored as Float32.
         return (np.exp if self.transform == "log" else np.expm1)(np.clip(values, -85, 85))
 
     def decode(self, predictions: np.ndarray) -> pl.DataFrame:
-        """``prediction`` in the target's own labels or units, and ``proba_<label>``."""
+        """Return a ``prediction`` column in the original labels or units, and any
+        ``proba_<label>``.
+        """
         if not self.classes:
             return pl.DataFrame({"prediction": predictions[:, 0].astype(np.float64)})
         shares = class_probabilities(predictions).astype(np.float64)
@@ -124,7 +138,7 @@ class Target:
 
 
 def class_probabilities(predictions: np.ndarray) -> np.ndarray:
-    """One column for each class, also where there are two."""
+    """Return one column of probabilities for each class, as ``predict_proba`` does."""
     return np.hstack([1 - predictions, predictions]) if predictions.shape[1] == 1 else predictions
 
 
@@ -134,6 +148,7 @@ def _infer_task(distinct: pl.Series) -> Task:
     if kind_of(distinct.dtype) != "number":
         return "multiclass"
     numbers = distinct.to_numpy().astype(np.float64)
-    # A few whole numbers that lie close together are codes; 0, 10, ... 100 is a quantity.
+    # A few integers that lie close together, such as 1 to 5, are taken to be class labels. Widely
+    # spaced ones, such as 0, 10, ... 100, are taken to be measurements.
     codes = (numbers % 1 == 0).all() and np.ptp(numbers) < 2 * len(numbers)
     return "multiclass" if codes and len(numbers) <= _MAX_INTEGER_CLASSES else "regression"

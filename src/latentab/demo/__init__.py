@@ -1,10 +1,11 @@
-"""The table that ``latentab demo`` runs on. CREDIT.md says where it comes from."""
+"""The table and settings for ``latentab demo``. CREDIT.md says where the table comes from."""
 
 from pathlib import Path
 
 SETTINGS = {
     "data": str(Path(__file__).with_name("flights.parquet")),
     "target": "late",
-    "group": "date",  # a day's flights share its weather, so a day stays on one side of the split
+    # Flights on the same day have the same weather, so a day must not be divided between splits.
+    "group": "date",
     "categorical": ["flight"],
 }

@@ -1,4 +1,4 @@
-"""The scikit-learn transformer."""
+"""``Embedder``, the scikit-learn transformer."""
 
 from latentab.embedder.estimator import Embedder
 

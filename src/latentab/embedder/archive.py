@@ -1,4 +1,4 @@
-"""The one file that an Embedder is saved as."""
+"""Writing and reading the zip file that an ``Embedder`` is saved as."""
 
 import io
 import json
@@ -20,6 +20,9 @@ _DESCRIPTION, MODEL, HASHES = "embedder.json", "encoder", "training_rows.npy"
 
 
 def pack(description: dict[str, Any], model: FeatureModel, training_hashes: np.ndarray) -> bytes:
+    """Return the bytes of a zip file with the model, its description and its training rows'
+    hashes.
+    """
     description = {"format_version": FORMAT_VERSION, "latentab_version": __version__, **description}
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
@@ -28,14 +31,18 @@ def pack(description: dict[str, Any], model: FeatureModel, training_hashes: np.n
         np.save(folder / HASHES, training_hashes)
         (folder / _DESCRIPTION).write_text(json.dumps(description))
         for file in sorted(path for path in folder.rglob("*") if path.is_file()):
-            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())  # with no clock time
+            # ZipInfo has a fixed timestamp by default, so the same model gives the same bytes.
+            entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
             archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
     return packed.getvalue()
 
 
 @contextmanager
 def unpacked(packed: bytes, label: str) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """A folder of the saved files, and their description."""
+    """Extract a saved file into a temporary folder, and yield that folder and the description.
+
+    ``label`` is the name that error messages give the file.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with zipfile.ZipFile(io.BytesIO(packed)) as archive:

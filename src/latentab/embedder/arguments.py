@@ -1,4 +1,4 @@
-"""From scikit-learn's arguments to the names, settings and rows of a run."""
+"""Converting the arguments of ``Embedder`` to the column names, config and rows that a run uses."""
 
 from collections.abc import Mapping
 from numbers import Integral
@@ -14,13 +14,16 @@ from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.errors import InputError, did_you_mean, quoted
 from latentab.names import renamings
 
-# The settings of a run that bear on the learned columns and have no parameter of their own.
+# The settings that affect the learned columns and have no parameter of their own on Embedder.
 SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
 _SETTINGS = (*SECTIONS, "ignore", "target_transform", "refit", "split.validation", "split.gap")
 
 
 def role_rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) -> Rows:
-    """The labels, weights, groups and times, without the features."""
+    """Return ``Rows`` with the labels, weights, groups and times, but no features yet.
+
+    ``roles`` maps any of "target", "weight", "group" and "time" to its values.
+    """
     if "weight" in roles and (as_number(roles["weight"]) == 0).all():
         raise InputError("sample_weight is zero in every row.")
     target = _target(roles["target"], config) if "target" in roles else None
@@ -33,7 +36,11 @@ def role_rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) ->
 
 
 def _target(y: pl.Series, config: RunConfig) -> Target:
-    """A run needs enough labels to judge its models by; a fit needs only two that differ."""
+    """Infer the task and the classes from ``y``.
+
+    ``Target.of`` requires enough labels to evaluate models on, but fitting an ``Embedder`` needs
+    only two different ones. So a short ``y`` is padded with copies of its first label.
+    """
     if kind_of(y.dtype) in ("datetime", "other"):
         return Target.of(y, config)
     known = y.filter(as_text(y).is_not_null())
@@ -46,10 +53,10 @@ def _target(y: pl.Series, config: RunConfig) -> Target:
 
 
 def allowed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as nested sections, whether or not their keys were dotted."""
+    """Check the ``settings`` parameter, and return it with dotted keys turned into nested dicts."""
     if not isinstance(settings, Mapping):
         raise InputError(f"settings must be a dict, got {settings!r}.")
-    # Whole sections go first, or they would replace the dotted keys that came before them.
+    # Apply whole sections before dotted keys, because a section replaces whatever was set in it.
     nested = with_overrides({}, dict(sorted(settings.items(), key=lambda pair: "." in pair[0])))
     for head, value in nested.items():
         in_split = head == "split" and isinstance(value, Mapping)
@@ -59,17 +66,19 @@ def allowed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
                     f"settings: an Embedder has no setting {key!r}. {did_you_mean(key, _SETTINGS)}"
                 )
     if "split" in nested:
-        nested = with_overrides(nested, {"split.test": 1e-9})  # there are no test rows
+        # An Embedder has no test rows, but the config requires a positive fraction.
+        nested = with_overrides(nested, {"split.test": 1e-9})
     return nested
 
 
 def internal_name(column: Any, names: list[str], setting: str) -> str:
-    """A column's internal name, from its name or position."""
+    """Return the internal name of a column that ``setting`` gives by name or by position."""
     if isinstance(column, Integral) and not isinstance(column, bool):
         if not -len(names) <= int(column) < len(names):
             raise InputError(f"{setting} lists position {column}, but X has {len(names)} columns.")
         return internal_names(names)[int(column)]
-    if column in internal_names(names):  # the config has renamed it already
+    # Parsing the config may already have converted the name.
+    if column in internal_names(names):
         return str(column)
     if column not in names:
         raise InputError(
@@ -79,21 +88,27 @@ def internal_name(column: Any, names: list[str], setting: str) -> str:
 
 
 def internal_names(names: list[str]) -> list[str]:
-    """The names as the store would have them, which polars never takes for patterns."""
+    """Return the names that the columns would have in the store. See ``latentab.names``."""
     changed = renamings(names)
     return [changed.get(name, name) for name in names]
 
 
 def numbered(n_columns: int) -> list[str]:
+    """Return scikit-learn's default names for columns that have none."""
     return [f"x{position}" for position in range(n_columns)]
 
 
 def unlike(name: str, taken: list[str]) -> str:
-    """A column that shared the name of ``y`` in the config would not be a feature."""
+    """Return ``name``, with underscores appended until it is not in ``taken``.
+
+    This names ``y`` and the other per-row arguments. If one had the name of a column of ``X``, that
+    column would be mistaken for it, and would not be used as a feature.
+    """
     return unlike(f"{name}_", taken) if name in taken else name
 
 
 def seed_of(random_state: Any) -> int:
+    """Return an integer seed for a scikit-learn ``random_state``."""
     if isinstance(random_state, Integral):
         return int(random_state) % 2**30
     return int(check_random_state(random_state).randint(2**30))

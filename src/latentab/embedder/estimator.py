@@ -1,4 +1,4 @@
-"""The scikit-learn transformer, over the same ``FeatureModel`` that a run publishes."""
+"""The scikit-learn transformer, which wraps the same ``FeatureModel`` that a run publishes."""
 
 import os
 import warnings
@@ -52,25 +52,30 @@ _NO_ROWS = np.empty(0, np.uint64)
 
 
 class Embedder(TransformerMixin, BaseEstimator):
-    """Turns a table into ``emb_*`` and ``score_*`` columns, as ``latentab run`` does.
+    """Learn embedding columns (``emb_*``) and target predictions (``score_*``) for a table.
 
-    ``fit_transform(X, y)`` gives each row values from models that were not fitted on its label, so
-    it differs from ``fit(X, y).transform(X)``. Train later models on the first, as a ``Pipeline``
-    does. ``X`` is a pandas or polars frame or a two-dimensional array, with any nulls left in.
+    Like scikit-learn's ``TargetEncoder``, it uses cross-fitting: ``fit_transform(X, y)`` encodes
+    each row with models that were not fitted on that row's label. The result therefore differs
+    from ``fit(X, y).transform(X)``. Train downstream models on the output of ``fit_transform``,
+    as a ``Pipeline`` does.
+
+    ``X`` is a pandas or polars DataFrame or a two-dimensional array. It may contain strings, dates
+    and missing values.
 
     Args:
-        encoder: auto, recontab, recontab-self, entity, tabtransformer or vime.
-        task: By default it is inferred from ``y``.
+        encoder: The network to train: "auto", "recontab", "recontab-self", "entity",
+            "tabtransformer" or "vime".
+        task: "binary", "multiclass" or "regression". By default it is inferred from ``y``.
         categorical: The names or positions of numeric columns that are really categories.
         scores: Whether to add ``score_*``, the cross-fitted predictions of ``y``.
-        time_budget: Seconds for training the networks.
-        device: Where the networks run.
-        random_state: Fixes the folds and the training.
-        settings: Other settings of a run, such as ``{"pretrain.epochs": 20}``.
+        time_budget: The longest time to spend training the networks, in seconds.
+        device: "cpu", "cuda", or "auto" to use a GPU if there is one.
+        random_state: The seed for the folds, the initial weights and the order of batches.
+        settings: Further settings of ``latentab run``, such as ``{"pretrain.epochs": 20}``.
 
     Attributes:
-        n_features_in_: The number of columns at fit.
-        feature_names_in_: Their names, where they had any.
+        n_features_in_: The number of columns seen during ``fit``.
+        feature_names_in_: The names of those columns. It is defined only if they had names.
     """
 
     def __init__(
@@ -103,14 +108,18 @@ class Embedder(TransformerMixin, BaseEstimator):
         groups: Any = None,
         times: Any = None,
     ) -> Self:
-        """Learn from the rows. Every other argument has one value a row, paired by position.
+        """Fit the encoder to ``X``.
+
+        The other arguments have one value for each row of ``X``, and are matched to it by position.
 
         Args:
-            y: Labels or numbers; a null marks an unlabelled row. Without it, the fit is
-                self-supervised.
-            sample_weight: How much each label counts.
-            groups: Rows of one group share a fold, so none is embedded with another's label.
-            times: Dates or numbers. Each row is then embedded with earlier labels only.
+            y: Class labels or regression targets. A missing value marks an unlabelled row. If
+                ``y`` is None, the fit is self-supervised.
+            sample_weight: The weight of each row's label in the loss.
+            groups: Group labels. A group's rows are kept in one fold, so no row is embedded by a
+                model that saw a label from its group.
+            times: Dates or numbers. Each row is then embedded by a model that saw only the labels
+                of earlier rows.
         """
         self._fit(X, y, sample_weight, groups, times)
         return self
@@ -124,11 +133,19 @@ class Embedder(TransformerMixin, BaseEstimator):
         groups: Any = None,
         times: Any = None,
     ) -> Any:
-        """``fit``, then the rows' out-of-fold values: float32, ``[rows, columns]``."""
+        """Fit the encoder, and return out-of-fold values for the rows of ``X``.
+
+        The arguments are those of ``fit``. The result is a float32 array with one row for each row
+        of ``X``, and the columns that ``get_feature_names_out`` lists.
+        """
         return self._values(*self._fit(X, y, sample_weight, groups, times))
 
     def transform(self, X: Any) -> Any:
-        """The values of new rows. Named columns may come in any order, and with others."""
+        """Return the learned columns for new rows.
+
+        If the columns of ``X`` have names, they may come in any order, and extra ones are ignored.
+        A ``LeakWarning`` is issued if most of the rows were used for fitting.
+        """
         check_is_fitted(self)
         table, columns = as_table(X), self._model.preprocessor.columns
         names = column_names(table)
@@ -141,16 +158,20 @@ class Embedder(TransformerMixin, BaseEstimator):
             some = frame.gather_every(-(-len(frame) // _MAX_COMPARED_ROWS))
             if np.isin(columns.hashes(some), self._training_hashes).mean() > 0.5:
                 warnings.warn(
-                    "Most of these rows are ones that the Embedder was fitted on, so these values "
-                    "have seen their labels. To fit or judge a model on those rows, take their "
-                    "out-of-fold values from fit_transform, or from the store.",
+                    "Most of these rows are ones that the Embedder was fitted on, so the result "
+                    "comes from models that have seen their labels. To train or evaluate a model "
+                    "on these rows, use their out-of-fold values from fit_transform, or from the "
+                    "store.",
                     LeakWarning,
                     stacklevel=3,
                 )
         return values
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """``emb_000``, ... and then any ``score_*``. ``input_features`` is only checked."""
+        """Return the output names: ``emb_000``, ``emb_001`` and so on, then any ``score_*``.
+
+        ``input_features`` is checked against the fitted columns, but does not affect the result.
+        """
         check_is_fitted(self)
         if input_features is not None:
             given = [str(name) for name in input_features]
@@ -166,14 +187,17 @@ class Embedder(TransformerMixin, BaseEstimator):
         return np.array(self._model.embedding_columns + self._model.score_columns, object)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, which holds no pickle and which later releases open."""
+        """Save the fitted estimator as one zip file, which later releases can also load.
+
+        The file contains no pickle.
+        """
         check_is_fitted(self)
         (file := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
         write_whole(file, self._packed())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Open what ``save`` wrote. This runs no stored code."""
+        """Load an estimator that ``save`` wrote. No code from the file is executed."""
         try:
             packed = Path(path).expanduser().read_bytes()
         except OSError as error:
@@ -188,9 +212,10 @@ class Embedder(TransformerMixin, BaseEstimator):
     def from_store(
         cls, name: str, version: int | None = None, *, home: str | os.PathLike[str] | None = None
     ) -> Self:
-        """The fitted encoder of a published version; by default the current one.
+        """Load the fitted encoder of a version of the feature set ``name``.
 
-        Its ``transform`` gives the learned columns of ``latentab embed``.
+        The default is the current version. ``transform`` then gives the same learned columns as
+        ``latentab embed``.
         """
         found = FeatureSet.existing(find_home(home), name).find(version)
         manifest = found.manifest()
@@ -222,7 +247,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         return hasattr(self, "_model")
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the saved format, so it has no device tensors and no internal classes."""
+        """Pickle the model in the format of ``save``, without GPU tensors or internal classes."""
         state = dict(super().__getstate__())
         if self.__sklearn_is_fitted__():
             del state["_model"], state["_training_hashes"]
@@ -238,7 +263,10 @@ class Embedder(TransformerMixin, BaseEstimator):
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, times: Any
     ) -> tuple[pl.DataFrame, np.ndarray]:
-        """Return the table and its rows' folds. A fit that fails leaves the estimator as it was."""
+        """Fit, and return ``X`` as a polars frame together with the fold of each row.
+
+        If fitting fails, the estimator is left unchanged.
+        """
         table = as_table(X)
         if len(table) < 2 or not table.shape[1]:
             raise InputError(
@@ -266,7 +294,8 @@ class Embedder(TransformerMixin, BaseEstimator):
         if columns.dropped:
             causes = "; ".join(f"{name!r}, since {why}" for name, why in columns.dropped.items())
             warnings.warn(f"Not used as a feature: {causes}.", stacklevel=3)
-        # Features that recur among these rows will recur in new ones, and so prove nothing.
+        # These hashes let transform recognise training rows. Rows that occur more than once are
+        # left out, because new rows are likely to have those same values too.
         hashes, counts = np.unique(columns.hashes(frame.filter(rows.labelled)), return_counts=True)
         self._training_hashes: np.ndarray = hashes[counts == 1]
         self._model: FeatureModel = model if self.scores else replace(model, scorer=None)
@@ -276,7 +305,7 @@ class Embedder(TransformerMixin, BaseEstimator):
     def _config(
         self, table: Table, names: list[str], roles: Mapping[str, pl.Series], classes: bool
     ) -> tuple[RunConfig, bool]:
-        """The settings of a run that means the same, and whether to refit."""
+        """Return the run config that is equivalent to the parameters, and whether to refit."""
         settings = allowed_settings({} if self.settings is None else self.settings)
         refit = settings.pop("refit", True)
         for key, value in {"scores": self.scores, "refit": refit}.items():
@@ -295,7 +324,7 @@ class Embedder(TransformerMixin, BaseEstimator):
             "device": self.device,
             "seed": seed_of(self.random_state),
             **{role: values.name for role, values in roles.items()},
-            # The trees make only the scores.
+            # The boosted trees are used only for the scores, so they need no training here.
             **({} if self.scores else {"boosting.max_rounds": 1}),
         }
         config = load_config({"data": "X", **settings}, own)
@@ -306,8 +335,9 @@ class Embedder(TransformerMixin, BaseEstimator):
         return config, refit
 
     def _values(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> np.ndarray:
-        # Vector instructions round a batch's last, odd rows differently, and scikit-learn holds a
-        # reordered table to the last bit. So the last block is filled up with copies of a row.
+        # SIMD instructions round the last few rows of a batch differently from the rest, but
+        # scikit-learn's checks expect identical results when rows are reordered. So the last row is
+        # repeated until the number of rows is a multiple of the block size.
         n_rows = len(frame)
         filled = np.minimum(np.arange(n_rows + -n_rows % _BLOCK_ROWS), n_rows - 1)
         features = self._model.features(frame[filled], None if folds is None else folds[filled])
@@ -323,7 +353,7 @@ class Embedder(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(names, object)
 
     def _open(self, model: Path, hashes: Path) -> None:
-        """What was fitted on a GPU opens on a host without one."""
+        """Load the fitted model. One that was fitted on a GPU also loads on a host without one."""
         device = choose_device("cpu" if self.device == "cpu" else "auto")
         self._model = FeatureModel.load(model, str(device))
         self._training_hashes = np.load(hashes)
@@ -342,5 +372,5 @@ class Embedder(TransformerMixin, BaseEstimator):
 
 
 def _plain(value: Any) -> Any:
-    """Search grids hand over numpy's numbers and arrays."""
+    """Convert a parameter to a JSON type. Parameter searches pass numpy scalars and arrays."""
     return value.tolist() if hasattr(value, "tolist") else list(value)

@@ -1,4 +1,8 @@
-"""The networks that learn embeddings. This package needs only torch and numpy."""
+"""The neural networks that learn embeddings, and the registry that finds one by name.
+
+This package imports only torch and numpy, so it can run on a GPU host with nothing else installed.
+``base.py`` defines the interface and the terms that the other modules use.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,7 +12,8 @@ from latentab.errors import InputError, did_you_mean
 if TYPE_CHECKING:
     from latentab.encoders.base import Encoder
 
-# Name → module and class. Names are stored with every encoder, so they never change meaning.
+# Maps each encoder's name to its module and class. Saved models refer to their encoder by name, so
+# an existing name must never be given to a different encoder.
 ENCODERS = {
     "auto": ("auto", "AutoEncoder"),
     "recontab": ("recontab", "ReConTab"),
@@ -20,6 +25,7 @@ ENCODERS = {
 
 
 def encoder_class(name: str) -> "type[Encoder]":
+    """Import and return the encoder class that is registered under ``name``."""
     if name not in ENCODERS:
         raise InputError(f"unknown encoder {name!r}. {did_you_mean(name, ENCODERS)}")
     module, attribute = ENCODERS[name]

@@ -1,7 +1,9 @@
-"""Mapping every member's output into one space, without letting labels pass between members.
+"""Mapping the outputs of all members into one embedding space, without leaking labels.
 
-The obvious way, fitting each member to the others' mean, leaks: the others have seen the labels
-of the rows that the member will embed, and a least-squares map learns those from them.
+Separately trained networks have unrelated hidden units, so their outputs cannot share columns as
+they are. The obvious fix is to regress each member on the mean of the others, but that leaks. The
+other members were trained on the labels of the very rows that this member will embed, and the
+regression would learn those labels from them.
 """
 
 from dataclasses import dataclass
@@ -12,24 +14,26 @@ import torch
 
 from latentab.encoders.inputs import Inputs
 
-# As a share of the strongest direction's variance. Members agree on strong directions only.
+# The ridge penalty, as a fraction of the variance of the first principal component. It is large
+# because members agree with each other only on the high-variance directions.
 _RIDGE = 0.3
-# Small beside the margins, so that distances between rows follow the target first.
+# The standard deviation of the columns that are not margins. It is small compared with that of the
+# margins, so that distances between rows mostly reflect the predicted target.
 _SPREAD = 0.25
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """One affine map for each member, of its margins and hidden values side by side."""
+    """For each member, an affine map from its margins and hidden activations to the embedding."""
 
     weights: np.ndarray
-    """``[members, margins + hidden, size]``."""
+    """Shape ``[members, margins + hidden, size]``, where ``size`` is the embedding's width."""
     offsets: np.ndarray
-    """``[members, 1, size]``."""
+    """Shape ``[members, 1, size]``."""
 
     @classmethod
     def principal(cls, hidden: np.ndarray, margins: np.ndarray, size: int) -> Self:
-        """For a single member: the leading principal components of its hidden values."""
+        """Fit the map for a single member, by PCA of its hidden activations."""
         centred = hidden[0] - hidden[0].mean(axis=0, dtype=np.float64)
         variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
         leading = axes[:, ::-1][:, :size] / np.sqrt(max(variances[-1], 1e-12))
@@ -40,12 +44,15 @@ class Alignment:
     def shared(
         cls, hidden: np.ndarray, margins: np.ndarray, inputs: Inputs, size: int, seed: int
     ) -> Self:
-        """For cross-fitted members. Each one's map depends on that member and the inputs alone.
+        """Fit the maps for cross-fitted members, each from that member and the inputs alone.
 
-        Margins mean the same in every member, so they are the first columns, if they fit in half.
-        Each other column is a member's ridge regression of one fixed random signal of the inputs.
-        Ridge regression does not care how a member has rotated its hidden values, so members that
-        have learned the same structure give the same column.
+        Margins have the same meaning in every member, so they become the first columns of the
+        embedding, unless they would take up more than half of it.
+
+        For each remaining column, a fixed random combination of the inputs is used as a regression
+        target, and every member predicts it from its hidden activations by ridge regression. Ridge
+        predictions do not change when the regressors are rotated, so members that have learned the
+        same structure produce the same column.
         """
         n_margins = margins.shape[2]
         n_leading = n_margins if 2 * n_margins <= size else 0
@@ -53,7 +60,8 @@ class Alignment:
         for own in np.concatenate([margins, hidden], axis=2):
             mean = own.mean(axis=0, dtype=np.float64)
             centred, identity = own - mean, np.eye(own.shape[1])
-            # What the leading columns already say is taken out of the hidden values.
+            # Regress the margins out of the hidden activations, so that the remaining columns do
+            # not repeat what the first ones say.
             explained = np.linalg.lstsq(centred[:, :n_leading], centred[:, n_margins:], rcond=1e-4)[
                 0
             ]
@@ -68,7 +76,11 @@ class Alignment:
         return cls._of(weights, offsets)
 
     def apply(self, hidden: np.ndarray, margins: np.ndarray) -> np.ndarray:
-        """In torch, since numpy's own threads would go on spinning and slow the next batch."""
+        """Return each member's embedding, of shape ``[members, rows, size]``.
+
+        This uses torch because numpy's BLAS threads keep spinning after a matrix product, which
+        slows down the next batch.
+        """
         given, made, weights, offsets = (
             torch.as_tensor(x, dtype=torch.float32)
             for x in (margins, hidden, self.weights, self.offsets)
@@ -83,7 +95,7 @@ class Alignment:
 
 
 def _signals(inputs: Inputs, n_signals: int, seed: int) -> np.ndarray:
-    """``[rows, n_signals]``: centred random mixtures of the standardised columns."""
+    """Return ``[rows, n_signals]`` centred random combinations of the standardised inputs."""
     rng, numbers = (
         np.random.default_rng(seed),
         np.ma.masked_invalid(inputs.numbers.astype(np.float64)),

@@ -23,6 +23,8 @@ _RECONSTRUCTED_LEVELS = 16
 
 @dataclass(frozen=True)
 class AutoSettings:
+    """The ``pretrain`` settings of the ``auto`` encoder, which docs/settings.md describes."""
+
     embedding_size: int | None = setting(None, ge=1, le=64)
     width: int = setting(128, ge=64)
     layers: int = setting(3, ge=1)
@@ -44,6 +46,12 @@ class AutoSettings:
 
 
 class AutoEncoder(Encoder):
+    """The encoder named ``auto``: an MLP that is trained to predict the target.
+
+    By default it also learns to reconstruct corrupted rows if fewer than half of the rows have
+    labels.
+    """
+
     Settings = AutoSettings
     view = "typed"
 
@@ -86,7 +94,8 @@ class AutoEncoder(Encoder):
             "reconstruction": float(n_labelled < n_rows / 2),
         }
         if not n_labelled and settings.reconstruction == 0:
-            settings = replace(settings, reconstruction=None)  # it is all there is to learn from
+            # Without labels, reconstruction is the only loss, so it cannot be switched off.
+            settings = replace(settings, reconstruction=None)
         unset = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
         return replace(settings, **unset)
 
@@ -111,7 +120,10 @@ class AutoEncoder(Encoder):
     def losses(
         self, batch: Batch, pool: tuple[Tensor, ...], generator: torch.Generator
     ) -> dict[str, Tensor]:
-        """Rows with a label are seen as they are; the others are corrupted and reconstructed."""
+        """Return the label loss and, if it is enabled, the reconstruction loss.
+
+        Only the rows without a usable label are corrupted. Labelled rows are left as they are.
+        """
         features, terms, n_outputs = batch.features, {}, self.shape.n_outputs
         if self.settings.reconstruction:
             features = self._corrupt(batch, pool, generator)
@@ -148,8 +160,9 @@ class AutoEncoder(Encoder):
         )
 
     def optimiser(self) -> Optimiser:
-        """Each kind of parameter has its own multiple of the rate, and its own weight decay."""
+        """Use Muon for the MLP's weight matrices, and AdamW for all other parameters."""
         settings, inputs, decay = self.settings, self.inputs, self.settings.weight_decay
+        # Each group is (parameters, multiple of the learning rate, weight decay).
         groups: list[tuple[list[Tensor], float, float]] = [
             ([*self.biases, self.head_bias], 1, 0),
             ([self.head], 1, decay),
@@ -181,9 +194,11 @@ class AutoEncoder(Encoder):
         return Optimiser(step, [adam, muon])
 
     def input_weights(self, sample: Inputs) -> Tensor:
-        """How far each number, then each category, moves the first layer, in all its forms.
+        """Measure how much each column makes the first layer's pre-activations vary on ``sample``.
 
-        An input that never varies, as an id's does not, keeps whatever weights it drifted to.
+        All representations of a column are added up. Numeric columns come first, then categorical
+        ones. The weights are scaled by the variance of their inputs because an input that never
+        varies, such as the vector of an unseen id, can have large weights that have no effect.
         """
         features = tuple(t.expand(self.shape.n_members, *t.shape) for t in self.tensors(sample))
         variances = self.inputs(features, None).var(2, correction=0)
@@ -198,10 +213,10 @@ class AutoEncoder(Encoder):
     def _run(
         self, features: tuple[Tensor, ...], generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """Hidden values and the head's outputs; a generator switches the dropouts on."""
+        """Return the hidden activations and the head's outputs. A generator turns dropout on."""
         x = self.inputs(features, generator)
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            # Scaling the first layer's weights costs less than scaling every row's inputs.
+            # Scaling the first layer's weights is equivalent to scaling its inputs, and cheaper.
             x = functional.silu(
                 torch.baddbmm(bias, weight if layer else weight * self.scales.mT, x)
             )
@@ -212,9 +227,14 @@ class AutoEncoder(Encoder):
             return x.mT, torch.baddbmm(self.head_bias, self.head, x).mT
 
     def _mask(self, like: Tensor, generator: torch.Generator) -> Tensor:
-        """A moving window on one long dropout mask: fresh draws would cost as much as the layer."""
+        """Return a dropout mask with the shape of ``like``.
+
+        On a CPU, drawing a new mask at every step would take as long as the layer itself. So one
+        long mask is drawn, and each call takes a different slice of it.
+        """
         rate, size = self.settings.dropout or 0.0, like.numel()
-        if like.is_cuda:  # draws are cheap there, and a CUDA graph would freeze the window
+        # On a GPU random numbers are cheap, and a CUDA graph would replay the same slice for ever.
+        if like.is_cuda:
             draws = torch.rand(like.shape, generator=generator, device=like.device, dtype=FLOAT)
             return ((draws >= rate).float() / (1 - rate)).to(like.dtype)
         if self._masks is None or len(self._masks) != 8 * size:
@@ -230,7 +250,7 @@ class AutoEncoder(Encoder):
         return self.inputs.corrupt(batch.features, batch.weights == 0, pool, ratio, generator)
 
     def _restored(self, features: tuple[Tensor, ...]) -> Tensor:
-        """What the decoder aims at: scaled numbers, and the commonest categories one-hot."""
+        """Return the reconstruction targets: scaled numbers, and one-hot frequent categories."""
         scaled, _, codes, _ = features
         hot = (
             functional.one_hot(codes[..., i].clamp_max(n - 1), n).float() * 2

@@ -1,7 +1,8 @@
-"""The input layers of the ``auto`` encoder.
+"""The layers with which the ``auto`` encoder represents individual columns.
 
-They return ``[members, width, rows]``. With rows last, the small product for each column needs no
-transposing, and element-wise work runs along the long axis.
+The learned layers put the rows on the last axis of their output, as in ``[members, width, rows]``.
+The small matrix product for each column then needs no transpose, and element-wise operations run
+along the longest axis, which is faster.
 """
 
 import math
@@ -16,6 +17,7 @@ from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN
 from latentab.encoders.layers import packed, uniform
 
 _N_FREQUENCIES = 16
+# Before the usual dropout, a category that occurs n times is kept with probability n / (n + _RARE).
 _RARE = 3.0
 
 
@@ -49,7 +51,7 @@ class RobustScaler(nn.Module):
 
 
 class PiecewiseLinear(nn.Module):
-    """A learned broken line for each number, which can follow the steps that trees find."""
+    """A learned piecewise-linear function of each number, which can model sharp thresholds."""
 
     edges: Tensor
     means: Tensor
@@ -61,8 +63,11 @@ class PiecewiseLinear(nn.Module):
         self.weight = packed(torch.zeros(n_numbers, width, n_bins, dtype=FLOAT), n_members)
 
     def observe(self, numbers: Tensor) -> None:
-        """Half the edges are quantiles of the rows, and the rest of the distinct values, so that
-        a column that is mostly zeros still has bins across its tail."""
+        """Choose the bin edges from the training values.
+
+        Half of the edges are quantiles of all values, and the rest are quantiles of the distinct
+        values. That way a column that is mostly zeros still has bins across its tail.
+        """
         n_edges = self.edges.shape[1]
         for position, column in enumerate(numbers.T.numpy()):
             edges = distinct = np.unique(column)
@@ -75,7 +80,10 @@ class PiecewiseLinear(nn.Module):
         self.means.copy_(self._fill(sample.T[None])[0].mean(-1, keepdim=True))
 
     def positions(self, numbers: Tensor) -> Tensor:
-        """``[rows, numbers]``: the bin, plus the fraction of it that lies below the value."""
+        """Return each value's bin index plus its fractional position within that bin.
+
+        The input and the result both have shape ``[rows, numbers]``.
+        """
         x = numbers.T.contiguous()
         bins = (torch.searchsorted(self.edges, x, right=True) - 1).clamp(0, self.means.shape[1] - 1)
         low, high = self.edges.gather(1, bins), self.edges.gather(1, bins + 1)
@@ -90,7 +98,10 @@ class PiecewiseLinear(nn.Module):
 
 
 class Periodic(nn.Module):
-    """Learned waves of each number, mixed linearly: smooth where the broken line is sharp."""
+    """A linear mix of cosines of each number, with learned frequencies and phases.
+
+    It models smooth effects, and so complements ``PiecewiseLinear``.
+    """
 
     def __init__(
         self, n_members: int, n_numbers: int, width: int, scale: float, generator: torch.Generator
@@ -112,13 +123,13 @@ class Periodic(nn.Module):
 
 
 class ExactValues(nn.Module):
-    """Category codes for numbers that take few values, or are sometimes missing."""
+    """Gives category codes to numeric columns that have few distinct values or some missing."""
 
     columns: Tensor
     values: Tensor
 
     def __init__(self, n_values: dict[int, int]) -> None:
-        """``n_values``: position of a number → how many of its values get a code."""
+        """``n_values`` maps a numeric column's position to how many of its values get a code."""
         super().__init__()
         self.n_values = n_values
         self.cardinalities = tuple(FIRST_LEVEL + n for n in n_values.values())
@@ -136,10 +147,11 @@ class ExactValues(nn.Module):
 
 
 class EntityTables(nn.Module):
-    """A vector for each category, and how common the category is, all columns in one table.
+    """Looks up a learned vector and a log frequency for each category.
 
-    Vectors start at zero, and one that is dropped in training is zero too. So a category that a
-    member has never met is a case that it has been trained for.
+    All columns share one table. Vectors start at zero, and dropout also replaces a vector with
+    zero. A category that a member never saw in training therefore looks like a dropped one, which
+    the member has learned to handle.
     """
 
     offsets: Tensor
@@ -157,7 +169,11 @@ class EntityTables(nn.Module):
         self.weight = packed(torch.zeros(n_rows, width, dtype=FLOAT), n_members)
 
     def observe(self, codes: Tensor, sees: np.ndarray, dropout: float) -> None:
-        """A member counts only the rows that it trains on, so its own fold looks like new rows."""
+        """Count the categories, and set how often each is dropped in training.
+
+        A member counts only the rows whose labels it trains on. The rows of its held-out fold then
+        get counts like those that new rows will get.
+        """
 
         def count(rows: Tensor) -> Tensor:
             counts = torch.bincount(rows.flatten(), minlength=len(self.keep_rates)).float()
@@ -170,8 +186,11 @@ class EntityTables(nn.Module):
         self.keep_rates.copy_((1 - dropout) * overall / (overall + _RARE))
 
     def forward(self, codes: Tensor, generator: torch.Generator | None) -> Tensor:
-        """With a generator, for training: rare categories are dropped most, and a row does not
-        count itself."""
+        """Return the vectors and log counts, of shape ``[members, features, rows]``.
+
+        Pass a generator in training. Vectors are then dropped at random, those of rare categories
+        most often, and each row is left out of its own category's count.
+        """
         n_members, n_rows, width = self.weight.shape
         rows = codes + self.offsets
         flat = rows + n_rows * torch.arange(n_members, device=codes.device)[:, None, None]
@@ -187,13 +206,16 @@ class EntityTables(nn.Module):
 
 
 class Crosses(nn.Module):
-    """Category codes for pairs of category columns."""
+    """Gives a category code to each combination of values in chosen pairs of columns."""
 
     pairs: Tensor
     keys: Tensor
 
     def __init__(self, crosses: Sequence[Sequence[int]]) -> None:
-        """A cross is two positions among the categories, and how many of its values get a code."""
+        """Each cross is ``(first column, second column, number of combinations with a code)``.
+
+        Columns are given by their position among the categorical columns.
+        """
         super().__init__()
         self.n_values = [n for _, _, n in crosses]
         self.cardinalities = tuple(FIRST_LEVEL + n for n in self.n_values)
@@ -217,6 +239,9 @@ class Crosses(nn.Module):
 
 
 def _look_up(known: Tensor, values: Tensor) -> Tensor:
-    """Codes for ``[columns, rows]`` values; each row of ``known`` is sorted and ends in padding."""
+    """Return the codes of ``[columns, rows]`` values, with ``UNSEEN`` for those not in ``known``.
+
+    Each row of ``known`` is sorted, and is padded at the end with a value larger than any real one.
+    """
     places = torch.searchsorted(known, values).clamp_max(known.shape[1] - 1)
     return torch.where(known.gather(1, places) == values, places + FIRST_LEVEL, UNSEEN)

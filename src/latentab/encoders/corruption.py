@@ -1,4 +1,8 @@
-"""Corrupting a batch. Whole source columns are corrupted, so a category stays a valid code."""
+"""Corrupting a batch, for the losses that teach a network to reconstruct its input.
+
+All inputs that come from one table column are corrupted together, so that an encoded category is
+always replaced with another valid category.
+"""
 
 import torch
 from torch import Tensor
@@ -9,7 +13,10 @@ from latentab.encoders.devices import FLOAT
 def choose_columns(
     size: tuple[int, ...], n_columns: int, ratio: float, generator: torch.Generator
 ) -> Tensor:
-    """``[*size, n_columns]`` bool, with ``ratio`` of each row's columns chosen, rounded."""
+    """Return a ``[*size, n_columns]`` mask that selects a random ``ratio`` of each row's columns.
+
+    The count is rounded. At least one column is always left unselected.
+    """
     draws = torch.rand(
         (*size, n_columns), generator=generator, device=generator.device, dtype=FLOAT
     )
@@ -19,15 +26,16 @@ def choose_columns(
 
 
 def draw_donors(chosen: Tensor, n_rows: int, generator: torch.Generator) -> Tensor:
-    """A random row for each chosen cell to take its value from, and -1 for the others."""
+    """For each chosen cell, return a random row to copy its value from. Other cells get -1."""
     donors = torch.randint(n_rows, chosen.shape, generator=generator, device=generator.device)
     return torch.where(chosen, donors, -1)
 
 
 def resample(x: Tensor, donors: Tensor, pool: Tensor, columns: Tensor) -> Tensor:
-    """Replace values with those of their donors in ``pool``.
+    """Replace the chosen cells of ``x`` with the values of their donor rows in ``pool``.
 
-    ``columns`` gives, for each of the last axis of ``x`` and ``pool``, its place in ``donors``.
+    ``columns`` maps each input, on the last axis of ``x`` and ``pool``, to its column in
+    ``donors``.
     """
     donors = donors[..., columns]
     borrowed = pool.gather(0, donors.clamp_min(0).flatten(0, -2)).view(x.shape)
@@ -37,6 +45,6 @@ def resample(x: Tensor, donors: Tensor, pool: Tensor, columns: Tensor) -> Tensor
 def add_noise(
     x: Tensor, chosen: Tensor, deviations: Tensor, columns: Tensor, generator: torch.Generator
 ) -> Tensor:
-    """Gaussian masking: noise with the given standard deviations on the chosen columns."""
+    """Add Gaussian noise with the given standard deviations to the chosen columns."""
     noise = torch.randn(x.shape, generator=generator, device=generator.device, dtype=FLOAT)
     return x + chosen[..., columns] * deviations * noise

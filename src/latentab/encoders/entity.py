@@ -1,4 +1,4 @@
-"""Entity embeddings (Guo and Berkhahn, 2016): a table for each category column, under an MLP."""
+"""Entity embeddings (Guo and Berkhahn, 2016): a learned vector for each category, fed to an MLP."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -22,6 +22,8 @@ _ONE_HOT_EMBEDDING_SIZE, _MAX_SIZE = 8, 4096
 
 @dataclass(frozen=True)
 class EntitySettings(SupervisedSettings):
+    """The ``pretrain`` settings of the ``entity`` encoder, which docs/settings.md describes."""
+
     coding: Literal["embedded", "one-hot"] = "embedded"
     sizes: dict[str, int] = field(default_factory=dict)
     max_size: int = setting(50, ge=1)
@@ -33,6 +35,12 @@ class EntitySettings(SupervisedSettings):
 
 
 class EntityEncoder(Supervised):
+    """A supervised MLP whose category vectors, concatenated, are the embedding.
+
+    With ``coding="one-hot"`` there are no such vectors, and the embedding is computed from the last
+    hidden layer instead.
+    """
+
     Settings = EntitySettings
     view = "typed"
 
@@ -40,7 +48,8 @@ class EntityEncoder(Supervised):
 
     def __init__(self, settings: EntitySettings, shape: Shape, generator: torch.Generator) -> None:
         super().__init__(settings, shape, generator)
-        # A one-hot column times the first layer's weights is a row of a table as wide as the layer.
+        # Multiplying a one-hot column by the first layer's weights selects one row of those
+        # weights. So one-hot coding is implemented as an embedding table as wide as that layer.
         sizes = (
             shape.plan["sizes"]
             if self.publishes_vectors
@@ -63,8 +72,9 @@ class EntityEncoder(Supervised):
         names = train.category_names
         if not names:
             raise InputError(
-                "the entity encoder needs a category column. List numbers that are really "
-                "categories in --categorical, or use another encoder."
+                "the entity encoder needs a category column, and the table has none. If a numeric "
+                "column really contains categories, list it in --categorical. Otherwise use "
+                "another encoder."
             )
         for name, size in settings.sizes.items():
             if name not in names:
@@ -91,7 +101,8 @@ class EntityEncoder(Supervised):
         if settings.coding == "embedded":
             if settings.embedding_size:
                 raise InputError(
-                    "pretrain.embedding_size is for one-hot coding; set pretrain.sizes or max_size."
+                    "pretrain.embedding_size is for one-hot coding only. To change the size of "
+                    "the category vectors, set pretrain.sizes or pretrain.max_size."
                 )
             size = sum(shape.plan["sizes"])
         return super().resolve(replace(settings, embedding_size=size), shape, n_rows, n_labelled)

@@ -1,4 +1,4 @@
-"""Every form in which the ``auto`` encoder is shown a row, side by side."""
+"""The input layer of the ``auto`` encoder, which concatenates all representations of a row."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -20,16 +20,17 @@ from latentab.encoders.column_embeddings import (
 )
 from latentab.encoders.inputs import UNSEEN, Inputs
 
-# With more numbers than this, they enter only scaled: embedding each would cost too much.
+# With more numeric columns than this, they are only scaled. Embedding each would be too slow.
 _MAX_EMBEDDED_NUMBERS = 100
 _NUMBER_WIDTH, _CATEGORY_WIDTH, _CROSS_WIDTH = 4, 8, 2
-# The network finds for itself how two columns with few levels interact.
+# Two columns are crossed only if one has at least this many levels. The MLP can learn the
+# interactions of smaller columns without help.
 _MIN_CROSSED_LEVELS = 50
 _MAX_CROSSED_COLUMNS, _MAX_CROSS_VALUES = 10, 30_000
 
 
 def plan_inputs(train: Inputs, max_exact_values: int, max_crosses: int) -> dict[str, Any]:
-    """Which numbers also get a table of their exact values, and which categories are crossed."""
+    """Choose which numeric columns also get category codes, and which pairs of columns to cross."""
     sample, exact, crosses = train.sample(), [], []
     if len(train.sources) <= _MAX_EMBEDDED_NUMBERS:
         for position, values in enumerate(sample.numbers.T):
@@ -42,14 +43,18 @@ def plan_inputs(train: Inputs, max_exact_values: int, max_crosses: int) -> dict[
     for first, second in combinations(richest, 2):
         keys = sample.codes[:, first].astype(np.int64) * 2**32 + sample.codes[:, second]
         n_distinct = len(np.unique(keys))
-        # A pair with hardly more values than its richer column says nothing new.
+        # If the pair has hardly more distinct values than its larger column, it adds nothing.
         if levels[first] >= _MIN_CROSSED_LEVELS and n_distinct >= 1.2 * levels[first]:
             crosses.append([first, second, min(n_distinct, _MAX_CROSS_VALUES)])
     return {"exact": exact, "crosses": crosses[:max_crosses]}
 
 
 class InputLayer(nn.Module):
-    """Its features are scaled numbers, their positions among the bins, codes, and crossed codes."""
+    """Turns a row into the input vector of the MLP.
+
+    ``tensors`` precomputes four features, which the other methods take as a tuple: the scaled
+    numbers, their positions among the bins, the category codes, and the codes of crossed columns.
+    """
 
     def __init__(
         self, shape: Shape, n_bins: int, frequency_scale: float, generator: torch.Generator
@@ -94,7 +99,7 @@ class InputLayer(nn.Module):
         return self.scaler(numbers), positions, with_exact, self.crosses(codes)
 
     def forward(self, features: tuple[Tensor, ...], generator: torch.Generator | None) -> Tensor:
-        """``[members, inputs, rows]``; a generator switches category dropout on."""
+        """Return inputs of shape ``[members, inputs, rows]``. A generator turns dropout on."""
         scaled, positions, codes, crossed = features
         scaled = scaled.mT.contiguous()
         parts = [scaled, self.tables(codes, generator), self.cross_tables(crossed, generator)]
@@ -106,7 +111,11 @@ class InputLayer(nn.Module):
         return torch.cat([part.to(dtype) for part in parts], dim=1)
 
     def owners(self) -> Tensor:
-        """For each input, its column: numbers, then categories. A cross counts for its first."""
+        """Return the index of the column behind each output of ``forward``.
+
+        Numeric columns are numbered first, then categorical ones. A crossed pair is attributed to
+        its first column.
+        """
         numbers, _, coded = self._columns()
         crossed = self.n_numbers + self.crosses.pairs[0]
         tables = (
@@ -130,7 +139,12 @@ class InputLayer(nn.Module):
         ratio: float,
         generator: torch.Generator,
     ) -> tuple[Tensor, ...]:
-        """ReConTab's corruption, on the marked rows. All forms of a column change together."""
+        """In the rows that the mask ``rows`` selects, replace some columns with random rows'
+        values.
+
+        All representations of a column are replaced together. A crossed pair becomes ``UNSEEN`` if
+        either of its columns was replaced.
+        """
         n_columns = self.n_numbers + self.n_categories
         chosen = (
             corruption.choose_columns(rows.shape, n_columns, ratio, generator) & rows[..., None]
@@ -144,7 +158,7 @@ class InputLayer(nn.Module):
         return *swapped, torch.where(spoiled, UNSEEN, features[3])
 
     def _columns(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The column behind each scaled number, each position and each code."""
+        """Return the column index of each scaled number, each bin position and each code."""
         every = torch.arange(self.n_numbers + self.n_categories, device=self.scaler.medians.device)
         numbers, categories = every.split([self.n_numbers, self.n_categories])
         return (

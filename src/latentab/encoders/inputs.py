@@ -1,23 +1,29 @@
-"""The arrays that an encoder is given."""
+"""The numpy arrays that an encoder takes as input."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-# Category codes. Known levels count up from FIRST_LEVEL, commonest first.
+# Category codes. The levels seen in training are numbered from FIRST_LEVEL, most frequent first.
 UNSEEN, MISSING, FIRST_LEVEL = 0, 1, 2
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """The features of some rows, as a matrix of numbers and a matrix of category codes."""
+
     numbers: np.ndarray
-    """``[rows, numbers]`` float32; NaN is a missing value."""
+    """A float32 array of shape ``[rows, numbers]``, in which NaN marks a missing value."""
     codes: np.ndarray
-    """``[rows, categories]`` int32."""
+    """An int32 array of shape ``[rows, categories]``."""
     cardinalities: tuple[int, ...]
+    """The number of codes in each categorical column, including ``UNSEEN`` and ``MISSING``."""
     sources: tuple[int, ...]
-    """For each number, the position of its source column; one column's numbers are adjacent."""
+    """For each column of ``numbers``, the position of the table column that it comes from.
+
+    A date or a text becomes several numbers, which are adjacent.
+    """
     category_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -27,15 +33,17 @@ class Inputs:
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 
     def sample(self) -> Self:
-        """Enough rows for quantiles, the same ones at every call."""
+        """Return up to 100,000 rows for estimating quantiles. Every call returns the same rows."""
         return self[np.random.default_rng(0).permutation(len(self))[:100_000]]
 
 
 @dataclass(frozen=True)
 class Examples:
+    """Features together with their labels and sample weights."""
+
     inputs: Inputs
     labels: np.ndarray
-    """Class positions, or a standardised number; NaN marks an unlabelled row."""
+    """Class indices, or the standardised target for regression. NaN marks an unlabelled row."""
     weights: np.ndarray
 
     @property
@@ -45,9 +53,11 @@ class Examples:
 
 @dataclass(frozen=True)
 class Members:
-    """Which labels each network of a cross-fitted encoder may use."""
+    """Which labels each network of a cross-fitted encoder may use, and which ones embed new
+    rows.
+    """
 
     sees: np.ndarray
-    """``[members, training rows]`` bool."""
+    """A ``[members, training rows]`` mask that is true where the member may use the row's label."""
     serving: tuple[int, ...]
-    """The members whose mean embeds a row that none of them was trained on."""
+    """The members whose outputs are averaged to embed a row that was not in the training set."""

@@ -1,4 +1,4 @@
-"""Layers that hold one copy of their weights for each member."""
+"""Layers that keep a separate copy of their weights for each member."""
 
 import torch
 from torch import Tensor, nn
@@ -8,16 +8,22 @@ from latentab.encoders.devices import FLOAT
 
 
 def packed(initial: Tensor, n_members: int) -> nn.Parameter:
-    """Every member starts from the same values, which keeps their spaces close."""
+    """Return a parameter that contains one copy of ``initial`` for each member.
+
+    Starting from the same values keeps the members' representations similar.
+    """
     return nn.Parameter(initial.expand(n_members, *initial.shape).clone())
 
 
 def uniform(*size: int, bound: float, generator: torch.Generator) -> Tensor:
+    """Draw a tensor uniformly from ``-bound`` to ``bound``."""
     return (torch.rand(size, generator=generator, dtype=FLOAT) * 2 - 1) * bound
 
 
 class PackedLinear(nn.Module):
-    """``[members, rows, d_in]`` → ``[members, rows, d_out]`` as one batched product."""
+    """A linear layer for each member, from ``[members, rows, d_in]`` to
+    ``[members, rows, d_out]``.
+    """
 
     def __init__(self, n_members: int, d_in: int, d_out: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -31,10 +37,10 @@ class PackedLinear(nn.Module):
 
 
 class TransformerLayer(nn.Module):
-    """A pre-norm layer over ``[members, rows, tokens, width]``.
+    """A pre-norm transformer layer over a tensor of shape ``[members, rows, tokens, width]``.
 
-    Rows sit on attention's batch axis, so a token attends only to the tokens of its own row. The
-    norms have no weights of their own, since a linear layer follows each.
+    Attention treats the rows as its batch, so a token attends only to the tokens of its own row.
+    The layer norms have no learned scale or shift, because a linear layer follows each of them.
     """
 
     def __init__(
@@ -50,12 +56,14 @@ class TransformerLayer(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         n_members, n_rows, n_tokens, width = tokens.shape
         x = tokens.flatten(1, 2)
-        # With tokens last, the heads are gathered in runs of a row's tokens, which copy quickly.
+        # With the tokens on the last axis, each row's tokens are contiguous in memory, which makes
+        # regrouping them by head a fast copy.
         linear, normed = self.queries_keys_values, functional.layer_norm(x, (width,))
         projected = torch.baddbmm(linear.bias.mT, linear.weight.mT, normed.mT)
         heads = projected.view(n_members, 3, self.n_heads, -1, n_rows, n_tokens)
         size = heads.shape[3]
-        # Written out, in float32: over so few tokens the fused kernel is slower on a CPU.
+        # Attention is computed explicitly, in float32. With so few tokens, torch's fused kernel is
+        # slower on a CPU.
         with torch.autocast(x.device.type, enabled=False):
             gathered = heads.permute(1, 0, 2, 4, 3, 5).reshape(3, -1, size, n_tokens).float()
             queries, keys, values = gathered.unbind(0)

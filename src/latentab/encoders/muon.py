@@ -1,6 +1,7 @@
-"""Muon: momentum whose update is made orthogonal, for ``[members, outputs, inputs]`` weights.
+"""The Muon optimiser, which orthogonalises the momentum update of each weight matrix.
 
-torch's own takes only single matrices, which would cost one call for each member.
+This version takes ``[members, outputs, inputs]`` weights. The one in torch takes only single
+matrices, and so would need a separate call for each member.
 """
 
 from collections.abc import Sequence
@@ -11,12 +12,12 @@ from torch import Tensor
 from latentab.encoders.devices import has_bfloat16
 
 _MOMENTUM = 0.95
-# The quintic Newton-Schulz iteration of Jordan et al. (2024).
+# The coefficients of the quintic Newton-Schulz iteration of Jordan et al. (2024).
 _A, _B, _C, _ITERATIONS = 3.4445, -4.7750, 2.0315, 5
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Push every singular value of each matrix to about 1."""
+    """Return the matrices with all their singular values brought close to 1."""
     x = matrices.bfloat16() if has_bfloat16(matrices.device) else matrices
     tall = x.shape[1] > x.shape[2]
     x = x.mT if tall else x
@@ -40,12 +41,14 @@ class Muon:
             momentum.copy_(saved)
 
     def step(self, rate: float) -> None:
+        """Update the weights with the learning rate ``rate``. This overwrites their gradients."""
         for weight, momentum in zip(self.weights, self.momenta, strict=True):
             assert weight.grad is not None
             momentum.lerp_(weight.grad, 1 - _MOMENTUM)
             update = orthogonalise(weight.grad.lerp_(momentum, _MOMENTUM))
-            # About the size of an Adam update, so that both can share a rate; smaller for a layer
-            # with very many inputs, which all push each unit the same way.
+            # Scale the update to about the size of Adam's, so that both can share a learning rate.
+            # A layer with very many inputs gets a smaller update, because the changes to all of a
+            # unit's weights add up in the same direction.
             n_out, n_in = weight.shape[1:]
             size = 0.2 * min(max(n_out, n_in), 256) ** 0.5 * min(256 / n_in, 1) ** 0.5
             weight.mul_(1 - rate * self.weight_decay).add_(update, alpha=-rate * size)

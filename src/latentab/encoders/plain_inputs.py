@@ -1,4 +1,4 @@
-"""The inputs of the entity encoder and TabTransformer: category vectors, and scaled numbers."""
+"""The input layer of the entity encoder and TabTransformer: category vectors and scaled numbers."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,12 @@ from latentab.encoders.layers import packed, uniform
 
 
 class PlainInputs(nn.Module):
-    """A table holds the unknown category's vector, and for every other its difference from that.
+    """An embedding table for each categorical column, and a scaler for the numeric columns.
 
-    Differences start at zero. So a category, or the missing value, that a member never trained on
-    is the unknown one; and members, which start alike, move each category the same way.
+    Row ``UNSEEN`` of a table is the vector for unseen categories. Every other row is stored as an
+    offset from that vector, and starts at zero. A category that a member was never trained on
+    therefore gets the unseen vector. Since all members start alike, they also tend to move each
+    category in the same direction.
     """
 
     counts: Tensor
@@ -49,8 +51,11 @@ class PlainInputs(nn.Module):
     def forward(
         self, codes: Tensor, dropout: float, generator: torch.Generator | None
     ) -> list[Tensor]:
-        """``[members, rows, width]`` for each column. In training, a category is sometimes shown
-        as unknown, the more often the rarer it is."""
+        """Return the vectors of each column, of shape ``[members, rows, width]``.
+
+        Pass a generator in training. Categories are then replaced with the unseen one at random,
+        and rare categories most often.
+        """
         known = codes != UNSEEN
         if generator is not None:
             counts = self.counts[codes + self.offsets]
@@ -64,11 +69,16 @@ class PlainInputs(nn.Module):
         return vectors
 
     def vectors(self) -> list[Tensor]:
+        """Return each column's table of complete vectors, rather than offsets."""
         whole = [(table + table[:, UNSEEN, None]).detach() for table in self.tables]
         for vectors in whole:
+            # The line above added the unseen vector to itself.
             vectors[:, UNSEEN] /= 2
         return whole
 
     def set_vectors(self, column: int, codes: Tensor, vectors: Tensor, unknown: Tensor) -> None:
+        """Set the vectors of some of a column's categories, and its unseen vector, in all
+        members.
+        """
         table = self.tables[column].data
         table[:, UNSEEN], table[:, codes] = unknown, vectors - unknown

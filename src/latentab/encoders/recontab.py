@@ -26,6 +26,8 @@ _DEFAULT_ROWS_SEEN = 450_000
 
 @dataclass(frozen=True)
 class ReConTabSettings:
+    """The ``pretrain`` settings of ReConTab, which docs/settings.md describes."""
+
     preset: Literal["paper"] | None = None
     epochs: int | None = setting(None, ge=1)
     patience: int | None = setting(8, ge=1)
@@ -49,6 +51,8 @@ class ReConTabSettings:
 
 
 class ReConTab(ScaledEncoder):
+    """Learns to reconstruct corrupted rows and, where there are labels, to predict them."""
+
     Settings = ReConTabSettings
     presets = {  # noqa: RUF012
         "paper": {
@@ -120,8 +124,8 @@ class ReConTab(ScaledEncoder):
     def forward(self, features: tuple[Tensor, ...]) -> Output:
         x = self.standardised(features[0]) * self.weights[:, None]
         gathered = x.mT[:, self.slots] * self.slot_used[..., None]
-        # Each input's projection has a fixed length. A free one would take over from its weight,
-        # and the penalty would then select nothing.
+        # Each input's projection is normalised to a fixed length. Otherwise it could grow as the
+        # input's weight shrinks, and the penalty on the weights would select no features.
         lengths = (self.token_weight.shape[-1] / 3 / self.slot_used.sum(1)).sqrt()[:, None, None]
         tokens = gathered.mT @ (functional.normalize(self.token_weight, dim=-1) * lengths)
         tokens = self.transformer(
@@ -134,10 +138,14 @@ class ReConTab(ScaledEncoder):
     def losses(
         self, batch: Batch, pool: tuple[Tensor, ...], generator: torch.Generator
     ) -> dict[str, Tensor]:
-        """Even and odd rows are the paper's two mini-batches, and neighbours are its pairs."""
+        """Return the terms of the paper's loss.
+
+        The even and the odd rows of the batch serve as the paper's two mini-batches, so each
+        contrastive pair is two adjacent rows.
+        """
         settings, clean = self.settings, batch.features[0]
         output = self((self._corrupt(clean, pool[0], generator),))
-        # The paper adds the two mini-batches' means, which is twice the mean of both.
+        # The paper sums the mean losses of its two mini-batches, which is twice the overall mean.
         terms = {
             "reconstruction": 2 * losses.reconstruction_loss(self._decode(output), clean),
             "weight_penalty": losses.norm_penalty(
@@ -162,7 +170,7 @@ class ReConTab(ScaledEncoder):
     def validation_losses(
         self, batch: Batch, pool: tuple[Tensor, ...], generator: torch.Generator
     ) -> tuple[Tensor, Tensor | None]:
-        """The label loss on clean rows; without labels, reconstruction from corrupted ones."""
+        """Return the label loss on uncorrupted rows or, without labels, the reconstruction loss."""
         clean = batch.features[0]
         if (n_classes := self.shape.n_classes) is None:
             output = self((self._corrupt(clean, pool[0], generator),))
@@ -175,7 +183,8 @@ class ReConTab(ScaledEncoder):
         assert settings.epochs is not None
         batch_size = 2 * min(settings.batch_size, max(n_rows // 2, 1))
         n_steps = settings.epochs * math.ceil(n_rows / batch_size)
-        # Where labels are scarce, random pairs would almost never have two.
+        # At least half of each batch is labelled. If labels are scarce, a random pair would almost
+        # never have both of the labels that the contrastive loss needs.
         share = (
             1.0 if n_labelled == n_rows else max(n_labelled / n_rows, 0.5) if n_labelled else 0.0
         )
@@ -191,9 +200,11 @@ class ReConTab(ScaledEncoder):
 
         def step(progress: float) -> None:
             if self.settings.anneal:
-                # RMSProp has no bias correction: its first steps are ten times the rate.
+                # Warm up, because RMSProp has no bias correction, and so its first steps are ten
+                # times as large as the learning rate.
                 warm = min(0.1 + 20 * progress, 1)
-                # The input weights start at 1, far above the others, so they get larger steps.
+                # The input weights start at 1, which is far larger than the other weights, so they
+                # get a higher learning rate.
                 for group, multiple in zip(optimiser.param_groups, (1, 5), strict=True):
                     group["lr"] = multiple * rate * warm * (1 - progress)
             optimiser.step()
@@ -217,13 +228,16 @@ class ReConTab(ScaledEncoder):
 
 
 class SelfSupervisedReConTab(ReConTab):
+    """ReConTab without its label and contrastive losses."""
+
     uses_labels = False
 
 
 def token_slots(columns: np.ndarray, max_tokens: int) -> np.ndarray:
-    """``[tokens, slots]``: which inputs make each token, padded with -1.
+    """Return the indices of the inputs that form each token, as rows padded with -1.
 
-    A source column is one token. Where there are too many, neighbouring columns share one.
+    ``columns`` gives the table column of each input. Each table column becomes one token. If there
+    are more than ``max_tokens`` columns, adjacent columns share a token.
     """
     n_columns = int(columns.max()) + 1
     n_tokens = min(n_columns, max_tokens)

@@ -1,4 +1,4 @@
-"""What the encoders of the scaled view share: its statistics, and each input's source column."""
+"""The base class of the encoders that take min-max scaled input, which are ReConTab and VIME."""
 
 from typing import Any
 
@@ -12,6 +12,8 @@ from latentab.encoders.inputs import Inputs
 
 
 class ScaledEncoder(Encoder):
+    """Records the mean and standard deviation of each input, and the column that it comes from."""
+
     view = "scaled"
 
     columns: Tensor
@@ -29,13 +31,16 @@ class ScaledEncoder(Encoder):
     def observe(self, train: Inputs, sees: np.ndarray) -> None:
         numbers = torch.from_numpy(train.numbers)
         self.centres.copy_(numbers.mean(0))
-        # The floor keeps a column that is almost always the same from being blown up.
+        # The lower bound stops standardisation from magnifying a nearly constant column.
         self.spreads.copy_(numbers.std(0, correction=0).clamp_min(0.05))
 
     def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
         return (torch.as_tensor(inputs.numbers, device=self.centres.device),)
 
     def standardised(self, x: Tensor) -> Tensor:
-        """Min-max scaling squeezes a skewed column against 0. This is an affine map that the first
-        layer could have learned, only slowly."""
+        """Standardise the inputs to zero mean and unit variance.
+
+        Min-max scaling squeezes most values of a skewed column close to 0. The first layer could
+        learn to undo that, but only slowly.
+        """
         return (x - self.centres) / self.spreads

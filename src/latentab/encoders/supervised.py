@@ -1,4 +1,4 @@
-"""What the networks that learn from labels alone have in common: their loss and their training."""
+"""The loss, schedule and optimiser of the networks that learn only from labels."""
 
 import math
 from abc import abstractmethod
@@ -16,6 +16,8 @@ _WARM_UP = 0.03
 
 @dataclass(frozen=True)
 class SupervisedSettings:
+    """The training settings that all supervised networks have."""
+
     epochs: int | None = setting(None, ge=1)
     batch_size: int | None = setting(None, ge=1)
     patience: int | None = setting(6, ge=1)
@@ -24,13 +26,16 @@ class SupervisedSettings:
 
 
 class Supervised(Encoder):
+    """The base class of supervised networks. A subclass supplies the forward pass, in ``run``."""
+
     needs_labels = True
 
     @abstractmethod
     def run(self, features: tuple[Tensor, ...], generator: torch.Generator | None) -> Output:
-        """A generator switches dropout on."""
+        """Run the forward pass. Dropout is applied only if a generator is given."""
 
     def rate_multiple(self, parameter_name: str) -> float:
+        """Return the factor by which this parameter's learning rate is multiplied."""
         return 1.0
 
     @classmethod
@@ -67,7 +72,7 @@ class Supervised(Encoder):
         )
 
     def optimiser(self) -> Optimiser:
-        """AdamW on a cosine schedule."""
+        """Use AdamW, with a short warm-up and then cosine decay."""
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in self.named_parameters():
             groups.setdefault(self.rate_multiple(name), []).append(parameter)
@@ -92,5 +97,5 @@ class Supervised(Encoder):
 
 
 def warm_then_cosine(progress: float) -> float:
-    """The share of the full learning rate."""
+    """Return the fraction of the full learning rate to use, given the fraction of training done."""
     return min(0.03 + progress / _WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2

@@ -1,5 +1,8 @@
-"""A small TabTransformer (Huang et al., 2020): attention over the categories, then an MLP over
-those and the numbers."""
+"""A small TabTransformer (Huang et al., 2020).
+
+A transformer runs over the vectors of a row's categories. An MLP then takes its output together
+with the numeric columns.
+"""
 
 from dataclasses import dataclass
 
@@ -19,6 +22,8 @@ _HIDDEN = 64
 
 @dataclass(frozen=True)
 class TabTransformerSettings(SupervisedSettings):
+    """The ``pretrain`` settings of TabTransformer, which docs/settings.md describes."""
+
     layers: int = setting(3, ge=1)
     heads: int = setting(2, ge=1)
     head_size: int = setting(8, ge=1)
@@ -39,7 +44,8 @@ class TabTransformer(Supervised):
         super().__init__(settings, shape, generator)
         members, width = shape.n_members, settings.heads * settings.head_size
         self.n_tokens = min(len(shape.cardinalities), settings.max_tokens)
-        # A column's unknown vector is in all its others, and so tells attention which column it is.
+        # Every vector of a column is an offset from that column's unseen vector, which therefore
+        # tells the attention layers which column a token belongs to.
         self.inputs = PlainInputs(shape, [width] * len(shape.cardinalities), 0.5, generator)
         n_layers = settings.layers if self.n_tokens else 0
         self.transformer = nn.Sequential(

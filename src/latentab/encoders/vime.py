@@ -1,8 +1,9 @@
 """A small VIME (Yoon et al., 2020).
 
-One layer learns to tell which columns were corrupted and to restore them. A predictor on top learns
-the labels, and to agree with itself across corruptions. The paper trains one after the other; here
-they train together, with no gradient from the predictor to the layer.
+A one-layer encoder learns to detect which columns of a row were corrupted, and to reconstruct them.
+A predictor on top of it learns the labels, and is penalised if its predictions differ between two
+corruptions of one row. The paper trains the two in sequence. Here they are trained together, but no
+gradient flows from the predictor into the encoder.
 """
 
 import math
@@ -23,6 +24,8 @@ _DEFAULT_ROWS_SEEN, _DEFAULT_CELLS_SEEN = 450_000, 50_000_000
 
 @dataclass(frozen=True)
 class VimeSettings:
+    """The ``pretrain`` settings of VIME, which docs/settings.md describes."""
+
     epochs: int | None = setting(None, ge=1)
     batch_size: int = setting(128, ge=2)
     patience: int | None = setting(8, ge=1)
@@ -111,14 +114,14 @@ class Vime(ScaledEncoder):
     def _pretext(
         self, clean: Tensor, pool: Tensor, generator: torch.Generator
     ) -> tuple[dict[str, Tensor], Tensor]:
-        """The two self-supervised losses, and the corrupted rows' margins."""
+        """Return the two self-supervised losses, and the margins of the corrupted rows."""
         chosen = corruption.choose_columns(
             clean.shape[:2], self.n_columns, self.settings.corruption_ratio, generator
         )
         corrupted = corruption.resample(
             clean, corruption.draw_donors(chosen, len(pool), generator), pool, self.columns
         )
-        # A column that drew the value it had is not corrupted.
+        # A value that was replaced with an equal value does not count as corrupted.
         changes = torch.zeros_like(chosen, dtype=clean.dtype).index_add_(
             2, self.columns, (corrupted - clean).abs()
         )

@@ -1,7 +1,7 @@
-"""The typed view of a table: numbers with their gaps, and categories as codes.
+"""The typed view of a table: numbers with NaN for missing values, and categories as codes.
 
-Dates and free text become several numbers each. The trees and the ``auto`` encoder read this view
-as it is; ReConTab's is made from it.
+A date or a free-text column becomes several numbers. The tree models and most encoders take this
+view directly. ReConTab and VIME take the scaled view, which is computed from it.
 """
 
 from collections.abc import Mapping
@@ -20,39 +20,46 @@ from latentab.errors import InputError, quoted
 from latentab.preprocessing.text import TextEncoder
 from latentab.preprocessing.treatment import Role, numbers_of, treatments
 
-# Beyond this a float32 cannot be squared, and the value is a sentinel or a fault.
+# Values are clipped to this size, since the square of a much larger one overflows float32. Such
+# values are almost always placeholders or errors.
 _LARGEST = 1e18
 _DATE_PARTS = ("days", "month", "day", "weekday", "hour")
 
 
 @dataclass(frozen=True)
 class Column:
-    """How one source column is read. Decided at fit time, whatever later rows hold."""
+    """The fitted conversion of one column. It does not change, whatever later rows contain."""
 
     name: str
     role: Role
     dtype: str
-    """The type at fit time, as polars names it."""
+    """The name of the column's polars type at fit time."""
     offset: float = 0.0
-    """Subtracted in float64, so that values far from 0, such as Unix times, survive float32."""
+    """Subtracted in float64, so that large values such as Unix times keep their precision."""
     levels: tuple[str, ...] = ()
-    """Categories, commonest first."""
+    """The categories of a categorical column, most frequent first."""
     parts: tuple[str, ...] = ()
+    """The parts of a date column that are used as features."""
     time_zone: str | None = None
     text: TextEncoder | None = None
 
     @property
     def n_numbers(self) -> int:
+        """How many numeric features this column becomes. It is 0 for a categorical column."""
         if self.text:
             return self.text.size
         return len(self.parts) or int(self.role == "number")
 
     def canonical(self, values: pl.Series) -> pl.Series:
+        """Convert the values to one standard type for the column's role, so they can be
+        compared.
+        """
         if self.role in ("category", "text"):
             return as_text(values)
         return as_number(values) if self.role == "number" else self._dates(values)
 
     def numbers(self, values: pl.Series) -> list[np.ndarray]:
+        """Return the numeric features of a number, date or text column, as one array each."""
         if self.text:
             return list(self.text.transform(values).T)
         if self.role == "datetime":
@@ -61,6 +68,7 @@ class Column:
         return [_finite(values) - self.offset]
 
     def codes(self, values: pl.Series) -> np.ndarray:
+        """Return the integer codes of a categorical column."""
         known = range(FIRST_LEVEL, FIRST_LEVEL + len(self.levels))
         codes = as_text(values).replace_strict(
             [None, *self.levels], [MISSING, *known], default=UNSEEN, return_dtype=pl.Int32
@@ -84,16 +92,18 @@ class Column:
             if not self.dtype.startswith(("String", "Categorical", "Enum")):
                 raise
             raise InputError(
-                f"{error} Every training row held a date. Make the others null, or run with the "
-                "column in --categorical."
+                f"{error} The column contained only dates in training. Make the other values "
+                "null, or train again with the column in --categorical."
             ) from error
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The fitted conversion of all feature columns to the typed view."""
+
     columns: tuple[Column, ...]
     dropped: dict[str, str]
-    """Column → why it is not a feature."""
+    """The columns that cannot be used as features, each with the reason."""
 
     @classmethod
     def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
@@ -126,11 +136,12 @@ class Columns:
 
     @property
     def number_sources(self) -> list[int]:
-        """For each number of the view, the position of the column that it comes from."""
+        """For each numeric feature, the position of the column that it comes from."""
         return [i for i, column in enumerate(self.columns) for _ in range(column.n_numbers)]
 
     @property
     def category_sources(self) -> list[int]:
+        """For each categorical feature, the position of the column that it comes from."""
         return [i for i, column in enumerate(self.columns) if column.role == "category"]
 
     def transform(self, frame: pl.DataFrame) -> Inputs:
@@ -150,14 +161,14 @@ class Columns:
         )
 
     def hashes(self, frame: pl.DataFrame) -> np.ndarray:
-        """Equal for rows whose features are equal, in whatever types they come."""
+        """Hash each row's feature values. Equal values hash alike even if their types differ."""
         return row_hashes(pl.DataFrame([c.canonical(values) for c, values in self._pairs(frame)]))
 
     def to_json(self) -> dict[str, Any]:
         return {"columns": [column.to_json() for column in self.columns], "dropped": self.dropped}
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """What ``to_json`` leaves out, as ``POSITION.NAME``."""
+        """Return the text encoders' arrays, which ``to_json`` omits, keyed as ``POSITION.NAME``."""
         return {
             f"{position}.{name}": array
             for position, column in enumerate(self.columns)
@@ -186,8 +197,10 @@ class Columns:
 
 
 def feature_names(names: list[str], config: RunConfig) -> list[str]:
+    """Return the names of the columns that may be used as features."""
     left_out = left_out_names(config)
-    # pandas saves a frame's row numbers under such names, and they give away any sorting.
+    # pandas saves an unnamed index under such a name. If the table was sorted, for example by its
+    # target, the row numbers would leak that order.
     return [
         name for name in names if name not in left_out and not name.startswith("__index_level_")
     ]
@@ -213,13 +226,13 @@ def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
 
 
 def _finite(values: pl.Series) -> np.ndarray:
-    """Infinities are missing; absurdly large values are clipped."""
+    """Return the values as floats, with infinities made NaN and extreme values clipped."""
     numbers = numbers_of(values)
     return np.where(np.isfinite(numbers), np.clip(numbers, -_LARGEST, _LARGEST), np.nan)
 
 
 def _date_parts(utc: pl.Series, time_zone: str | None) -> dict[str, np.ndarray]:
-    """Calendar parts are read in the zone of the training data."""
+    """Split UTC times into numeric parts, using the calendar of the given time zone."""
     local = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(time_zone or "UTC").dt
     parts = (
         utc.cast(pl.Float64) / 86_400e6,

@@ -14,22 +14,25 @@ import polars as pl
 
 from latentab.config import TextSettings
 
-# Stored terms were cut this way, so it never changes.
+# Saved vocabularies were made with these options, so they must never change.
 _NGRAMS: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (3, 4)}
 _SMALLEST_SPREAD = 10 * np.finfo(np.float32).eps
 
 
 @dataclass(frozen=True, eq=False)
 class Ngrams:
+    """A fitted n-gram encoder."""
+
     terms: list[str]
+    """The vocabulary of n-grams."""
     idf: np.ndarray
-    """``[terms]``"""
+    """The inverse document frequency of each term."""
     projection: np.ndarray
-    """``[terms, size]``"""
+    """The scaled SVD components, of shape ``[terms, size]``."""
 
     @classmethod
     def fit(cls, texts: pl.Series, settings: TextSettings, seed: int) -> Self:
-        """``texts`` are distinct, two or more, and not blank."""
+        """Fit on ``texts``, which must be two or more distinct strings that are not blank."""
         from sklearn.decomposition import TruncatedSVD
         from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
@@ -47,10 +50,10 @@ class Ngrams:
         return cls(terms, tfidf.idf_.astype(np.float32), projection.astype(np.float32))
 
     def encode(self, texts: pl.Series) -> np.ndarray:
-        """``[texts, size]``; zeros for a text with no known term."""
+        """Return an array of shape ``[texts, size]``. A text with no known n-gram gets zeros."""
         from scipy.sparse import csr_array
 
-        # No n-gram spans two words, so each distinct word is cut up only once.
+        # An n-gram never spans two words, so it is enough to split each distinct word once.
         words = texts.str.extract_all(r"\S+")
         flat = words.explode().drop_nulls()
         if flat.is_empty():
@@ -60,7 +63,8 @@ class Ngrams:
         starts = np.append(0, np.cumsum(words.list.len().to_numpy(), dtype=np.int64))
         uses = csr_array((np.ones(len(flat)), positions, starts), (len(texts), len(distinct)))
         weights = uses @ csr_array(self._counter.transform(distinct.to_list()))
-        weights.sort_indices()  # so that a row is summed in one order, whatever its batch
+        # Sorting fixes the order of each row's sum, so its result does not depend on the batch.
+        weights.sort_indices()
         weights.data *= self.idf[weights.indices]
         lengths = np.sqrt(weights.power(2).sum(axis=1))
         return (weights @ self.projection) / np.where(lengths > 0, lengths, 1)[:, None]

@@ -1,4 +1,4 @@
-"""The fitted preparation as one object: the typed view, and the view that the encoder reads."""
+"""``Preprocessor``, which fits, saves and loads all the preprocessing for one encoder."""
 
 import json
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _FILE, _ARRAYS = "preparation.json", "preparation.safetensors"
 
 @dataclass(frozen=True)
 class Preprocessor:
+    """The conversion to the typed view and, if the encoder takes it, to the scaled view."""
+
     columns: Columns
     scaled: ScaledView | None
 
@@ -35,6 +37,7 @@ class Preprocessor:
         return cls(columns, ScaledView.fit(typed, columns, config.preparation.max_levels))
 
     def for_encoder(self, typed: Inputs) -> Inputs:
+        """Convert rows in the typed view to the view that the encoder takes."""
         return self.scaled.transform(typed) if self.scaled else typed
 
     def save(self, folder: Path) -> None:
@@ -60,7 +63,10 @@ class Preprocessor:
 
 
 def _with_few_texts(train: pl.DataFrame, columns: Columns, config: RunConfig) -> pl.DataFrame:
-    """Encoding text is slow, and a sample gives its ranges: the other rows' text becomes null."""
+    """Return the rows with each text column set to null outside a random sample.
+
+    Encoding text is slow, and a sample is enough to estimate the ranges for scaling.
+    """
     thinned = []
     for column in columns.texts:
         values = cleaned(train.get_column(column.name), config.text.max_characters)

@@ -1,4 +1,8 @@
-"""ReConTab's view of a table: imputed, backward-difference coded, and scaled to [0, 1]."""
+"""The scaled view of a table, which ReConTab and VIME take as input.
+
+Missing values are imputed with the mean or the mode, categories are backward-difference coded, and
+every column is min-max scaled to [0, 1].
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +16,18 @@ from latentab.preprocessing.columns import Columns
 
 @dataclass(frozen=True)
 class ScaledView:
+    """The fitted conversion from the typed view to the scaled view."""
+
     means: np.ndarray
     lows: np.ndarray
     spans: np.ndarray
     contrasts: list[np.ndarray]
-    """For each category column, ``[levels + 1, levels - 1]``; the last row is for unseen values."""
+    """For each categorical column, its coding matrix, of shape ``[levels + 1, levels - 1]``.
+
+    The last row is used for categories that were not seen in training.
+    """
     sources: tuple[int, ...]
+    """For each output column, the position of the table column that it comes from."""
 
     @classmethod
     def fit(cls, train: Inputs, columns: Columns, max_levels: int) -> Self:
@@ -35,7 +45,7 @@ class ScaledView:
 
     def transform(self, typed: Inputs) -> Inputs:
         imputed = np.where(np.isnan(typed.numbers), self.means, typed.numbers)
-        # The clip leaves room to extrapolate, but not for one wild value to swamp a row.
+        # New values may lie somewhat outside [0, 1], but an outlier must not dominate its row.
         blocks = [np.clip((imputed - self.lows) / self.spans, -1, 2)]
         for codes, lookup in zip(typed.codes.T, self._lookups, strict=True):
             blocks.append(lookup[np.minimum(codes, len(lookup) - 1)])
@@ -43,7 +53,10 @@ class ScaledView:
 
     @cached_property
     def _lookups(self) -> list[np.ndarray]:
-        """The contrasts in the order of the codes. The mode, imputed for nulls, is level 0."""
+        """The coding matrices, reordered so that a category code indexes them directly.
+
+        A missing value gets the row of level 0, which is the mode.
+        """
         special = {UNSEEN: -1, MISSING: 0}
         first = [special[code] for code in range(FIRST_LEVEL)]
         return [table[[*first, *range(len(table) - 1)]] for table in self.contrasts]
@@ -65,14 +78,18 @@ class ScaledView:
 
 
 def _contrasts(codes: np.ndarray, max_levels: int) -> np.ndarray:
-    """Levels beyond the cap share the last one. An unseen value gets the training rows' mean."""
+    """Return the scaled backward-difference coding matrix for one column.
+
+    The rarest levels share the last level if there are more than ``max_levels``. An extra row, for
+    unseen categories, is the mean over the training rows.
+    """
     from category_encoders import BackwardDifferenceEncoder
 
     levels = np.clip(codes[codes != UNSEEN] - FIRST_LEVEL, 0, max_levels - 1)
     n_levels = int(levels.max()) + 1
     if n_levels == 1:
         return np.zeros((2, 1), np.float32)
-    # The coder orders levels by first appearance, so it is shown each once, in our order.
+    # The encoder orders levels by first appearance, so it is fitted on each level once, in order.
     ordered = np.arange(n_levels)[:, None]
     coded = BackwardDifferenceEncoder(cols=[0], return_df=False).fit_transform(ordered)
     scaled = (coded - coded.min(axis=0)) / np.ptp(coded, axis=0)

@@ -1,4 +1,8 @@
-"""A sentence-transformers model, reduced by PCA. The model is named, and not stored."""
+"""Encoding text with a sentence-transformers model, followed by PCA.
+
+Only the model's name is saved, not its weights. To detect a model that has changed since fitting,
+the vector of one fixed sentence, called the probe, is saved too.
+"""
 
 import os
 import threading
@@ -13,7 +17,7 @@ import polars as pl
 from latentab.config import TextSettings
 from latentab.errors import InputError, require_extra
 
-# Stored probes are vectors of this sentence, so it never changes.
+# Saved encoders contain the vector of this sentence, so it must never change.
 _PROBE = "A parcel of 12 books reached Köln two days late, and nobody minded."
 _PROBE_TOLERANCE = 1e-3
 _REMEMBERED_TEXTS = 50_000
@@ -21,18 +25,20 @@ _REMEMBERED_TEXTS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class Sentences:
+    """A fitted sentence encoder. ``width`` below is the size of the model's own vectors."""
+
     model: str
-    """A name on the Hugging Face hub, or an absolute folder."""
+    """A model's name on the Hugging Face hub, or the absolute path of its folder."""
     probe: np.ndarray
-    """``[width]``: what the model made of one sentence at fit time."""
+    """The model's vector for the probe sentence at fit time, of shape ``[width]``."""
     mean: np.ndarray
-    """``[width]``"""
+    """The mean that PCA subtracts, of shape ``[width]``."""
     projection: np.ndarray
-    """``[width, size]``"""
+    """The principal components, of shape ``[width, size]``."""
 
     @classmethod
     def fit(cls, texts: pl.Series, settings: TextSettings, seed: int) -> Self:
-        """``texts`` are distinct, and two or more."""
+        """Fit on ``texts``, which must be two or more distinct strings."""
         from sklearn.decomposition import PCA
 
         folder = Path(name := str(settings.model)).expanduser()
@@ -43,24 +49,25 @@ class Sentences:
         return cls(name, model.probe, pca.mean_, pca.components_.T)
 
     def encode(self, texts: pl.Series) -> np.ndarray:
-        """``[texts, size]``"""
+        """Return an array of shape ``[texts, size]``."""
         model = _open(self.model)
         if model.probe.shape != self.probe.shape or (
             np.linalg.norm(model.probe - self.probe) > _PROBE_TOLERANCE * np.linalg.norm(self.probe)
         ):
             raise InputError(
                 f"the text model {self.model!r} has changed since this encoder was fitted, and "
-                "gives other vectors. Put the earlier model back, or train a new version."
+                "gives different vectors. Restore the earlier model, or train a new version."
             )
         return (model.vectors(texts.to_list()).astype(np.float64) - self.mean) @ self.projection
 
 
 def require_library() -> None:
+    """Raise ``InputError`` if sentence-transformers is not installed."""
     require_extra("sentence_transformers", "sentences", "text.model")
 
 
 class _Model:
-    """Remembers its latest vectors, since a run asks for the same rows at several steps."""
+    """A loaded model that caches its vectors, because a run encodes the same rows several times."""
 
     def __init__(self, name: str) -> None:
         require_library()
@@ -79,7 +86,8 @@ class _Model:
                 "sentence-transformers model on the Hugging Face hub, or a folder that holds one."
             ) from error
         self._known: dict[str, np.ndarray] = {}
-        self._lock = threading.Lock()  # a tokenizer serves one thread at a time
+        # A tokenizer must not be used by two threads at once.
+        self._lock = threading.Lock()
         self.probe = self.vectors([_PROBE])[0]
 
     def vectors(self, texts: list[str]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A free-text column as a few numbers, by whichever encoder the settings ask for."""
+"""Encoding a free-text column as a few numbers, with n-grams or with a sentence model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -14,19 +14,21 @@ from latentab.preprocessing.ngrams import Ngrams
 from latentab.preprocessing.sentences import Sentences
 from latentab.preprocessing.treatment import sample_of
 
-# Kinds are stored with every encoder, so they never change meaning.
+# Saved encoders refer to these names, so a name must never be given to a different class.
 _KINDS: dict[str, type[Ngrams] | type[Sentences]] = {"ngrams": Ngrams, "sentences": Sentences}
 _TEXTS_PER_BATCH = 5_000
 
 
 @dataclass(frozen=True)
 class TextEncoder:
+    """A fitted text encoder of either kind, with the handling of missing and long texts."""
+
     fitted: Ngrams | Sentences
     max_characters: int
 
     @classmethod
     def fit(cls, values: pl.Series, settings: TextSettings, seed: int) -> Self | None:
-        """None where there are not two texts to tell apart."""
+        """Fit on a sample of the values. Return None if it has fewer than two distinct texts."""
         texts = cleaned(values, settings.max_characters)
         sample = sample_of(texts, settings.sample_rows, seed).unique().sort()
         if len(sample) < 2:
@@ -39,7 +41,7 @@ class TextEncoder:
         return self.fitted.projection.shape[1]
 
     def transform(self, values: pl.Series) -> np.ndarray:
-        """``[rows, size]`` float32; all NaN where the text is missing or blank."""
+        """Return a float32 array of shape ``[rows, size]``, with NaN for missing or blank text."""
         texts = cleaned(values, self.max_characters)
         distinct = texts.drop_nulls().unique().sort()
         vectors = np.full((len(distinct) + 1, self.size), np.nan, np.float32)
@@ -55,7 +57,7 @@ class TextEncoder:
         return {k: np.ascontiguousarray(v) for k, v in self._state() if isinstance(v, np.ndarray)}
 
     def to_json(self) -> dict[str, Any]:
-        """All but the arrays."""
+        """Return the fitted state apart from its arrays, which ``arrays`` returns."""
         kind = next(name for name, kind in _KINDS.items() if isinstance(self.fitted, kind))
         state = {key: value for key, value in self._state() if not isinstance(value, np.ndarray)}
         return {"kind": kind, "max_characters": self.max_characters, "state": state}
@@ -69,4 +71,5 @@ class TextEncoder:
 
 
 def cleaned(values: pl.Series, max_characters: int) -> pl.Series:
+    """Strip the text and truncate it to ``max_characters``. Blank text becomes null."""
     return as_text(values).str.strip_chars().str.head(max_characters).replace("", None)

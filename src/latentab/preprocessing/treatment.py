@@ -1,4 +1,7 @@
-"""How a column is to be read, and why. ``run`` and ``inspect`` both ask here."""
+"""Deciding whether each column is a number, a date, a category or free text.
+
+``latentab run`` and ``latentab inspect`` both use this module, so they apply the same rules.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,10 +16,11 @@ from latentab.derived.missing import cleaned_name
 
 Role = Literal["number", "datetime", "category", "text"]
 
-# The share of distinct values falls as a table grows, so it is judged on a sample of one size.
+# The fraction of values that are distinct falls as a table grows, so it is measured on a sample of
+# a fixed size.
 SAMPLE_ROWS = 20_000
 _MIN_DISTINCT_TEXTS, _MIN_DISTINCT_SHARE = 30, 0.5
-# Chinese, Japanese and Thai put no spaces between words: four of their letters count as one.
+# Chinese, Japanese and Thai have no spaces between words, so every four characters count as a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _WORD = rf"[{_UNSPACED}]{{1,4}}|[^\s{_UNSPACED}]*[\p{{L}}--{_UNSPACED}][^\s{_UNSPACED}]*"
 _ALL_NULL = "it is null in every training row"
@@ -24,12 +28,15 @@ _ALL_NULL = "it is null in every training row"
 
 @dataclass(frozen=True)
 class Treatment:
+    """How a column will be used, and the reason to show the user."""
+
     role: Role | None
-    """None for a column that cannot be a feature."""
+    """None if the column cannot be used as a feature."""
     why: str
 
 
 def treatments(train: pl.DataFrame, names: list[str], config: RunConfig) -> dict[str, Treatment]:
+    """Decide the treatment of each named column from its values in the training rows."""
     categories = category_names(config)
     texts = {*config.text.columns, *map(cleaned_name, config.text.columns)}
     return {
@@ -39,7 +46,7 @@ def treatments(train: pl.DataFrame, names: list[str], config: RunConfig) -> dict
 
 
 def sample_of(values: pl.Series, n_rows: int, seed: int = 0) -> pl.Series:
-    """At most this many of the values that are not null, the same ones at every call."""
+    """Return a reproducible random sample of at most ``n_rows`` non-null values."""
     present = values.drop_nulls()
     if len(present) <= n_rows:
         return present
@@ -47,13 +54,19 @@ def sample_of(values: pl.Series, n_rows: int, seed: int = 0) -> pl.Series:
 
 
 def numbers_of(values: pl.Series) -> np.ndarray:
-    """Float64, with NaN for a missing value. The short cut tells on thousands of columns."""
+    """Return the values as a float64 array, with NaN for missing values.
+
+    Integers and floats are cast directly, which saves time on tables with thousands of columns.
+    """
     plain = values.dtype.is_integer() or values.dtype.is_float()
     return (values.cast(pl.Float64) if plain else as_number(values)).to_numpy()
 
 
 def typical_words(text: pl.Series) -> float:
-    """The median number of words in a value. A word has a letter, so ``020 7946 0018`` has none."""
+    """Return the median number of words in a value.
+
+    A word must contain a letter, so a telephone number such as ``020 7946 0018`` has none.
+    """
     counts = sample_of(text, 1000).str.head(1000).str.count_matches(_WORD)
     return float(np.median(counts.to_numpy()))
 
@@ -77,8 +90,8 @@ def _treatment(values: pl.Series, is_category: bool, is_text: bool, config: RunC
 
 
 def _judge(text: pl.Series, config: RunConfig) -> Treatment:
-    """Whether strings are dates, free text or a category."""
-    # The first few values settle it for most columns, without a pass over all.
+    """Decide whether a column of strings contains dates, free text or categories."""
+    # The first ten values show that most columns are not dates, which saves parsing the rest.
     if not (parse_iso(text.head(10)).has_nulls() or parse_iso(text.unique()).has_nulls()):
         return Treatment("datetime", "text in which every value is a year-first date")
     sample = sample_of(text, SAMPLE_ROWS)

@@ -1,1 +1,1 @@
-"""The training loop that every encoder shares: batches, early stopping, budgets and checkpoints."""
+"""The training loop that all encoders share, with early stopping, time budgets and checkpoints."""

@@ -1,4 +1,4 @@
-"""Rows held as tensors on the device, and batches drawn from them as slices of an index."""
+"""Keeping a data set on the training device, and drawing batches from it by indexing."""
 
 from collections.abc import Iterator
 
@@ -14,17 +14,23 @@ _STEPS_PER_SHUFFLE = 64
 
 
 class Resident:
+    """A data set whose tensors stay on the encoder's device for the whole of training."""
+
     def __init__(
         self, encoder: Encoder, examples: Examples, sees: np.ndarray | None = None
     ) -> None:
-        """``sees`` is ``[members, rows]``; without it, every member sees every label."""
+        """``sees`` is a ``[members, rows]`` mask of the labels that each member may use.
+
+        By default every member may use every label.
+        """
         self.features = encoder.tensors(examples.inputs)
         self.device = self.features[0].device
         size = (encoder.shape.n_members, len(examples.labels))
         visible = np.broadcast_to(~np.isnan(examples.labels), size) & (
             True if sees is None else sees
         )
-        # A label that a member may not see is erased, not merely given no weight.
+        # A hidden label is overwritten as well as given zero weight, so that it cannot leak through
+        # a loss that ignores the weights.
         self.labels = self._tensor(np.where(visible, examples.labels, 0))
         self.weights = self._tensor(np.where(visible, examples.weights, 0))
 
@@ -32,18 +38,23 @@ class Resident:
         return self.labels.shape[1]
 
     def take(self, index: Tensor) -> Batch:
-        """``index`` is ``[members, rows]``."""
+        """Return the batch for ``index``, a ``[members, rows]`` tensor of row numbers."""
         features = tuple(tensor[index] for tensor in self.features)
         return Batch(features, self.labels.gather(1, index), self.weights.gather(1, index))
 
     def in_order(self, size: int) -> Iterator[Batch]:
+        """Yield all rows once, in order, with the same rows for every member."""
         for index in torch.arange(len(self), device=self.device).split(size):
             yield self.take(index.expand(len(self.labels), -1))
 
     def shuffled(
         self, size: int, labelled_share: float, generator: torch.Generator
     ) -> Iterator[Batch]:
-        """Endless full batches, each member's own: its labelled rows first, then any rows."""
+        """Yield random batches of ``size`` rows without end, with different rows for each member.
+
+        The first ``labelled_share`` of a batch is drawn from the rows whose labels the member may
+        use, and the rest is drawn from all rows.
+        """
         every = torch.arange(len(self), device=self.device)
         labelled = [every[weights > 0] if weights.any() else every for weights in self.weights]
         n_labelled = 2 * round(size * labelled_share / 2) if labelled_share < 1 else size
@@ -58,7 +69,10 @@ class Resident:
 
 
 def _cycle(rows: Tensor, size: int, generator: torch.Generator) -> Iterator[Tensor]:
-    """``[steps, size]`` blocks from one shuffle after another, so no batch is ever short."""
+    """Yield ``[steps, size]`` blocks of row numbers from repeated shuffles of ``rows``.
+
+    A batch can span two shuffles, so every batch has the full size.
+    """
     needed, waiting = _STEPS_PER_SHUFFLE * size, rows[:0]
     while True:
         n_shuffles = max(-((len(waiting) - needed) // len(rows)), 0)

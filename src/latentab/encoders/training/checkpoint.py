@@ -1,4 +1,4 @@
-"""The state of training on disk, for a killed run to go on from."""
+"""Saving the state of training to disk, so that an interrupted run can resume."""
 
 import os
 import time
@@ -12,13 +12,16 @@ _SECONDS_BETWEEN_SAVES = 10
 
 
 class Checkpoint:
-    """``parts`` have a ``state_dict``. Without a path, nothing is saved or restored."""
+    """Saves and restores ``parts``, which are objects with a ``state_dict``.
+
+    If ``path`` is None, it does nothing.
+    """
 
     def __init__(self, path: Path | None, parts: Sequence[Any]) -> None:
         self.path, self.parts, self._saved_at = path, parts, -float("inf")
 
     def restore(self) -> dict[str, Any] | None:
-        """Load the parts, and return the values that were saved beside them."""
+        """Load the parts, and return the values saved with them, or None if nothing was saved."""
         if self.path is None or not self.path.exists():
             return None
         stored = torch.load(self.path, map_location="cpu", weights_only=True)
@@ -27,6 +30,10 @@ class Checkpoint:
         return stored["values"]
 
     def save(self, values: dict[str, Any], last: bool) -> None:
+        """Save the parts and ``values`` atomically.
+
+        A save soon after the previous one is skipped, unless ``last`` is true.
+        """
         if self.path and (last or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES):
             self.path.parent.mkdir(exist_ok=True)
             with (draft := self.path.with_suffix(".draft")).open("wb") as file:

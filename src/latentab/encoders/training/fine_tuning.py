@@ -1,4 +1,4 @@
-"""A copy of a pretrained encoder under a linear head, with every weight free."""
+"""Fine-tuning: training a copy of a pretrained encoder, with a new linear head, on the labels."""
 
 import copy
 from dataclasses import replace
@@ -20,6 +20,8 @@ _MAX_PROBE_ROWS = 10_000
 
 
 class FineTuned(Supervised):
+    """A copy of the encoder ``body`` with a linear head on its hidden activations."""
+
     centres: Tensor
     spreads: Tensor
 
@@ -31,12 +33,13 @@ class FineTuned(Supervised):
         self.body = copy.deepcopy(body)
         self.head = PackedLinear(shape.n_members, width, shape.n_outputs, generator)
         self.head.weight.data.zero_()
-        # Encoders' hidden values differ in scale, and one learning rate must suit them all.
+        # The hidden activations are standardised because their scale differs between encoders, and
+        # one learning rate has to suit them all.
         self.register_buffer("centres", torch.zeros(shape.n_members, 1, width, dtype=FLOAT))
         self.register_buffer("spreads", torch.ones(shape.n_members, 1, 1, dtype=FLOAT))
 
     def observe(self, train: Inputs, sees: np.ndarray) -> None:
-        """The body keeps the statistics that it was pretrained with."""
+        """Do nothing, so that the encoder keeps the statistics that it was pretrained with."""
 
     def tensors(self, inputs: Inputs) -> tuple[Tensor, ...]:
         return self.body.tensors(inputs)
@@ -48,7 +51,10 @@ class FineTuned(Supervised):
         return Output(margins[..., :0], margins)
 
     def probe(self, hidden: Tensor, labels: Tensor, weights: Tensor) -> None:
-        """Fit the head alone, so that its first errors do not undo the pretraining."""
+        """Fit the head while the encoder is frozen.
+
+        Otherwise the large gradients from an untrained head would undo the pretraining.
+        """
         assert self.shape.n_classes is not None
         n_classes, (_, n_rows, width) = self.shape.n_classes, hidden.shape
         self.centres.copy_(hidden.mean(1, keepdim=True))
@@ -78,7 +84,11 @@ def fine_tune(
     serving: tuple[int, ...],
     options: Options,
 ) -> tuple[FineTuned, History]:
-    """``train`` holds labelled rows only. No value is stored, so every member sees them all."""
+    """Fit a linear head on a copy of ``body``, and then train all the weights together.
+
+    ``train`` must contain only labelled rows. Every member is trained on all of them: the outputs
+    are never stored as features, so they do not need cross-fitting.
+    """
     n_rows = len(train.inputs)
     chosen = np.random.default_rng(options.seed).permutation(n_rows)[:_MAX_PROBE_ROWS]
     sample = Resident(

@@ -1,4 +1,4 @@
-"""One step's forward and backward pass: plain, or replayed from a CUDA graph."""
+"""The forward and backward pass of one training step, run directly or from a CUDA graph."""
 
 import torch
 from torch import Tensor
@@ -10,6 +10,8 @@ _WARM_UP_STEPS = 3
 
 
 class Gradients:
+    """Computes the gradients of an encoder's training loss on a batch."""
+
     def __init__(
         self, encoder: Encoder, pool: tuple[Tensor, ...], generator: torch.Generator
     ) -> None:
@@ -28,9 +30,11 @@ class Gradients:
 
 
 class GraphedGradients(Gradients):
-    """A small network's step is hundreds of tiny kernels, which a graph launches as one.
+    """Records the first step as a CUDA graph, and replays the graph for later steps.
 
-    Batches all have one size. The optimiser stays outside the graph, since its rate changes.
+    A step of a small network is hundreds of tiny kernels, which a graph launches with one call.
+    This needs all batches to have the same size. The optimiser is not part of the graph, because
+    its learning rate changes.
     """
 
     graph: torch.cuda.CUDAGraph | None = None
@@ -44,7 +48,9 @@ class GraphedGradients(Gradients):
         return self.terms
 
     def _capture(self, batch: Batch) -> torch.cuda.CUDAGraph:
-        """The graph goes on reading this batch's tensors, and writing the same gradients."""
+        """Record the graph. Each replay reads this batch's tensors, so later batches are copied
+        in.
+        """
         self.batch, graph, side = batch, torch.cuda.CUDAGraph(), torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):

@@ -1,4 +1,4 @@
-"""The one training loop: all members at once, with early stopping and a time budget."""
+"""The training loop, which trains all members at once, with early stopping and a time budget."""
 
 import copy
 import math
@@ -28,31 +28,38 @@ _SMALLEST_BATCH = 8
 
 @dataclass(frozen=True)
 class Options:
+    """How to run one training, apart from the encoder's own settings."""
+
     seed: int = 0
     device: str = "cpu"
     time_budget: float | None = None
     stop_at: Sequence[int] | None = None
-    """For a refit without validation rows: the check at which each member's weights are kept."""
+    """For each member, the check to stop at. A refit has no validation rows, and uses this."""
     on_progress: Callable[[float], None] = lambda share: None
+    """Called after each check with the fraction of training that is done."""
     start: Callable[[Encoder], None] = lambda encoder: None
-    """Sets weights before training, for a warm start."""
+    """Called with the new encoder before training. A warm start uses it to set the weights."""
     checkpoint: Path | None = None
     cuda_graphs: bool = False
 
 
 @dataclass
 class History:
+    """A record of one training."""
+
     checks: list[dict[str, float]] = field(default_factory=list)
-    """At each check: ``step``, ``epoch``, the training loss and its terms, ``validation_loss``."""
+    """For each check: ``step``, ``epoch``, the training loss and its terms, and
+    ``validation_loss``.
+    """
     kept: list[int] = field(default_factory=list)
-    """For each member, the check whose weights it has."""
+    """For each member, the number of the check whose weights were kept, counting from 1."""
     seconds: float = 0.0
     cut_short: bool = False
     """Whether the time budget shortened the schedule."""
     resumed_at: int = 0
-    """The step of the checkpoint that training went on from."""
+    """The step at which training resumed from a checkpoint, or 0 if it did not."""
     n_halvings: int = 0
-    """How often the batch size was halved because the device ran out of memory."""
+    """How many times the batch size was halved because the device ran out of memory."""
 
 
 def fit_encoder(
@@ -64,13 +71,18 @@ def fit_encoder(
     members: Members,
     options: Options,
 ) -> tuple[Encoder, History]:
-    """Build and train an encoder. It comes back on the device that it was trained on."""
+    """Build and train an encoder, and return it with its history.
+
+    The encoder stays on the device that it was trained on. If the device runs out of memory,
+    training starts again with half the batch size.
+    """
     inputs, plan = train.inputs, kind.plan(settings, train.inputs)
     shape = Shape(inputs.sources, inputs.cardinalities, len(members.sees), n_classes, plan)
     settings = kind.resolve(settings, shape, len(train.inputs), train.n_labelled)
     n_halvings = 0
     while True:
-        # Generators are explicit throughout, since threads share torch's global one.
+        # Every random draw uses an explicit generator, because torch's global one is shared between
+        # threads.
         encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
         encoder.observe(train.inputs, members.sees)
         options.start(encoder)
@@ -80,20 +92,25 @@ def fit_encoder(
         except torch.OutOfMemoryError as error:
             if settings.batch_size < 2 * _SMALLEST_BATCH:
                 raise InputError(
-                    "the device is out of memory even with small batches. A lower --memory-budget "
-                    "puts fewer rows on it."
+                    "the device is out of memory even with small batches. Lower --memory-budget, "
+                    "so that fewer training rows are kept on the device."
                 ) from error
         settings = replace(settings, batch_size=settings.batch_size // 2)
         n_halvings += 1
         if options.checkpoint:
-            options.checkpoint.unlink(missing_ok=True)  # its steps were of another size
+            # The checkpoint counts its steps in the old batch size.
+            options.checkpoint.unlink(missing_ok=True)
     history.n_halvings = n_halvings
     return encoder.requires_grad_(False), history
 
 
 @torch.no_grad()
 def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-    """Every member's embedding, or else hidden values, and margins: ``[members, rows, width]``."""
+    """Return every member's representation and margins, each as ``[members, rows, width]``.
+
+    The representation is ``Output.embedding`` if the encoder has one, and otherwise the hidden
+    activations.
+    """
     size, outputs = _inference_rows(encoder), []
     for tensors in zip(*(tensor.split(size) for tensor in encoder.tensors(inputs)), strict=True):
         output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
@@ -110,6 +127,7 @@ def train_encoder(
     members: Members,
     options: Options,
 ) -> History:
+    """Train an encoder in place, and leave each member with the weights of its chosen check."""
     rows = Resident(encoder, train, members.sees)
     generator = torch.Generator(rows.device).manual_seed(options.seed)
     schedule = encoder.schedule(len(rows), train.n_labelled)
@@ -127,7 +145,8 @@ def train_encoder(
         history.checks, progress = saved["checks"], saved["progress"]
         history.resumed_at = step = int(history.checks[-1]["step"])
         clock.cut_short = saved["cut_short"]
-        generator.manual_seed(options.seed + step)  # so that the first batches do not come again
+        # Use a new seed, so that the batches from the start of training are not repeated.
+        generator.manual_seed(options.seed + step)
     while progress < 1:
         terms = gradients(next(batches))
         step, n_summed = step + 1, n_summed + 1
@@ -179,7 +198,7 @@ def train_encoder(
 
 
 class _Keeper:
-    """Holds, for each member, a copy of its weights from one of the checks."""
+    """Keeps a copy of each member's weights from one check, for early stopping."""
 
     def __init__(self, watched: Sequence[Tensor]) -> None:
         self.watched = watched
@@ -216,8 +235,13 @@ class _Keeper:
 def _validate(
     encoder: Encoder, rows: Resident, pool: tuple[Tensor, ...], serving: Sequence[int], seed: int
 ) -> np.ndarray:
-    """Each member's loss; but the serving members are judged together, as they will be used."""
-    generator = torch.Generator(rows.device).manual_seed(seed)  # the same noise at every check
+    """Return the validation loss of each member.
+
+    The members in ``serving`` are averaged to embed new rows, so if there are labels they all get
+    the loss of their averaged margins.
+    """
+    # Reseeding gives the same corruption at every check, so that the losses are comparable.
+    generator = torch.Generator(rows.device).manual_seed(seed)
     total, weight, together = (
         torch.zeros(len(rows.labels), device=rows.device, dtype=FLOAT),
         0.0,
@@ -238,13 +262,14 @@ def _validate(
 
 
 def _sample(examples: Examples, shape: Shape, seed: int) -> Examples:
+    """Return a sample of the validation rows, with only labelled ones if labels are used."""
     rows = np.flatnonzero(~np.isnan(examples.labels) | (shape.n_classes is None))
     rows = np.random.default_rng(seed).permutation(rows)[:_MAX_VALIDATION_ROWS]
     return Examples(examples.inputs[rows], examples.labels[rows], examples.weights[rows])
 
 
 def _inference_rows(encoder: Encoder) -> int:
-    """Few enough rows that a batch's activations stay in the processor's cache."""
+    """Return a batch size for inference that keeps the activations within the CPU's cache."""
     shape, on_gpu = encoder.shape, next(encoder.parameters()).is_cuda
     n_rows = min(max(100_000 // (len(shape.sources) + len(shape.cardinalities)), 32), 512)
     return 8 * n_rows if on_gpu else n_rows
