@@ -26,9 +26,7 @@ class BlockedError(InputError):
 
 
 class LeakWarning(UserWarning):
-    """Features may contain information about labels or future events that would leak into a
-    model.
-    """
+    """Features may leak labels or future events into a model that is trained on them."""
 
 
 def quoted(values: Iterable[object], limit: int = 5) -> str:
@@ -76,9 +74,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether the error may be a temporary network, server or file failure that is worth a
-    retry.
-    """
+    """Whether the error may be a temporary network, server or file failure, worth a retry."""
     if is_disk_full(error) or isinstance(error, PermissionError):
         return False
     return isinstance(error, OSError) or getattr(error, "error_code", None) in _MLFLOW_HICCUPS

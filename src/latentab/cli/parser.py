@@ -1,4 +1,4 @@
-"""The commands and their options."""
+"""The argument parser: every command, its options and their help text."""
 
 import argparse
 from collections.abc import Callable
@@ -9,37 +9,40 @@ from latentab.encoders import ENCODERS
 from latentab.errors import InputError
 from latentab.models import FINE_TUNED, MODELS
 
-# Options of `run` that are settings of the config under the same name.
+# The options of `run` that set the config key of the same name, as (metavar, help).
 SETTINGS = {
-    "name": ("NAME", "the feature set (default: the file's stem)"),
+    "name": ("NAME", "the feature set's name (default: the file's name without its extension)"),
     "target": ("COL", "the column to predict; without one, training is self-supervised"),
     "task": ("TASK", "binary, multiclass or regression (default: inferred)"),
-    "id": ("COL", "the entity key"),
-    "time": ("COL", "the event time; splits by time"),
-    "group": ("COL", "rows that stay on one side of a split"),
-    "weight": ("COL", "row weights"),
-    "ignore": ("A,B", "columns that are never features"),
-    "categorical": ("A,B", "numbers or text that are really categories"),
+    "id": ("COL", "the column that identifies an entity, such as a customer"),
+    "time": ("COL", "the time of each row; models are then tested on the latest rows"),
+    "group": ("COL", "keep rows with the same value in this column in the same split"),
+    "weight": ("COL", "the column of sample weights"),
+    "ignore": ("A,B", "columns not to use as features"),
+    "categorical": ("A,B", "columns to treat as categorical, whatever their type"),
     "encoder": ("NAME", f"{', '.join(ENCODERS)} (default: auto)"),
     "warm_start": (
         "A,B",
-        "versions (NAME[@VERSION]) or lookup files to start the entity encoder from",
+        "versions (NAME[@VERSION]) or lookup files whose vectors initialise the entity encoder",
     ),
     "models": ("A,B", f"{', '.join([*MODELS, FINE_TUNED])} (default: lightgbm,xgboost)"),
     "metric": (
         "NAME",
         "auroc, accuracy, macro_f1, log_loss, rmse, mae, mape or rmspe (default: by task)",
     ),
-    "seed": ("N", "default: 0"),
+    "seed": ("N", "the random seed (default: 0)"),
     "device": ("DEVICE", "auto, cpu or cuda (default: auto)"),
-    "time_budget": ("SECONDS", "a bound on pretraining"),
-    "memory_budget": ("SIZE", "for the rows that training holds, such as 8GB (default: 1.5GB)"),
+    "time_budget": ("SECONDS", "the longest time to spend training the encoder"),
+    "memory_budget": (
+        "SIZE",
+        "the memory for training rows, such as 8GB; a larger table is sampled (default: 1.5GB)",
+    ),
     "dask": ("ADDRESS", "spread the work over this Dask scheduler's workers, or 'local'"),
 }
 SWITCHES = {
-    "require_lift": "make the version current only if its columns clearly help",
-    "force": "train even if the data and settings are those of the last run",
-    "refit": "after the verdict, train again on all labelled rows",
+    "require_lift": "make the new version current only if its learned columns clearly help",
+    "force": "train even if the data and settings have not changed since the last run",
+    "refit": "after evaluating on the test rows, train again on all labelled rows",
 }
 _DATA = "a Parquet file, folder or glob, or a CSV file"
 
@@ -65,53 +68,57 @@ def build_parser() -> argparse.ArgumentParser:
         _add_common(added)
         return added
 
-    _add_settings(command("demo", "run the whole flow on a sample of New York flights"))
+    _add_settings(command("demo", "run the whole pipeline on a sample of New York flights"))
     inspect = command("inspect", "show how each column will be treated, and write a config to edit")
     out = "the YAML file to write; never overwritten (default: NAME.yaml)"
     inspect.add_argument("--out", metavar="CONFIG", help=out)
-    run = command("run", "learn, compare and publish a table's features")
-    sweep = command("sweep", "compare values of any setting, and publish nothing")
-    varied = "such as pretrain.corruption_ratio=0,0.3,0.6; give it again for a grid"
+    run = command("run", "learn embedding columns, measure whether they help, and publish them")
+    sweep = command("sweep", "compare several values of a setting, without publishing")
+    varied = "a setting and its values, such as seed=0,1,2; repeat the option for a grid"
     sweep.add_argument("--vary", action="append", required=True, metavar="KEY=A,B", help=varied)
-    retrain = command("retrain", "run, on the current version's rows together with new ones")
+    retrain = command("retrain", "train again on the current version's rows together with new ones")
     for training in (inspect, run, retrain, sweep):
         training.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
         _add_settings(training)
     for name, summary in (
-        ("embed", "write rows with the learned columns that the store would hold"),
-        ("predict", "write the champion's predictions"),
-        ("update", "add new and changed rows to the store, with the frozen encoder"),
+        ("embed", "add a version's learned columns to new rows, and write them to a file"),
+        ("predict", "predict the target for new rows with a version's best model"),
+        ("update", "add new and changed rows to the store, without retraining"),
     ):
         applying = command(name, summary)
         applying.add_argument("reference", metavar="NAME" if name == "update" else "NAME[@VERSION]")
         applying.add_argument("data", metavar="DATA", help=_DATA)
         if name != "update":
-            applying.add_argument("--out", required=True, metavar="FILE", help="a Parquet file")
+            applying.add_argument(
+                "--out", required=True, metavar="FILE", help="the Parquet file to write"
+            )
         applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
-        settable = "csv.* for how to read a CSV; derive.NAME.table for a newer side table"
-        _add_set(applying, settable + "; monitor.* for limits on drift" * (name == "update"))
+        settable = "a setting: csv.* to read a CSV, or derive.NAME.table to replace a side table"
+        _add_set(applying, settable + "; also monitor.* for drift limits" * (name == "update"))
     command("versions", "list a feature set's versions").add_argument("reference", metavar="NAME")
     _add_store_commands(command)
-    _add_join(command("join", "add to each event the features as they were at its time"))
+    _add_join(command("join", "add to each event the features as of that event's time"))
     _add_serve(command("serve", "refresh and retrain on a schedule, until stopped"))
-    neighbours = command("neighbours", "list the categories whose vectors are nearest to one")
+    neighbours = command("neighbours", "list the categories nearest to a given category")
     for key, metavar in (("reference", "NAME[@VERSION]"), ("column", "COLUMN"), ("value", "VALUE")):
         neighbours.add_argument(key, metavar=metavar)
-    neighbours.add_argument("--top", type=int, default=10, metavar="N", help="default: 10")
+    neighbours.add_argument(
+        "--top", type=int, default=10, metavar="N", help="how many to list (default: 10)"
+    )
     ui = command("ui", "serve the MLflow UI for this home")
-    ui.add_argument("--port", type=int, default=5000, help="on 127.0.0.1 (default: 5000)")
+    ui.add_argument("--port", type=int, default=5000, help="the port on 127.0.0.1 (default: 5000)")
     return parser
 
 
 def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
     summaries = {
-        "show": "describe a version, its lineage and what changed",
+        "show": "describe a version, where it came from, and what changed",
         "report": "write a version's HTML report, and open it",
         "promote": "make a version current; by default the latest",
         "rollback": "go back to the version that was current before",
-        "pin": "keep a version from gc",
+        "pin": "protect a version from being removed by gc",
         "verify": "check files against their checksums; by default in every version",
-        "gc": "remove old versions, but for the current one and those pinned",
+        "gc": "remove old versions, except the current one and pinned ones",
     }
     added = {name: command(name, summary) for name, summary in summaries.items()}
     for name, parser in added.items():
@@ -122,14 +129,18 @@ def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
         "--against",
         type=int,
         metavar="VERSION",
-        help="compare with this one (default: the one before)",
+        help="the version to compare with (default: the previous one)",
     )
-    added["report"].add_argument("--no-open", action="store_true", help="only print its path")
-    added["pin"].add_argument("--remove", action="store_true", help="take the pin away")
+    added["report"].add_argument(
+        "--no-open", action="store_true", help="print the report's path without opening it"
+    )
+    added["pin"].add_argument("--remove", action="store_true", help="unpin the version")
     added["gc"].add_argument(
-        "--keep", type=int, default=5, metavar="N", help="the last N stay (default: 5)"
+        "--keep", type=int, default=5, metavar="N", help="keep the last N versions (default: 5)"
     )
-    added["gc"].add_argument("--dry-run", action="store_true", help="only say what would go")
+    added["gc"].add_argument(
+        "--dry-run", action="store_true", help="list what would be removed, and remove nothing"
+    )
 
 
 def _add_join(join: argparse.ArgumentParser) -> None:
@@ -140,42 +151,60 @@ def _add_join(join: argparse.ArgumentParser) -> None:
         required=True,
         action="append",
         metavar="COL",
-        help="the events' key; give it again for more columns",
+        help="the events' key column; repeat the option for a key of several columns",
     )
     join.add_argument(
-        "--at", required=True, metavar="COL", help="the events' time; with no zone, it is in UTC"
+        "--at",
+        required=True,
+        metavar="COL",
+        help="the events' time column; a time with no zone is read as UTC",
     )
-    join.add_argument("--out", required=True, metavar="FILE", help="a Parquet file")
-    join.add_argument("--columns", metavar="A,B", help="default: the features and the event time")
-    join.add_argument("--max-age", metavar="AGE", help="match no row older than this, such as 30d")
+    join.add_argument("--out", required=True, metavar="FILE", help="the Parquet file to write")
+    join.add_argument(
+        "--columns", metavar="A,B", help="the columns to add (default: the features and their time)"
+    )
+    join.add_argument(
+        "--max-age",
+        metavar="AGE",
+        help="ignore stored rows this much older than the event, such as 30d",
+    )
     join.add_argument(
         "--as-known",
         action="store_true",
-        help="use only what had been written by the time of the event",
+        help="use only rows that were already in the store at the time of the event",
     )
-    _add_set(join, "csv.* for how to read a CSV")
+    _add_set(join, "a csv.* setting, for reading a CSV")
 
 
 def _add_serve(serve: argparse.ArgumentParser) -> None:
-    serve.add_argument("config", metavar="CONFIG", help="a YAML config; each run reads it afresh")
+    serve.add_argument(
+        "config", metavar="CONFIG", help="a YAML config, which is read again for each run"
+    )
     serve.add_argument("--cron", required=True, help="when to refresh, such as '*/15 * * * *'")
     serve.add_argument(
-        "--retrain-cron", metavar="CRON", help="when to retrain (default: only when drift asks)"
+        "--retrain-cron",
+        metavar="CRON",
+        help="when to retrain (default: only when drift passes a limit)",
     )
-    serve.add_argument("--timezone", default="UTC", metavar="ZONE", help="default: UTC")
+    serve.add_argument(
+        "--timezone", default="UTC", metavar="ZONE", help="the schedules' time zone (default: UTC)"
+    )
     serve.add_argument(
         "--port",
         type=int,
         default=4200,
-        help="of Prefect's server, unless PREFECT_API_URL is set (default: 4200)",
+        help="the port of Prefect's server, unless PREFECT_API_URL is set (default: 4200)",
     )
 
 
 def _add_common(parser: argparse.ArgumentParser) -> None:
-    """With no defaults, so that they may stand before the command or after it."""
-    home = "where everything is kept (default: LATENTAB_HOME, else ./latentab-home)"
+    """Add ``--home`` and ``--json``, which may come before or after the command.
+
+    They have no defaults, because the command's default would overwrite a value given before it.
+    """
+    home = "the folder for the store and all records (default: LATENTAB_HOME, else ./latentab-home)"
     parser.add_argument("--home", metavar="DIR", default=argparse.SUPPRESS, help=home)
-    as_json = "print one JSON document; all else goes to standard error"
+    as_json = "print one JSON document, and send all other output to standard error"
     parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=as_json)
 
 
@@ -193,4 +222,5 @@ def _add_set(parser: argparse.ArgumentParser, summary: str) -> None:
 
 
 def flag(key: str) -> str:
+    """Return the command-line option for a config key."""
     return "--" + key.replace("_", "-")

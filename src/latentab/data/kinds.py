@@ -91,9 +91,7 @@ def as_datetime(values: pl.Series) -> pl.Series:
 
 
 def as_flag(values: pl.Series) -> pl.Series:
-    """Convert to booleans. Missing values, zero and words such as "no" are false, and all else
-    true.
-    """
+    """Convert to booleans. Only missing values, zero and words such as "no" are false."""
     if kind_of(values.dtype) == "text":
         words = as_text(values).str.strip_chars().str.to_lowercase()
         return ~words.is_in(["", "0", "0.0", "false", "f", "no", "n", "none"]).fill_null(True)
@@ -138,9 +136,7 @@ def _nulls(like: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def _whole(given: pl.Series, converted: pl.Series, expected: str) -> pl.Series:
-    """Return ``converted``, or raise ``InputError`` if the conversion turned any value into
-    null.
-    """
+    """Return ``converted``, or raise ``InputError`` if converting turned a value into null."""
     lost = given.filter(given.is_not_null() & converted.is_null())
     if len(lost):
         raise InputError(

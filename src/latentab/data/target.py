@@ -27,13 +27,9 @@ class Target:
     column: str
     task: Task
     classes: tuple[Any, ...] = ()
-    """The sorted classes, so the positive class does not depend on row order. Empty for
-    regression.
-    """
+    """Sorted, so that the positive class does not depend on row order. Empty for regression."""
     transform: Transform | None = None
-    """Models are fitted to the transformed target. Predictions and metrics use the original
-    units.
-    """
+    """Models are fitted to the transformed target. Predictions are in the original units."""
 
     @classmethod
     def of(cls, values: pl.Series, config: RunConfig) -> Self:
@@ -126,9 +122,7 @@ class Target:
         return (np.exp if self.transform == "log" else np.expm1)(np.clip(values, -85, 85))
 
     def decode(self, predictions: np.ndarray) -> pl.DataFrame:
-        """Return a ``prediction`` column in the original labels or units, and any
-        ``proba_<label>``.
-        """
+        """Return ``prediction`` in the original labels or units, and any ``proba_<label>``."""
         if not self.classes:
             return pl.DataFrame({"prediction": predictions[:, 0].astype(np.float64)})
         shares = class_probabilities(predictions).astype(np.float64)

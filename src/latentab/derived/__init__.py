@@ -1,4 +1,8 @@
-"""Columns derived from a table's own: declared in the config, and replayed on later rows."""
+"""Feature engineering steps that add columns to a table.
+
+The steps are declared under ``derive`` in the config. They are saved with each version, and are
+applied again ("replayed") to every row that is later embedded, scored or added.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +17,7 @@ from latentab.derived.join import Join
 from latentab.derived.missing import Missing, cleaned_name
 from latentab.errors import InputError, did_you_mean
 
-# Kinds are stored with every version, so they never change meaning.
+# Saved versions refer to these names, so a name must never be given to a different step.
 STEPS: dict[str, type[Step]] = {
     "missing": Missing,
     "date_parts": DateParts,
@@ -26,6 +30,7 @@ STEPS: dict[str, type[Step]] = {
 
 
 def parse_step(values: Mapping[str, Any], position: int) -> Step:
+    """Validate one entry of ``derive``. ``position`` is its index, for error messages."""
     where, kind = f"derive[{position}]", values.get("kind")
     if not isinstance(kind, str) or kind not in STEPS:
         problem = "needs a kind" if kind is None else f"has the unknown kind {kind!r}"
@@ -34,18 +39,23 @@ def parse_step(values: Mapping[str, Any], position: int) -> Step:
 
 
 def declared_steps(config: RunConfig) -> list[Step]:
+    """Return the config's steps that are enabled, in order."""
     steps = (parse_step(values, position) for position, values in enumerate(config.derive))
     return [step for step in steps if step.enabled]
 
 
 def category_names(config: RunConfig) -> set[str]:
-    """The columns that are categories whatever their type."""
+    """Return the names of the columns that are treated as categorical whatever their type."""
     declared = {name for step in declared_steps(config) for name in step.categories(config)}
     return _with_cleaned({*config.categorical, *declared}, config)
 
 
 def left_out_names(config: RunConfig) -> set[str]:
-    """The event time is a feature; an id or a group is one only if listed as categorical."""
+    """Return the names of the columns that are not used as features.
+
+    The time column is a feature. The id and group columns are features only if they are also listed
+    as categorical.
+    """
     left_out = {config.id, config.group} - set(config.categorical)
     left_out |= {config.target, config.weight, config.split.column, *config.ignore}
     left_out |= {name for step in declared_steps(config) for name in step.replaces}
@@ -53,7 +63,10 @@ def left_out_names(config: RunConfig) -> set[str]:
 
 
 def worded_names(config: RunConfig) -> list[str]:
-    """Columns in which declared words stand for missing values; a CSV must not refuse those."""
+    """Return the columns for which a ``missing`` step lists words, such as "unknown", as missing.
+
+    The CSV reader must keep these as text, instead of raising an error for words among numbers.
+    """
     steps = (
         step for step in declared_steps(config) if isinstance(step, Missing) and step.has_words
     )
@@ -61,6 +74,7 @@ def worded_names(config: RunConfig) -> list[str]:
 
 
 def _cleaned(config: RunConfig) -> set[str]:
+    """Return the columns that a ``missing`` step replaces with a cleaned copy."""
     return {
         name
         for step in declared_steps(config)
@@ -70,5 +84,5 @@ def _cleaned(config: RunConfig) -> set[str]:
 
 
 def _with_cleaned(names: set[str], config: RunConfig) -> set[str]:
-    """What is said of a column holds for its cleaned copy."""
+    """Add the cleaned copies of these columns, since a column's settings also apply to its copy."""
     return names | {cleaned_name(name) for name in names & _cleaned(config)}

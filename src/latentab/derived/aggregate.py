@@ -1,4 +1,4 @@
-"""What a row's group is like: counts and statistics of its members, whole or by bands."""
+"""The ``aggregate`` step, which gives each row counts and statistics of the rows in its group."""
 
 import math
 from itertools import pairwise
@@ -16,8 +16,10 @@ _STATISTICS = ("sum", "mean", "min", "max", "std")
 
 
 class Aggregate(Step):
+    """Summarises each group, either as a whole or in bands of the column ``band_by``."""
+
     by: str | None = None
-    """Always the run's group, so that no statistic crosses a split."""
+    """The column to group by. It must be the run's group, so that no statistic spans two splits."""
     count: bool = True
     sum: ColumnNames = []
     mean: ColumnNames = []
@@ -30,9 +32,9 @@ class Aggregate(Step):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if bool(self.band_by) != bool(self.edges):
-            raise ValueError("band_by and edges go together")
+            raise ValueError("band_by and edges go together: give both or neither")
         if self.edges != sorted(set(self.edges)):
-            raise ValueError("edges must rise")
+            raise ValueError("edges must rise from each to the next")
         return self
 
     @property
@@ -43,8 +45,8 @@ class Aggregate(Step):
     def resolved(self, config: RunConfig, columns: Columns) -> Self:
         if config.group is None or self.by not in (None, config.group):
             raise InputError(
-                "it aggregates over --group, which keeps each group on one side of a split. Set "
-                "that."
+                "it aggregates over --group, so that no statistic mixes training and test rows. "
+                "Set --group to the column to aggregate by."
             )
         if config.time:
             rows = pl.DataFrame(
@@ -54,7 +56,8 @@ class Aggregate(Step):
             if n_spanning := spans["time"].sum():
                 raise InputError(
                     f"{n_spanning:,} groups have rows at different times, so a row's aggregate "
-                    "would look ahead. Give each group's rows one time, or drop --time."
+                    "would look ahead to later rows. Give all the rows of a group the same time, "
+                    "or run without --time."
                 )
         return self.model_copy(update={"by": config.group})
 
@@ -79,7 +82,7 @@ class Aggregate(Step):
         return made
 
     def _bands(self, columns: Columns, n_rows: int) -> dict[str, pl.Series]:
-        """Each band holds its lower edge."""
+        """Return each band's column prefix and row mask. A band includes its lower edge."""
         name = self.name or "group"
         if self.band_by is None:
             return {name: pl.repeat(True, n_rows, eager=True)}

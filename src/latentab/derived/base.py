@@ -15,43 +15,58 @@ Warn = Callable[[str], None]
 
 
 class Step(Section, ABC):
+    """The base class of steps. Its fields are the step's settings in the config.
+
+    On the first run, ``resolved`` fills in the defaults. Then, and at every replay, ``reference``
+    provides any table that the step looks values up in, and ``apply`` computes the columns.
+    """
+
     kind: str
     name: str | None = None
-    """Starts the names of its columns, and names the step in ``--set``."""
+    """The prefix of the new columns' names, and the step's name in ``--set derive.NAME.KEY``."""
     enabled: bool = True
 
     @property
     def label(self) -> str:
+        """The name of the step in error messages."""
         return f"derive step {self.name or self.kind!r}"
 
     @property
     @abstractmethod
     def reads(self) -> list[str]:
-        """The columns that it needs, once resolved."""
+        """The input columns. The list is complete only after ``resolved``."""
 
     @property
     def replaces(self) -> list[str]:
-        """Columns that stop being features."""
+        """The input columns that are no longer used as features after this step."""
         return []
 
     def categories(self, config: RunConfig) -> list[str]:
-        """Numbers that it may make which are really categories."""
+        """Return the names of the new numeric columns that should be treated as categorical."""
         return []
 
     def resolved(self, config: RunConfig, columns: Columns) -> Self:
-        """With every default fixed that depends on the run, so that a replay needs neither."""
+        """Return a copy with every default that depends on the config or the data filled in.
+
+        This copy is saved, so that a replay needs neither the config nor the original rows.
+        """
         return self
 
     def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame | None:
-        """The calendar or side table to use and to save, given the one saved so far."""
+        """Return the calendar or side table that ``apply`` needs, or None if it needs none.
+
+        The result is saved with the version. ``saved`` is the previously saved table, if any.
+        """
         return None
 
     @abstractmethod
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        """The new columns. ``reference`` is empty if the step has none."""
+        """Return the new columns by name. ``reference`` is empty if the step has no such table."""
 
 
 class DatedStep(Step):
+    """The base class of steps that read a date column, by default the run's time column."""
+
     date: ColumnName | None = None
     time_zone: str | None = None
 
@@ -71,7 +86,7 @@ class DatedStep(Step):
         return self.model_copy(update={"date": date, "time_zone": zone})
 
     def local_times(self, columns: Columns) -> pl.Series:
-        """What a clock on the wall says. A plain date is the same day in every zone."""
+        """Return the dates as naive local times in ``time_zone``. Plain dates are not shifted."""
         values = columns[str(self.date)]
         if values.dtype == pl.Date:
             return as_datetime(values)
@@ -89,7 +104,11 @@ def nearest_in_time(
     keys: list[str],
     way: Literal["backward", "forward"] = "backward",
 ) -> pl.DataFrame:
-    """For each row in order, the nearest row of ``side`` by their columns ``at``; or nulls."""
+    """As-of join: for each row, find the nearest row of ``side`` that has the same ``keys``.
+
+    Both frames have their time in the column ``at``, and ``way`` is the direction to search in. The
+    result is in the order of ``rows``, with nulls where there is no match.
+    """
     numbered = rows.with_row_index("_row")
     found = (
         numbered.drop_nulls()

@@ -1,4 +1,4 @@
-"""Several columns as one category."""
+"""The ``cross`` step, which combines several columns into one categorical column."""
 
 from typing import Annotated
 
@@ -23,7 +23,7 @@ class Cross(Step):
         return self.columns if self.replace else []
 
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        # Escaped, so that "a|b" with "c" is not "a" with "b|c".
+        # The separator is escaped, so that ("a|b", "c") and ("a", "b|c") stay different.
         texts = (
             _spelled(columns[name]).str.replace_all(r"[|\\]", r"\$0").fill_null("")
             for name in self.columns
@@ -34,5 +34,5 @@ class Cross(Step):
 
 
 def _spelled(values: pl.Series) -> pl.Series:
-    """A timestamp's spelling must not depend on its unit or zone."""
+    """Convert to strings. A timestamp gives the same string whatever its unit and time zone."""
     return as_text(as_datetime(values) if values.dtype == pl.Datetime else values)

@@ -1,4 +1,4 @@
-"""The parts of a date: calendar fields, the starts and ends of periods, and cyclic forms."""
+"""The ``date_parts`` step: calendar fields, starts and ends of periods, and cyclic encodings."""
 
 import math
 from typing import Self
@@ -32,7 +32,7 @@ _EDGES = {
         for p, n in _MONTHS_IN.items()
     },
 }
-# How far through its cycle each field is, from 0.
+# The position of each field within its cycle, as a fraction from 0 to 1.
 _TURNS = {
     "month": (_at.month() - 1) / 12,
     "weekday": (_at.weekday() - 1) / 7,

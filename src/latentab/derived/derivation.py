@@ -1,4 +1,4 @@
-"""A run's steps with the calendars and side tables that they need: applied, saved and replayed."""
+"""``Derivation``, which applies, saves and replays all of a run's derive steps."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -25,26 +25,33 @@ _DESCRIPTION, _SIZES = "derivation.json", "group_sizes.parquet"
 
 @dataclass(frozen=True)
 class Derivation:
+    """The resolved steps of a version, with the calendars and side tables that they need.
+
+    It is false if there is nothing to replay.
+    """
+
     steps: Sequence[Step] = ()
     references: Mapping[int, pl.DataFrame] = field(default_factory=dict)
-    """By the position of their step."""
+    """The calendar or side table of each step that has one, keyed by the step's position."""
     needs: Mapping[str, str] = field(default_factory=dict)
-    """The source columns that a replay reads, with the types that they first had."""
+    """The source columns that a replay reads, each with its type in the first run."""
     columns: Sequence[str] = ()
+    """The names of the derived columns."""
     group: str | None = None
-    """Set where one row stands for each group."""
+    """The group column, if each group is collapsed into one row (``groups.collapse``)."""
     lead: str | None = None
+    """The column that flags which row represents its group (``groups.lead``)."""
     sizes: pl.DataFrame | None = None
-    """Where groups matter: each group that has been seen, and its number of rows."""
+    """The number of rows in each group seen so far, if groups are aggregated or collapsed."""
     dated: Sequence[str] = ()
-    """The columns that follow the calendar. Not saved."""
+    """The derived columns that change with the date, and so are expected to drift. Not saved."""
 
     def __bool__(self) -> bool:
         return bool(self.steps or self.group)
 
     @classmethod
     def declared(cls, config: RunConfig, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:
-        """Resolve the config's steps on the source, and return their columns too."""
+        """Resolve the config's steps on ``source``, and return the derivation and its columns."""
         group = config.group if config.groups.collapse else None
         work, steps, references = Workspace(source, warn), [], dict[int, pl.DataFrame]()
         dated: list[str] = []
@@ -75,7 +82,10 @@ class Derivation:
         ), work.frame
 
     def replay(self, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:
-        """The derived columns, and this derivation with what the rows add to its calendars."""
+        """Apply the saved steps to new rows, and return an updated derivation and the columns.
+
+        The updated derivation also contains the flagged dates and the groups found in these rows.
+        """
         work, references = Workspace(source, warn, self.needs), dict(self.references)
         for position, step in enumerate(self.steps):
             with blaming(step.label):
@@ -89,7 +99,7 @@ class Derivation:
         return replace(self, references=references, sizes=sizes), work.frame
 
     def missing_members(self, source: Source) -> str | None:
-        """A message, if groups come with fewer rows than they had."""
+        """Return a message if any known group has fewer rows in ``source`` than it had before."""
         if self.sizes is None:
             return None
         name = self.sizes.columns[0]
@@ -102,11 +112,12 @@ class Derivation:
             return None
         return (
             f"{len(short):,} groups of {name!r} come with fewer rows than they had, such as "
-            f"{quoted(short, 3)}. A group's values need all its members."
+            f"{quoted(short, 3)}. A group's values need all its members, so send all "
+            "of its rows together."
         )
 
     def with_tables(self, paths: Mapping[int, str]) -> Self:
-        """With these steps' side tables to be read afresh."""
+        """Return a copy that reads these side tables from new files. Keys are step positions."""
         steps = list(self.steps)
         for position, path in paths.items():
             steps[position] = steps[position].model_copy(
@@ -118,12 +129,15 @@ class Derivation:
         return replace(self, steps=steps, references=kept)
 
     def needed_for(self, features: Mapping[str, str]) -> dict[str, str]:
-        """The source columns, with their types, from which these features come."""
+        """Return the source columns, with their types, that are needed to compute ``features``."""
         own = {name: dtype for name, dtype in features.items() if name not in self.columns}
         return {**own, **self.needs}
 
     def leads(self, source: Source) -> np.ndarray:
-        """For each row, the row that stands for its group: the first flagged, else the first."""
+        """For each row, return the index of the row that represents its group.
+
+        That is the group's first row whose ``lead`` column is true, or else its first row.
+        """
         assert self.group is not None
         rows = source.read(list(filter(None, (self.group, self.lead))))
         groups = as_text(rows.get_column(self.group))
@@ -138,11 +152,12 @@ class Derivation:
         return table.select(first.over("group")).to_series().to_numpy()
 
     def describe(self) -> dict[str, Any]:
+        """Return the steps and their columns in a JSON-serialisable form."""
         fields = {key: getattr(self, key) for key in ("needs", "columns", "group", "lead")}
         return {"steps": [step.model_dump(mode="json") for step in self.steps], **fields}
 
     def save(self, folder: Path) -> None:
-        """Nothing, where there is nothing to replay."""
+        """Write the derivation to a new folder. If there is nothing to replay, write nothing."""
         if self:
             folder.mkdir(parents=True)
             for position, table in self.references.items():
@@ -158,6 +173,7 @@ class Derivation:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read what ``save`` wrote. A missing folder gives an empty derivation."""
         if not folder.exists():
             return cls()
         stored = json.loads((folder / _DESCRIPTION).read_bytes())

@@ -1,4 +1,4 @@
-"""Days since the last event and until the next: public holidays, or a column's flags."""
+"""The ``holidays`` and ``flag`` steps, which count the days since an event and until the next."""
 
 from datetime import date
 from typing import Literal, Self
@@ -15,7 +15,11 @@ _YEARS_BEFORE, _YEARS_AFTER = 10, 30
 
 
 class Holidays(DatedStep):
-    """The calendar is saved, so a new release of the ``holidays`` package changes no feature."""
+    """Counts the days since the last public holiday and until the next.
+
+    The calendar is saved with the version, so upgrading the ``holidays`` package changes no
+    feature.
+    """
 
     country: str
     region: str | None = None
@@ -33,7 +37,7 @@ class Holidays(DatedStep):
         return [*super().reads, *filter(None, [self.region_column])]
 
     def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
-        """A calendar for each region, and under the empty name the one for rows without any."""
+        """Return the holidays of each region. The region "" is used for rows that have none."""
         if saved is not None:
             return saved
         import holidays
@@ -52,7 +56,7 @@ class Holidays(DatedStep):
         years = self.local_times(columns).dt.year().drop_nulls().unique().to_list() or [
             date.today().year
         ]
-        # A sentinel such as 9999-12-31 must not stretch the calendar.
+        # Limit the years, so that a placeholder such as 9999-12-31 does not make a huge calendar.
         first, last = max(min(years), 1900), min(max(years), 2100)
         span = range(first - _YEARS_BEFORE, last + _YEARS_AFTER + 1)
         regions = {"": self.region, **{r: r for r in known[country] if self.region_column}}
@@ -76,11 +80,11 @@ class Holidays(DatedStep):
                     f"column {self.region_column!r} names no region of {self.country} in "
                     f"{len(unknown):,} rows, such as "
                     f"{quoted(unknown.unique(maintain_order=True))}. They get national holidays "
-                    "only; 'aliases' can map them."
+                    "only. Use the step's 'aliases' to map these names to region codes."
                 )
             rows = rows.with_columns(entity=pl.when(known).then(regions).otherwise("entity"))
         since, until = (_days_to(rows, reference, way) for way in ("backward", "forward"))
-        # Past either end of the calendar, the nearest holiday in it is not the nearest.
+        # Outside the saved years the true nearest holiday is unknown, so both values are null.
         covered, unknown = since.is_not_null() & until.is_not_null(), since.clear(len(since))
         if n_outside := (~covered & rows["at"].is_not_null()).sum():
             warn(
@@ -95,11 +99,17 @@ class Holidays(DatedStep):
 
 
 class Flag(DatedStep):
+    """Counts the days since ``column`` was last true in a row with the same value of ``by``."""
+
     column: ColumnName
     by: ColumnName | None = None
     until: bool | None = None
+    """Whether to count the days until it is next true, too. That needs ``known_in_advance``."""
     revisable: bool | None = None
-    """Whether a later row can take a saved flag down. That needs one row for each moment."""
+    """Whether a new row in which the flag is false removes the saved event for its entity and date.
+
+    This is safe only if an entity has at most one row for each date.
+    """
 
     @property
     def reads(self) -> list[str]:
@@ -109,8 +119,8 @@ class Flag(DatedStep):
         ahead = self.column in config.known_in_advance
         if self.until and not ahead:
             raise InputError(
-                f"days until {self.column!r} would look ahead. If its values are fixed before "
-                "their day, list it under known_in_advance."
+                f"days until {self.column!r} would look ahead to later rows. If its values are "
+                "known beforehand, as a planned promotion is, list it under known_in_advance."
             )
         by = self.by if "by" in self.model_fields_set else config.id
         keyed = [by, self.date or config.time] == config.key_columns
@@ -121,13 +131,13 @@ class Flag(DatedStep):
         }
         if by and by in columns and len(columns[by]) > 1 and columns[by].is_unique().all():
             raise InputError(
-                f"every row has its own {by!r}, so none has a history. Set 'by' to the entity, or "
-                "to null."
+                f"every row has its own {by!r}, so none has a history. Set 'by' to a column that "
+                "several rows share, or to null to treat all rows as one series."
             )
         return super().resolved(config, columns).model_copy(update=update)
 
     def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
-        """Every flagged moment that was saved or is among these rows."""
+        """Return the entity and time of every event, both those saved and those in these rows."""
         if saved is not None and self.revisable:
             stated = self._rows(columns).filter(columns[self.column].is_not_null())
             saved = saved.join(stated, on=["entity", "at"], how="anti")
@@ -151,6 +161,9 @@ class Flag(DatedStep):
 def _days_to(
     rows: pl.DataFrame, events: pl.DataFrame, way: Literal["backward", "forward"]
 ) -> pl.Series:
-    """From each row to its entity's nearest event in that direction; 0 at an event."""
+    """Return the days from each row to its entity's nearest event in the direction ``way``.
+
+    The result is 0 on the event itself, and null if there is no such event.
+    """
     found = nearest_in_time(rows, events.with_columns(event="at"), ["entity"], way)
     return (found["event"] - rows["at"]).cast(pl.Int64).abs() / 86_400e6

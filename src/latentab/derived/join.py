@@ -1,4 +1,4 @@
-"""A side table's columns, joined by key or as of a date. A row never matches twice."""
+"""The ``join`` step, which adds columns from a second table, called the side table."""
 
 import re
 from datetime import timedelta
@@ -16,12 +16,14 @@ from latentab.readers.source import Source, blaming, open_source
 
 
 class Join(Step):
+    """A left join on a key, as of a date, or both. Each row matches at most one side row."""
+
     table: str
     key: ColumnNames = []
     side_key: Names = []
     columns: Names = []
     as_of: str | None = None
-    """The side table's date: when its row became true."""
+    """The side table's date column, which says when each of its rows became valid."""
     date: ColumnName | None = None
     lag: timedelta = Field(default=timedelta(0), ge=timedelta(0))
     max_age: timedelta | None = Field(default=None, ge=timedelta(0))
@@ -68,7 +70,10 @@ class Join(Step):
         return self.model_copy(update=update)
 
     def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
-        """With columns ``key_N``, ``at`` and ``value_N``, so that no names can clash."""
+        """Read the side table, and check that it cannot match a row twice.
+
+        Its columns are renamed ``key_N``, ``at`` and ``value_N``, so that no names can clash.
+        """
         if saved is not None:
             return saved
         source, keys = self._open(columns), self.side_key or self.key
@@ -123,12 +128,13 @@ class Join(Step):
         try:
             return open_source(self.table, self.csv, code_columns=codes)
         except InputError as error:
-            # The reader's advice names the main table's settings.
+            # The reader's message suggests csv.* settings, which would apply to the main table.
+            # Point to this step's own settings instead.
             own = f"derive.{self.name or Path(self.table).stem}.csv."
             raise InputError(re.sub(r"(?<= )csv\.(?=[a-z])", lambda _: own, str(error))) from error
 
     def _date_keys(self, columns: Columns) -> set[str]:
-        """The side table's keys that must match dates."""
+        """Return the side table's key columns whose counterparts in the main table are dates."""
         pairs = zip(self.key, self.side_key or self.key, strict=True)
         return {
             side
@@ -138,5 +144,5 @@ class Join(Step):
 
 
 def _as_key(values: pl.Series, side_type: pl.DataType) -> pl.Series:
-    """So that ``7`` matches ``"7"``, and a date its midnight."""
+    """Convert a key column so that ``7`` matches ``"7"``, and a date matches its midnight."""
     return as_datetime(values) if kind_of(side_type) == "datetime" else as_text(values)

@@ -1,4 +1,4 @@
-"""Sentinel and out-of-range values, made missing in a copy of the column."""
+"""The ``missing`` step, which makes placeholder and out-of-range values null in a column's copy."""
 
 from typing import Annotated, Self
 
@@ -12,6 +12,7 @@ from latentab.errors import InputError
 
 
 def cleaned_name(column: str) -> str:
+    """Return the name of a column's cleaned copy."""
     return f"{column}_clean"
 
 
@@ -21,7 +22,10 @@ class Missing(Step):
     min: float | None = None
     max: float | None = None
     numeric: Names | None = None
-    """The text columns that are numbers once cleaned. By default, those that are at first."""
+    """The text columns to convert to numbers after cleaning.
+
+    By default they are those in which only numbers remain in the first run.
+    """
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -37,6 +41,7 @@ class Missing(Step):
 
     @property
     def has_words(self) -> bool:
+        """Whether any of the placeholder ``values`` is not a number."""
         return pl.Series(self.values, dtype=pl.String).cast(pl.Float64, strict=False).has_nulls()
 
     def resolved(self, config: RunConfig, columns: Columns) -> Self:
@@ -48,7 +53,7 @@ class Missing(Step):
                 and not parse_iso(pl.Series(self.values, dtype=pl.String)).count()
             ):
                 raise InputError(
-                    f"{values.name!r} holds dates, so give its values as in 9999-12-31."
+                    f"{values.name!r} holds dates, so write the step's values as in 9999-12-31."
                 )
             if kind == "text" and self.has_words:
                 rest = as_text(self._without_sentinels(values)).str.strip_chars().drop_nulls()
@@ -69,7 +74,8 @@ class Missing(Step):
         if kind == "datetime":
             bad = as_datetime(values).is_in(parse_iso(sentinels).implode())
         else:
-            if kind == "number":  # so that -9.90 is -9.9, in a Float32 too
+            # Compare as normalised text, so that -9.90 matches -9.9, even in a Float32 column.
+            if kind == "number":
                 numbers = sentinels.cast(pl.Float64, strict=False)
                 sentinels = sentinels.append(as_text(numbers))
             bad = as_text(values).is_in(sentinels.implode())

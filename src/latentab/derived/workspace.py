@@ -12,25 +12,30 @@ from latentab.readers.source import Source
 
 
 class Workspace(Mapping[str, pl.Series]):
-    """The columns that steps see: the source's, read on demand, and those made so far."""
+    """A mapping of the columns that steps can read: the source's, and those derived so far.
+
+    A source column is read when it is first needed, and is then cached.
+    """
 
     def __init__(self, source: Source, warn: Warn, types: Mapping[str, str] | None = None) -> None:
         self.source, self.warn, self._types = source, warn, types or {}
         self.made: dict[str, pl.Series] = {}
-        self._held: dict[str, pl.Series] = {}
+        self._cache: dict[str, pl.Series] = {}
 
     def __getitem__(self, name: str) -> pl.Series:
-        if name not in self._held:
+        if name not in self._cache:
             if name not in self.source.schema:
                 raise KeyError(name)
             values, first_type = self.source.read([name]).to_series(), self._types.get(name, "")
-            # pandas has no plain date, and a CSV of midnights reads as one; but they are not alike.
+            # Restore the type that the column had in the first run, because steps treat dates and
+            # datetimes differently. pandas turns dates into datetimes, and the CSV reader turns
+            # datetimes that are all at midnight into dates.
             if first_type.startswith("Date"):
                 values = as_datetime(values).cast(
                     pl.Date if first_type == "Date" else pl.Datetime("us")
                 )
-            self._held[name] = values
-        return self._held[name]
+            self._cache[name] = values
+        return self._cache[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter({**self.source.schema, **self.made})
@@ -43,6 +48,10 @@ class Workspace(Mapping[str, pl.Series]):
         return pl.DataFrame(self.made)
 
     def run(self, step: Step, position: int, references: dict[int, pl.DataFrame]) -> list[str]:
+        """Apply a step, add its columns to the workspace, and return their names.
+
+        If the step has a calendar or side table, it is put in ``references`` under ``position``.
+        """
         for name in step.reads:
             if name not in self:
                 raise InputError(
@@ -57,7 +66,8 @@ class Workspace(Mapping[str, pl.Series]):
                 raise InputError(
                     f"an earlier step makes {name!r} too. Give one of them another name."
                 )
-            self.made[name] = self._held[name] = values.alias(name)
-            if name in cleaned:  # later steps see a cleaned column under its own name too
-                self._held[cleaned[name]] = values.alias(cleaned[name])
+            self.made[name] = self._cache[name] = values.alias(name)
+            # Later steps that read the original name get the cleaned values too.
+            if name in cleaned:
+                self._cache[cleaned[name]] = values.alias(cleaned[name])
         return list(made)

@@ -20,9 +20,7 @@ _DESCRIPTION, MODEL, HASHES = "embedder.json", "encoder", "training_rows.npy"
 
 
 def pack(description: dict[str, Any], model: FeatureModel, training_hashes: np.ndarray) -> bytes:
-    """Return the bytes of a zip file with the model, its description and its training rows'
-    hashes.
-    """
+    """Return a zip file, as bytes, with the model, its description and the training hashes."""
     description = {"format_version": FORMAT_VERSION, "latentab_version": __version__, **description}
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:

@@ -139,8 +139,7 @@ class InputLayer(nn.Module):
         ratio: float,
         generator: torch.Generator,
     ) -> tuple[Tensor, ...]:
-        """In the rows that the mask ``rows`` selects, replace some columns with random rows'
-        values.
+        """Replace some columns with random rows' values, where the mask ``rows`` is true.
 
         All representations of a column are replaced together. A crossed pair becomes ``UNSEEN`` if
         either of its columns was replaced.

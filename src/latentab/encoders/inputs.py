@@ -53,9 +53,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Members:
-    """Which labels each network of a cross-fitted encoder may use, and which ones embed new
-    rows.
-    """
+    """Which labels each cross-fitted network may use, and which networks embed new rows."""
 
     sees: np.ndarray
     """A ``[members, training rows]`` mask that is true where the member may use the row's label."""

@@ -21,9 +21,7 @@ def uniform(*size: int, bound: float, generator: torch.Generator) -> Tensor:
 
 
 class PackedLinear(nn.Module):
-    """A linear layer for each member, from ``[members, rows, d_in]`` to
-    ``[members, rows, d_out]``.
-    """
+    """One linear layer for each member: ``[members, rows, d_in]`` to ``[..., d_out]``."""
 
     def __init__(self, n_members: int, d_in: int, d_out: int, generator: torch.Generator) -> None:
         super().__init__()

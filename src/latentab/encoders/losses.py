@@ -1,6 +1,4 @@
-"""Loss functions. Inputs have shape ``[members, rows, ...]``, and each loss has shape
-``[members]``.
-"""
+"""Loss functions. They take ``[members, rows, ...]`` tensors, and give a loss for each member."""
 
 import torch
 from torch import Tensor

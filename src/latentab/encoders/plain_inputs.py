@@ -77,8 +77,6 @@ class PlainInputs(nn.Module):
         return whole
 
     def set_vectors(self, column: int, codes: Tensor, vectors: Tensor, unknown: Tensor) -> None:
-        """Set the vectors of some of a column's categories, and its unseen vector, in all
-        members.
-        """
+        """Set the vectors of the given codes, and the unseen vector, for one column."""
         table = self.tables[column].data
         table[:, UNSEEN], table[:, codes] = unknown, vectors - unknown

@@ -1,1 +1,1 @@
-"""Advice on a table before any training: hints on its columns, and a config to start from."""
+"""Advice about a table before training: hints about its columns, and a config to start from."""

@@ -1,4 +1,7 @@
-"""What a column may really be: a leak, an id, a group, a code or free text. Advice only."""
+"""Finding columns that may need different settings, such as ids and leaks of the target.
+
+The results, called hints, are only advice. They never change how a column is treated.
+"""
 
 import re
 import shlex
@@ -17,7 +20,7 @@ from latentab.inspection.strength import Labels, bins_of, levels_of
 from latentab.preprocessing.treatment import SAMPLE_ROWS, Treatment, numbers_of, typical_words
 
 Kind = Literal["leak", "id", "group", "code", "text", "phrases", "spelled_numbers"]
-# In the order in which they are told. Each finishes "COLUMN ...".
+# Hints are shown in this order. Each phrase follows a column's name to make a sentence.
 HEADLINES: dict[Kind, str] = {
     "leak": "may give the target away",
     "id": "may be an id",
@@ -34,8 +37,9 @@ _CONDITIONS: dict[Kind, str] = {
 
 _MAX_CELLS, _MIN_ROWS = 2_000_000, 200
 _MIN_VALUES = 20
-# The R² above which one column is suspect. A category, such as a shop, or a date honestly explains
-# much; so does one measurement of a class.
+# The R² above which a single column is suspected of leaking the target. The limit is higher for
+# classification, where one measurement can legitimately separate the classes, and highest for
+# categories and dates, since a shop or a day can legitimately explain much of the target.
 _NUMBER_LEAK, _NUMBER_LEAK_OF_CLASSES, _CERTAIN_LEAK = 0.6, 0.8, 0.9
 _MAX_DOUBTFUL_LEAKS, _FEW_VALUES = 3, 60
 _NEARLY_ALL = 0.95
@@ -48,16 +52,18 @@ _CODE_WORDS = _ID_WORDS | {
 
 @dataclass(frozen=True)
 class Hint:
+    """One piece of advice about one column."""
+
     kind: Kind
     column: str
     evidence: str
     setting: str | None
-    """The setting that the column would go under."""
+    """The setting in which to list the column to follow the advice, if there is one."""
     strength: float = 0.0
 
 
 def find_hints(train: Rows, treated: Mapping[str, Treatment], config: RunConfig) -> list[Hint]:
-    """At most one for a column, from a sample of the training rows."""
+    """Return at most one hint for each column, based on a sample of the training rows."""
     n_rows = min(max(_MAX_CELLS // max(len(treated), 1), _MIN_ROWS), SAMPLE_ROWS)
     rows = train.where(sample_mask(np.ones(len(train), bool), n_rows, 0))
     labels, hints = Labels.of(rows), []
@@ -69,7 +75,7 @@ def find_hints(train: Rows, treated: Mapping[str, Treatment], config: RunConfig)
         leak = None if values.name in cleared else _leak(values, treatment, labels, config)
         other = None if values.name in declared else _misread(values, treatment, labels, config)
         hints.append((leak, other))
-    # Where many columns predict well, the task is easy.
+    # If many columns predict the target well, an easy task is more likely than many leaks.
     n_doubtful = sum(bool(leak and leak.strength < _CERTAIN_LEAK) for leak, _ in hints)
     floor = _CERTAIN_LEAK if n_doubtful > _MAX_DOUBTFUL_LEAKS else 0
     found = (leak if leak and leak.strength >= floor else other for leak, other in hints)
@@ -79,7 +85,7 @@ def find_hints(train: Rows, treated: Mapping[str, Treatment], config: RunConfig)
 
 
 def sentences(hints: list[Hint], limit: int = 5) -> list[str]:
-    """One for each kind of hint, however many columns there are."""
+    """Return one warning for each kind of hint, naming at most ``limit`` columns in each."""
     told = []
     for kind, headline in HEADLINES.items():
         if not (alike := [hint for hint in hints if hint.kind == kind]):
@@ -100,7 +106,7 @@ def sentences(hints: list[Hint], limit: int = 5) -> list[str]:
 
 
 def flags(hints: Iterable[Hint]) -> str:
-    """The options that follow these hints, ready for a shell."""
+    """Return the command-line options that follow these hints, quoted for a shell."""
     columns: dict[str, list[str]] = {}
     for hint in hints:
         if hint.setting:
@@ -110,7 +116,8 @@ def flags(hints: Iterable[Hint]) -> str:
         value = names[0] if setting in ("id", "group") else join_commas(names)
         if "." in setting:
             words += ["--set", f"{setting}={value}"]
-        else:  # a value that starts with a dash would be taken for an option
+        # A separate value that starts with a dash would be parsed as another option.
+        else:
             words += [f"--{setting}={value}"] if value.startswith("-") else [f"--{setting}", value]
     return shlex.join(words)
 
@@ -118,23 +125,29 @@ def flags(hints: Iterable[Hint]) -> str:
 def _leak(
     values: pl.Series, treatment: Treatment, labels: Labels | None, config: RunConfig
 ) -> Hint | None:
+    """Return a hint if this column alone predicts the target suspiciously well."""
     if labels is None:
         return None
     if treatment.role == "number":
         levels = bins_of(numbers := numbers_of(values))
         limit = _NUMBER_LEAK_OF_CLASSES if labels.n_classes else _NUMBER_LEAK
         if len(np.unique(numbers)) <= min(_FEW_VALUES, len(numbers) / 10):
-            limit = _CERTAIN_LEAK  # such as the hour: as good as a category
+            # A number with few values, such as the hour, is judged like a category.
+            limit = _CERTAIN_LEAK
     elif treatment.role == "datetime":
         levels, limit = bins_of(as_clock(values).to_numpy()), _CERTAIN_LEAK
     else:
         levels, limit = levels_of(as_text(values)), _CERTAIN_LEAK
-        # Many small sets of rows that share a label are a split's problem, and not the column's.
+        # Many small groups of rows that each share a label, such as households, call for a grouped
+        # split rather than for dropping the column.
         small_sets = levels.max() > max(np.count_nonzero(levels) / 10, 50)
         if small_sets and labels.explained_by(levels, repeats_only=True) >= limit:
             if config.group or treatment.role == "text":
                 return None
-            evidence = "rows that share a value share their label, and a split would part them"
+            evidence = (
+                "rows with the same value have the same label, and a random split would put them "
+                "in both the training and the test set"
+            )
             return Hint("group", values.name, evidence, "group", 1.0)
     if (strength := labels.explained_by(levels)) < limit:
         return None
@@ -145,6 +158,7 @@ def _leak(
 def _misread(
     values: pl.Series, treatment: Treatment, labels: Labels | None, config: RunConfig
 ) -> Hint | None:
+    """Return a hint if the column may be meant as a different kind from the one inferred."""
     if treatment.role == "text":
         return Hint("text", values.name, treatment.why, "categorical")
     if values.name == config.time:
@@ -184,7 +198,8 @@ def _of_numbers(values: pl.Series, labels: Labels | None, config: RunConfig) -> 
     distinct, counts = np.unique(present, return_counts=True)
     word = _last_word(values.name)
     if len(distinct) >= _NEARLY_ALL * len(present):
-        # Measurements this many and this close together would have repeated by chance.
+        # If these were measurements, so many values in so narrow a range would be expected to
+        # include at least ten repeats by chance.
         spread = 2 * (distinct[3 * len(distinct) // 4] - distinct[len(distinct) // 4])
         unlikely = len(distinct) == len(present) and len(present) ** 2 / (2 * spread) >= 10
         is_id = word in _ID_WORDS or unlikely or (np.diff(present) > 0).all()
@@ -192,18 +207,21 @@ def _of_numbers(values: pl.Series, labels: Labels | None, config: RunConfig) -> 
     if len(distinct) < 3:
         return None
     if word in _CODE_WORDS:
-        evidence = f"it has {len(distinct):,} whole values, and its name ends in {word!r}"
+        evidence = f"it has {len(distinct):,} integer values, and its name ends in {word!r}"
     elif _are_serial_numbers(distinct, counts):
         evidence = f"its {len(distinct):,} values are long, not round, and repeat unevenly"
     elif labels and _order_means_nothing(numbers, distinct, labels):
-        evidence = f"its {len(distinct):,} values tell of the target, but their order does not"
+        evidence = f"its {len(distinct):,} values predict the target, but their order does not"
     else:
         return None
     return Hint("code", values.name, evidence, "categorical")
 
 
 def _are_serial_numbers(distinct: np.ndarray, counts: np.ndarray) -> bool:
-    """Amounts that many rows share are round, or zero."""
+    """Whether the most frequent values look like codes rather than amounts.
+
+    An amount that many rows share is usually round, or zero.
+    """
     commonest = distinct[np.argsort(-counts)[:20]]
     return bool(
         len(distinct) >= 10
@@ -218,13 +236,17 @@ def _are_serial_numbers(distinct: np.ndarray, counts: np.ndarray) -> bool:
 
 
 def _order_means_nothing(numbers: np.ndarray, distinct: np.ndarray, labels: Labels) -> bool:
-    """For integers that fill their range, as a numbering does."""
+    """Whether the values predict the target, but neighbouring values are no more alike than others.
+
+    This is tested only for integers that nearly fill their range, as label-encoded categories do.
+    """
     if len(distinct) < 10 or len(distinct) < 0.8 * (np.ptp(distinct) + 1):
         return False
     levels = np.searchsorted(distinct, numbers)
     sizes = np.bincount(levels)
     if np.median(sizes) < 0.5 * sizes.mean() or np.median(sizes) < 5:
-        return False  # a count, whose rare values have noisy means
+        # This is probably a count. The mean target of its rare values is too noisy to compare.
+        return False
     return labels.explained_by(levels) >= 0.1 and labels.smoothness(levels) < 0.3
 
 
@@ -237,7 +259,7 @@ def _id(values: pl.Series, n_distinct: int, config: RunConfig) -> Hint:
 
 
 def _with_one_key(hints: list[Hint]) -> Iterator[Hint]:
-    """A table has one id and one group."""
+    """Suggest ``--id`` and ``--group`` for at most one column each, since each takes one column."""
     taken = set()
     for hint in hints:
         if hint.setting in ("id", "group") and hint.setting in taken:
@@ -248,6 +270,6 @@ def _with_one_key(hints: list[Hint]) -> Iterator[Hint]:
 
 
 def _last_word(name: str) -> str:
-    """Of ``customerID``, ``store_id`` or ``Zip Code 2``."""
+    """Return the last word of a name such as ``customerID`` or ``Zip Code 2``, in lower case."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return words[-1].lower() if words else ""

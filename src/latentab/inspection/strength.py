@@ -1,4 +1,4 @@
-"""How well one column alone predicts the target."""
+"""Measuring how well a single column predicts the target."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,15 +14,21 @@ _ROWS_PER_BIN, _MIN_BINS, _MAX_BINS = 20, 4, 256
 
 @dataclass(frozen=True)
 class Labels:
+    """The target of some rows, prepared for scoring single columns against it."""
+
     labelled: np.ndarray
+    """A mask of the rows that have a label."""
     values: np.ndarray
-    """For labelled rows: class positions, or centred ranks, so that outliers do not decide."""
+    """For the labelled rows, the class indices or, for regression, the centred ranks.
+
+    Using ranks stops outliers from dominating the result.
+    """
     n_classes: int
-    """0 for a quantity."""
+    """The number of classes, or 0 for regression."""
 
     @classmethod
     def of(cls, rows: Rows) -> Self | None:
-        """None where there are too few to judge by."""
+        """Return None if there are too few labelled rows, or if their labels are all the same."""
         values = rows.labels[rows.labelled]
         if rows.target is None or len(values) < _MIN_LABELLED or not np.ptp(values):
             return None
@@ -32,10 +38,10 @@ class Labels:
         return cls(rows.labelled, ranks - ranks.mean(), 0)
 
     def explained_by(self, levels: np.ndarray, repeats_only: bool = False) -> float:
-        """Leave-one-out R² of predicting each row by the other rows of its level.
+        """Return the leave-one-out R² of predicting the target by its mean within each level.
 
-        For classes it is that of their indicators. ``repeats_only`` scores only the rows whose
-        level has another row.
+        ``levels`` gives each row's category or bin as an integer. For classification, the target is
+        one-hot encoded. With ``repeats_only``, rows that are alone in their level are not scored.
         """
         levels, y = levels[self.labelled], self.values
         n_others = np.bincount(levels)[levels] - 1
@@ -59,7 +65,7 @@ class Labels:
         return float(1 - np.where(alone, baseline, errors)[counted].sum() / total)
 
     def smoothness(self, levels: np.ndarray) -> float:
-        """The correlation between the mean labels of neighbouring levels."""
+        """Return the correlation between the mean targets of adjacent levels."""
         levels = levels[self.labelled]
         y = self.values == np.bincount(self.values).argmax() if self.n_classes else self.values
         sizes = np.bincount(levels)
@@ -69,7 +75,7 @@ class Labels:
 
 
 def bins_of(numbers: np.ndarray) -> np.ndarray:
-    """Quantile bins. Missing values, and each value that many rows share, have their own."""
+    """Return each value's quantile bin. Missing and very frequent values get their own bins."""
     present = np.sort(numbers[np.isfinite(numbers)])
     n_bins = min(max(len(present) // _ROWS_PER_BIN, _MIN_BINS), _MAX_BINS)
     if not len(present):
@@ -82,4 +88,5 @@ def bins_of(numbers: np.ndarray) -> np.ndarray:
 
 
 def levels_of(text: pl.Series) -> np.ndarray:
+    """Return an integer code for each string, with 0 for null."""
     return text.rank("dense").fill_null(0).to_numpy().astype(np.int64)

@@ -1,4 +1,4 @@
-"""The commented config that ``inspect`` writes: the given settings, and hints to uncomment."""
+"""Writing the config for ``inspect``: the given settings, and the hints as lines to uncomment."""
 
 import math
 import shlex
@@ -12,15 +12,15 @@ from latentab.inspection.hints import HEADLINES, Hint
 
 _SINGLES = {
     "target": "The column to predict. Without one, training is self-supervised.",
-    "id": "The entity key. Without one, a row is known by its content.",
-    "time": "The event time. Giving it splits by time, as a forecast needs.",
-    "group": "Rows that share a value stay on one side of the split.",
+    "id": "The column that identifies an entity. Without one, a row is identified by its values.",
+    "time": "The time of each row. If it is given, models are tested on the latest rows.",
+    "group": "Rows with the same value in this column are kept in the same split.",
 }
 _LISTS = {
-    "ignore": "Never features: ids, and whatever is not known when you predict.",
-    "categorical": "Categories, whatever they look like.",
+    "ignore": "Columns not to use as features: ids, and anything not known when you predict.",
+    "categorical": "Columns to treat as categorical, even if they look like numbers or free text.",
 }
-_TEXT = "Free text, whatever it looks like."
+_TEXT = "Columns to treat as free text, even if they look like categories."
 _EXAMPLES = {
     "encoder": "auto",
     "models": "[lightgbm, xgboost]",
@@ -30,7 +30,10 @@ _EXAMPLES = {
 
 
 def config_text(config: RunConfig, hints: list[Hint], dates: list[str], path: Path) -> str:
-    """As it stands it means what ``config`` does, from any working folder."""
+    """Return the YAML text of a config that will be saved at ``path``.
+
+    With no line uncommented it is equivalent to ``config``, whichever folder it is run from.
+    """
     given = config.model_dump(mode="json", exclude_defaults=True)
     anchor_paths(given, Path.cwd())
     data, folder = Path(given.pop("data")), path.resolve().parent
@@ -64,6 +67,7 @@ def config_text(config: RunConfig, hints: list[Hint], dates: list[str], path: Pa
 
 
 def _listing(key: str, names: list[str], offered: dict[str, str]) -> list[str]:
+    """Return the lines of a YAML list of ``names``, followed by ``offered`` as comments."""
     return [
         f"{key}:",
         *(f"  - {_text(name)}" for name in names),
@@ -72,7 +76,7 @@ def _listing(key: str, names: list[str], offered: dict[str, str]) -> list[str]:
 
 
 def _text(value: str) -> str:
-    """Quoted and on one line, whatever it holds."""
+    """Return a string as a quoted YAML scalar on one line, whatever characters it contains."""
     return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).rstrip("\n")
 
 

@@ -51,9 +51,7 @@ class Column:
         return len(self.parts) or int(self.role == "number")
 
     def canonical(self, values: pl.Series) -> pl.Series:
-        """Convert the values to one standard type for the column's role, so they can be
-        compared.
-        """
+        """Convert the values to the standard type for the column's role, for comparison."""
         if self.role in ("category", "text"):
             return as_text(values)
         return as_number(values) if self.role == "number" else self._dates(values)

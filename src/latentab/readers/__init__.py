@@ -1,1 +1,1 @@
-"""Readers of users' tables: Parquet and CSV files, and frames and arrays in memory."""
+"""Reading the user's tables: Parquet and CSV files, and DataFrames and arrays in memory."""

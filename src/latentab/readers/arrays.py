@@ -1,4 +1,4 @@
-"""The ``X``, ``y`` and other arguments of a scikit-learn call, as polars frames and series."""
+"""Converting ``X``, ``y`` and the other arguments of a scikit-learn call to polars."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
@@ -15,13 +15,14 @@ Table: TypeAlias = pl.DataFrame | pd.DataFrame
 
 
 def as_table(given: Any) -> Table:
-    """A frame as it is, and any other two-dimensional array as a frame with numbered columns."""
+    """Return a DataFrame unchanged, and wrap any other two-dimensional array in one."""
     if isinstance(given, pl.LazyFrame):
         return given.collect()
     if isinstance(given, pl.DataFrame | pd.DataFrame):
         return given
     if isinstance(given, list | tuple):
-        given = np.array(given, object)  # or numbers beside strings would become strings
+        # Without the object type, numpy would convert numbers to strings if any value is a string.
+        given = np.array(given, object)
     array = check_array(
         given, dtype=None, ensure_all_finite=False, ensure_min_samples=0, input_name="X"
     )
@@ -29,13 +30,13 @@ def as_table(given: Any) -> Table:
 
 
 def column_names(table: Table) -> list[str] | None:
-    """None where the columns are only numbered, so that their positions identify them."""
+    """Return the column names, or None if the columns are only numbered."""
     named = any(isinstance(name, str) for name in table.columns)
     return [str(name) for name in table.columns] if named else None
 
 
 def category_positions(table: Table) -> list[int]:
-    """The columns of pandas' ``category`` type, whose levels may be numbers."""
+    """Return the positions of pandas ``category`` columns, whose levels may be numbers."""
     types = table.dtypes if isinstance(table, pd.DataFrame) else ()
     return [i for i, dtype in enumerate(types) if isinstance(dtype, pd.CategoricalDtype)]
 
@@ -43,7 +44,10 @@ def category_positions(table: Table) -> list[int]:
 def as_frame(
     table: Table, names: Sequence[str], only: Collection[str] | None = None
 ) -> pl.DataFrame:
-    """The table's columns under the given names, or the wanted ones of them, without any index."""
+    """Convert a table to polars, renaming its columns to ``names`` and dropping any index.
+
+    If ``only`` is given, only the columns with those new names are converted.
+    """
     if isinstance(table, pd.DataFrame):
         return to_polars(table.set_axis(list(names), axis=1), only)
     pairs = zip(names, table, strict=True)
@@ -51,7 +55,10 @@ def as_frame(
 
 
 def as_column(given: Any, name: str, n_rows: int) -> pl.Series:
-    """One value for each row, paired by position and never by a pandas index."""
+    """Convert a per-row argument such as ``y`` to a Series, and check its length.
+
+    Values are matched to rows by position. A pandas index is ignored.
+    """
     if isinstance(given, list | tuple):
         given = np.array(given, object)
     elif not isinstance(given, pl.Series | pl.DataFrame | pd.Series | pd.DataFrame):
@@ -68,5 +75,5 @@ def as_column(given: Any, name: str, n_rows: int) -> pl.Series:
 
 
 def holds_classes(given: Any) -> bool:
-    """Whether a target's type says that its values are labels, even if they are numbers."""
+    """Whether a target has pandas' ``category`` type, which makes even numbers class labels."""
     return isinstance(getattr(given, "dtype", None), pd.CategoricalDtype)

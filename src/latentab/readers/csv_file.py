@@ -1,4 +1,7 @@
-"""CSV files: polars splits the cells, and whatever is unclear is refused or noted."""
+"""Reading a CSV file. Anything ambiguous in it gives an error or a warning, and is not guessed.
+
+polars splits the file into cells of text, and ``csv_typing`` then chooses each column's type.
+"""
 
 import csv
 from collections import Counter
@@ -17,23 +20,25 @@ from latentab.readers.csv_typing import doubt_about, typed_column
 
 _SEPARATORS = ",;\t|"
 _TOTALS = ("total", "total:", "totals", "grand total", "sum")
-_IF_A_TITLE = "If a title stands above the header, add --set csv.skip_lines=N"
+_IF_A_TITLE = "If there are title lines above the header, add --set csv.skip_lines=N"
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the caller knows of the columns, by the names that they will have."""
+    """What the caller knows about the columns, given by their names after any renaming."""
 
     codes: Collection[str]
-    """May look like anything."""
+    """Columns of identifiers or categories, which are converted only if that changes no value."""
     text: Collection[str]
+    """Columns that are left as text."""
     reserved: Collection[str]
+    """Names that a column may not keep. See ``latentab.names``."""
     needed: Collection[str] | None
-    """Any other column that is unclear stays text."""
+    """The columns that will be used, or None for all. Any other stays text if it is ambiguous."""
 
 
 def read_csv(path: Path, settings: CsvSettings, hints: Hints) -> tuple[pl.DataFrame, list[str]]:
-    """The whole file, and notes for the user."""
+    """Read the whole file, and return it together with warnings for the user."""
     cells, separator = _cells(path, settings)
     names = _header(cells.row(0))
     changed = renamings(names, hints.reserved)
@@ -58,7 +63,10 @@ def read_csv(path: Path, settings: CsvSettings, hints: Hints) -> tuple[pl.DataFr
 
 
 def _cells(path: Path, settings: CsvSettings) -> tuple[pl.DataFrame, str]:
-    """The cells as text, less stray spaces, empty rows and empty columns; and the separator."""
+    """Return the cells as text, with the header as the first row, and the separator.
+
+    Surrounding spaces, empty rows and empty columns are removed.
+    """
     try:
         with path.open(encoding=settings.encoding, newline="") as file:
             numbered = islice(enumerate(file), settings.skip_lines, None)
@@ -81,7 +89,8 @@ def _cells(path: Path, settings: CsvSettings) -> tuple[pl.DataFrame, str]:
         except pl.exceptions.PolarsError:
             _check_lengths(path, settings.encoding, separator, n_above)
             raise
-        if cells[:, -1].has_nulls():  # which is also how polars fills a short row
+        # polars pads a short row with nulls, so nulls in the last column may mean a short row.
+        if cells[:, -1].has_nulls():
             _check_lengths(path, settings.encoding, separator, n_above)
     except (pl.exceptions.PolarsError, csv.Error, UnicodeError, LookupError) as error:
         raise InputError(
@@ -90,7 +99,8 @@ def _cells(path: Path, settings: CsvSettings) -> tuple[pl.DataFrame, str]:
             "--set csv.encoding, csv.skip_lines or csv.separator changes that."
         ) from error
     check_width(cells.width)
-    if any(f'{separator} "' in line for _, line in lines):  # a space hides the quotes from polars
+    # polars does not recognise a quoted cell if there is a space before the opening quote.
+    if any(f'{separator} "' in line for _, line in lines):
         cells = cells.select(pl.all().str.replace(r'^\s+"([^"]*)"\s*$', "${1}"))
     cells = cells.select(pl.all().str.strip_chars().replace("", None))
     cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
@@ -101,6 +111,7 @@ def _cells(path: Path, settings: CsvSettings) -> tuple[pl.DataFrame, str]:
 
 
 def _separator(header: str, below: list[str]) -> str:
+    """Return the most frequent separator in the header line."""
     separator = max(_SEPARATORS, key=header.count)
     if separator not in header and below:
         for other in _SEPARATORS[1:]:
@@ -114,7 +125,10 @@ def _separator(header: str, below: list[str]) -> str:
 
 
 def _check_lengths(path: Path, encoding: str, separator: str, n_above: int) -> None:
-    """polars neither refuses a short row nor says where a long one is."""
+    """Raise ``InputError`` for the first row that has more or fewer cells than the header.
+
+    polars accepts a short row, and does not report the line number of a long one.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     with path.open(encoding=encoding, newline="") as file:
         lines = (line.removeprefix("\ufeff") for line in islice(file, n_above, None))
@@ -125,14 +139,17 @@ def _check_lengths(path: Path, encoding: str, separator: str, n_above: int) -> N
                 raise InputError(
                     f"line {start:,} has {len(cells):,} cells, but the header on line "
                     f"{n_above + 1} has {width:,}: {quoted([separator.join(cells)])}. Give every "
-                    f"row all its cells, and quote any that holds {separator!r}. {_IF_A_TITLE}; "
-                    "csv.separator sets another separator."
+                    "row the same number of cells, and put quotes around any cell that contains "
+                    f"{separator!r}. {_IF_A_TITLE}. If the separator is wrong, set csv.separator."
                 )
             start = n_above + records.line_num + 1
 
 
 def _header(cells: tuple[str | None, ...]) -> list[str]:
-    """pandas and R leave the first column, their index, without a name."""
+    """Check and return the column names.
+
+    The first may be empty, because pandas and R write their index there without a name.
+    """
     if None in cells[1:]:
         raise InputError(
             f"column {cells.index(None, 1) + 1} has values but no name in the header "

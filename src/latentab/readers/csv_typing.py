@@ -1,4 +1,4 @@
-"""Giving a CSV's columns of text their types, without guessing."""
+"""Choosing the type of each CSV column, and raising an error where it would be a guess."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ from latentab.config import CsvSettings
 from latentab.data.kinds import parse_iso
 from latentab.errors import InputError, quoted
 
-# These mean "missing" among numbers and dates only: in a text column, NA may be Namibia.
+# These mean "missing" only in columns of numbers, dates or booleans. In text, NA may be Namibia.
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
 _LIKE_NUMBER = r"^[-+−(]?\p{Sc}?\s?[-−]?[.,]?\d[\d.,．'’\s]*([eE][-+]?\d+)?\s?[%\p{Sc})-]?$"  # noqa: RUF001
 _LIKE_DATE = (
@@ -16,7 +16,12 @@ _LIKE_DATE = (
 
 
 def typed_column(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Series:
-    """A column of codes may look like anything, and is typed only where that loses nothing."""
+    """Convert a column of text to booleans, numbers or dates if all its values allow that.
+
+    A column that mostly looks like numbers or dates, but cannot be parsed, raises ``InputError``.
+    If ``is_code`` is true, the column contains identifiers or categories. It then never raises, and
+    becomes numeric only if every value keeps its exact spelling.
+    """
     lower = text.str.to_lowercase()
     present = text.set(lower.is_in(_MISSING).fill_null(False), None)
     n_present = present.count()
@@ -30,7 +35,8 @@ def typed_column(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Se
         exact = (integers, signed.cast(pl.Float64, strict=False))
         return next((typed for typed in exact if typed.cast(pl.String).equals(text)), text)
     if present.str.contains(r"^(0\d+|\d{19,})$").any() and present.str.contains(r"^\d+$").all():
-        return text  # codes: a number would lose the leading zeros or the last digits
+        # These are identifiers. As numbers they would lose their leading zeros or last digits.
+        return text
     if settings.date_format:
         try:
             dates = present.str.to_datetime(settings.date_format, strict=False, time_unit="us")
@@ -39,7 +45,8 @@ def typed_column(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Se
             raise InputError(f"csv.date_format {settings.date_format!r}: {cause}") from error
         if dates.count() == n_present:
             return _narrowed(dates)
-    # With decimal commas, a dot becomes a comma so that it fails: 1.234 may mean 1234.
+    # With decimal commas, swap commas and dots. A value with a dot then fails to parse, which is
+    # intended, because 1.234 may mean 1234.
     spelled = signed.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else signed
     for typed in (integers, spelled.cast(pl.Float64, strict=False)):
         if typed.count() == n_present:
@@ -49,7 +56,7 @@ def typed_column(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Se
         return _narrowed(dates)
     if_commas = "" if settings.decimal_comma else ", or add --set csv.decimal_comma=true for 1,5"
     for pattern, parsed, what, remedy in (
-        (_LIKE_DATE, dates, "dates", "Give their form, as in --set csv.date_format=%d/%m/%Y"),
+        (_LIKE_DATE, dates, "dates", "Give their format, as in --set csv.date_format=%d/%m/%Y"),
         (_LIKE_NUMBER, typed, "numbers", f"Leave out units and thousands marks{if_commas}"),
     ):
         if present.str.contains(pattern).sum() >= 0.9 * n_present:
@@ -68,7 +75,7 @@ def typed_column(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Se
 
 
 def doubt_about(text: pl.Series, typed: pl.Series, separator: str) -> str | None:
-    """What the user should know, where a column may have been meant otherwise."""
+    """Return a warning if the column may have been read differently from what was intended."""
     if typed.dtype == pl.String:
         words = text.filter(text.cast(pl.Float64, strict=False).is_null()).drop_nulls()
         if 0 < 2 * len(words) < text.count():
@@ -76,7 +83,7 @@ def doubt_about(text: pl.Series, typed: pl.Series, separator: str) -> str | None
                 f"column {text.name!r} is read as text, since {len(words):,} of {text.count():,} "
                 f"values are not numbers, such as {quoted(words.unique(maintain_order=True), 3)}."
             )
-    # Files with semicolons come mostly from countries where 1.234 is a whole number.
+    # Files with semicolons mostly come from countries where the dot is a thousands separator.
     if separator != ";" or typed.dtype != pl.Float64:
         return None
     dotted = text.filter(text.str.contains(".", literal=True))
@@ -89,5 +96,5 @@ def doubt_about(text: pl.Series, typed: pl.Series, separator: str) -> str | None
 
 
 def _narrowed(times: pl.Series) -> pl.Series:
-    """Dates, where every time is midnight."""
+    """Convert datetimes to dates if they are all at midnight."""
     return times.dt.date() if (times == times.dt.truncate("1d")).all() else times

@@ -1,4 +1,4 @@
-"""Parquet types that polars would misread or cannot read: pyarrow reads and converts those."""
+"""Converting, with pyarrow, the Parquet types that polars misreads or cannot read."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _DAY_MS, _MAX_DIGITS = 86_400_000, 38
 
 
 class Footer:
-    """What one file says of its types."""
+    """The schema of one Parquet file, as pyarrow reads it from the file's footer."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -24,21 +24,27 @@ class Footer:
         except PermissionError:
             raise
         except (pa.ArrowException, OSError):
-            pass  # polars reads its own 128-bit integers, and words what is wrong with the rest
+            # Leave the file to polars. It can read the 128-bit integers that pyarrow rejects, and
+            # it gives the error message if the file is really damaged.
+            pass
 
     def is_like(self, other: "Footer") -> bool:
+        """Whether both files have the same schema."""
         if not (self._schemas and other._schemas):
             return False
         (physical, logical), (their_physical, their_logical) = self._schemas, other._schemas
         return bool(physical.equals(their_physical) and logical.equals(their_logical, True))
 
     def int96_columns(self) -> list[str]:
-        """Spark's times. They reach the year 9999, which nanoseconds do not."""
+        """Return the columns of Spark's INT96 timestamps.
+
+        They can reach the year 9999, so they overflow if read as nanoseconds.
+        """
         columns = self._schemas[0] if self._schemas else ()
         return [column.path for column in columns if column.physical_type == "INT96"]
 
     def conversions(self) -> dict[str, tuple[_Convert, str]]:
-        """By column: how to convert it, and what to tell the user."""
+        """For each column that needs converting, return the function and a warning for the user."""
         found: dict[str, tuple[_Convert, str]] = {}
         if not self._schemas:
             return found
@@ -54,6 +60,8 @@ class Footer:
 
 
 def convert_file(path: Path, copy: Path, conversions: dict[str, tuple[_Convert, str]]) -> None:
+    """Write a copy of a Parquet file with the conversions applied, one batch at a time."""
+
     def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
         names = batch.schema.names
         columns = zip(names, batch.columns, strict=True)
@@ -71,7 +79,7 @@ def convert_file(path: Path, copy: Path, conversions: dict[str, tuple[_Convert, 
 
 
 def _duration(intervals: pa.Array) -> pa.Array:
-    """An interval is three 32-bit counts: months, days and milliseconds."""
+    """Convert Parquet intervals, which are 32-bit counts of months, days and milliseconds."""
     counts = np.frombuffer(b"".join(intervals.fill_null(bytes(12)).to_pylist()), "<u4")
     milliseconds = counts.reshape(-1, 3).astype(np.int64) @ [30 * _DAY_MS, _DAY_MS, 1]
     missing = intervals.is_null().to_numpy(zero_copy_only=False)

@@ -1,4 +1,4 @@
-"""Tables that arrive in memory, from pandas."""
+"""Converting pandas DataFrames to polars."""
 
 from collections.abc import Collection
 from typing import Any
@@ -9,7 +9,7 @@ from latentab.errors import InputError, quoted
 
 
 def to_polars(table: Any, only: Collection[str] | None = None) -> pl.DataFrame:
-    """A pandas frame's columns, or the given ones of them, without its index."""
+    """Convert a pandas DataFrame, or ``only`` some of its columns, and drop its index."""
     import pandas as pd
 
     if not isinstance(table, pd.DataFrame):
@@ -22,7 +22,7 @@ def to_polars(table: Any, only: Collection[str] | None = None) -> pl.DataFrame:
 
 
 def _series(name: str, values: Any) -> pl.Series:
-    """In a column of Python objects, None, NaN, NA and NaT are all one missing value."""
+    """Convert one column. None, NaN, NA and NaT all become null."""
     import pandas as pd
 
     if isinstance(values.dtype, pd.SparseDtype):
@@ -34,7 +34,8 @@ def _series(name: str, values: Any) -> pl.Series:
             values = values.map(str, na_action="ignore").astype(object)
     elif isinstance(values.dtype, pd.DatetimeTZDtype):
         offset = values.dtype.tz.utcoffset(None)
-        if offset and offset.total_seconds() % 3600:  # polars has no zone such as +05:30
+        # polars does not support fixed offsets that are not whole hours, such as +05:30.
+        if offset and offset.total_seconds() % 3600:
             values = values.dt.tz_convert("UTC")
     if values.dtype.kind == "c":
         raise InputError(f"column {name!r} holds complex numbers; split it into two real columns.")

@@ -1,4 +1,4 @@
-"""Parquet files as one lazy table, also where their schemas differ slightly."""
+"""Reading several Parquet files as one lazy table, even if their schemas differ slightly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from latentab.readers.foreign_types import Footer, convert_file
 
 @dataclass
 class _Run:
-    """Consecutive files of one schema."""
+    """A sequence of consecutive files that have the same schema."""
 
     label: str
     rows: pl.LazyFrame
@@ -28,23 +28,27 @@ class _Run:
 
 @dataclass
 class ParquetFiles:
+    """The files of one table. ``scan`` reads their schemas and sets the remaining fields."""
+
     files: Sequence[Path]
     folder: Path | None
-    """Where a folder was given: names such as ``year=2024`` below it are columns."""
+    """The folder that the user gave, if any. Subfolders such as ``year=2024`` become columns."""
     notes: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
     uniform: bool = True
+    """Whether all the files have the same schema."""
     scratch: TemporaryDirectory[str] | None = None
-    """Holds converted copies, for as long as it is referred to."""
+    """The folder of converted copies, which is deleted when this object is garbage-collected."""
 
     def scan(self) -> pl.LazyFrame:
+        """Return all the files as one lazy frame with a common schema."""
         groups: list[tuple[Footer, list[Path]]] = []
         for file in self.files:
             footer = Footer(file)
             if not groups or not footer.is_like(groups[-1][0]):
                 groups.append((footer, []))
             groups[-1][1].append(file)
-        # From all the folders' names at once, so that every part gives a partition one type.
+        # Infer the partition columns' types from all the paths, so that they agree across files.
         partitions = pl.Schema()
         if self.folder and "=" in str(self.files[0].parent.relative_to(self.folder)):
             below = Path(self._label(self.files[0])).parent.parts
@@ -92,7 +96,7 @@ class ParquetFiles:
         return _Run(label, rows, rows.collect_schema())
 
     def _portable(self, name: str, runs: list[_Run]) -> pl.DataType:
-        """Other readers of Parquet have no 128-bit integers."""
+        """Return a type to replace a column's 128-bit integers, which only polars can read."""
         for values in (run.column(name) for run in runs if name in run.schema):
             if (
                 values.dtype.is_integer()
@@ -103,7 +107,7 @@ class ParquetFiles:
         return pl.Decimal(38, 0)
 
     def _place(self, file: Path, scratch: Path) -> Path:
-        """For a file's copy, which keeps the folders that name its partition."""
+        """Return the path for a converted copy of ``file``, keeping its partition folders."""
         return scratch / (self._label(file) if self.folder else str(self.files.index(file)))
 
     def _label(self, file: Path) -> str:
@@ -133,7 +137,7 @@ def _common_type(name: str, runs: list[_Run]) -> pl.DataType:
     if all(run.schema[name] == runs[0].schema[name] for run in runs):
         return runs[0].schema[name]
     if len({_family(run.schema[name]) for run in runs}) > 1:
-        # Writers give a column of nothing but nulls any type.
+        # A column that is entirely null can be written with any type, so ignore those files.
         runs = [run for run in runs if not is_blank(run.column(name))] or runs[:1]
     common = runs[0].schema[name]
     for run in runs[1:]:
@@ -147,18 +151,21 @@ def _common_type(name: str, runs: list[_Run]) -> pl.DataType:
 
 
 def _family(dtype: pl.DataType) -> object:
+    """Return a value that is equal for types that can be combined in one column."""
     kind = kind_of(dtype)
     return dtype.base_type() if kind == "other" or dtype in (pl.Duration, pl.Time) else kind
 
 
 def _wider(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
+    """Return a type that can represent the values of both types, or None if there is none."""
     if one == other:
         return one
     if (family := _family(one)) != _family(other):
         return None
     if family == "text":
         return pl.String()
-    if family == "datetime":  # only microseconds hold both fine and far-off times
+    # Microseconds are the only unit with both fine resolution and a wide range of years.
+    if family == "datetime":
         zones = {getattr(dtype, "time_zone", None) for dtype in (one, other)}
         return pl.Datetime("us", zones.pop() if len(zones) == 1 else "UTC")
     if family == pl.Duration:
@@ -171,11 +178,13 @@ def _wider(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
 
 
 def _conformed(run: _Run, schema: dict[str, pl.DataType]) -> pl.LazyFrame:
+    """Cast the files' rows to the common schema, adding nulls for the columns that they lack."""
     if list(run.schema.items()) == list(schema.items()):
         return run.rows
-    # By position: polars would read the name "*" as every column.
+    # Select by position, because polars would treat a column named "*" as all columns.
     position = {name: i for i, name in enumerate(run.schema)}
-    # A column of another family is blank, unless it is integers too long for a decimal.
+    # If a column's type is from another family than the common type, it is entirely null here. The
+    # exception is integers that become text because they are too long for a decimal.
     kept = {n for n, t in run.schema.items() if t.is_integer() and schema[n] == pl.String}
     kept |= {n for n, t in run.schema.items() if _family(t) == _family(schema[n])}
     columns = (

@@ -1,4 +1,4 @@
-"""Opening a user's table: a Parquet file, folder or glob, or a CSV file."""
+"""Opening the user's table, which is a Parquet file, folder or glob, or a CSV file."""
 
 import glob
 import hashlib
@@ -27,21 +27,22 @@ class Source:
     """A table whose schema and length are known, and whose rows are read on demand."""
 
     label: str
-    """What messages call it: the path as the user gave it."""
+    """The name of the table in messages, which is usually its path as the user gave it."""
     files: Sequence[Path]
     rows: pl.LazyFrame
     schema: pl.Schema
     n_rows: int
     notes: Sequence[str] = ()
-    """What was changed or assumed in reading it, for the user."""
+    """Warnings for the user about what was changed or assumed while reading the table."""
     parquet: ParquetFiles | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame, label: str) -> Self:
+        """Wrap a frame that is already in memory."""
         return cls(label, (), frame.lazy(), frame.schema, len(frame))
 
     def beside(self, columns: pl.DataFrame) -> Self:
-        """With these columns after its own, and in place of any of the same name."""
+        """Return the table with ``columns`` appended, replacing any that have the same names."""
         if not columns.width:
             return self
         kept = self._select([name for name in self.schema if name not in columns])
@@ -49,6 +50,7 @@ class Source:
         return replace(self, rows=rows, schema=rows.collect_schema())
 
     def require(self, column: str, purpose: str) -> None:
+        """Raise ``InputError`` if ``column`` is missing. ``purpose`` says why it is needed."""
         if column not in self.schema:
             raise InputError(
                 f"{self.label}: no column {column!r} ({purpose}). "
@@ -56,6 +58,7 @@ class Source:
             )
 
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Read the given columns, by default all, into memory."""
         with blaming(self.label):
             return self._select(columns).collect()
 
@@ -64,12 +67,12 @@ class Source:
         return max(_CELLS_PER_BATCH // max(len(self.schema), 64), 256)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        """The rows in order, a bounded number of cells at a time; one empty batch if none."""
+        """Yield the rows in order, in batches of bounded size. There is always at least one."""
         rows, size = self._select(columns), self.batch_rows
         starts = range(0, max(self.n_rows, 1), size)
         batches: Iterator[pl.DataFrame] = (rows.slice(start, size).collect() for start in starts)
         if self.parquet and not self.parquet.uniform and len(starts) > 1:
-            # For a slice of unlike parts, polars would read all the rows before it.
+            # If the files' schemas differ, polars would reread all earlier rows for each slice.
             batches = iter(rows.collect_batches(chunk_size=size, lazy=True))
         while True:
             with blaming(self.label):
@@ -78,11 +81,15 @@ class Source:
             yield batch
 
     def only(self, columns: Sequence[str]) -> Self:
+        """Return the table with only these columns."""
         rows = self._select(columns)
         return replace(self, rows=rows, schema=rows.collect_schema())
 
     def blank_among(self, columns: Sequence[str]) -> list[str]:
-        """The columns with no value at all. Most are ruled out by the first batch."""
+        """Return those of ``columns`` in which every value is missing.
+
+        Reading stops as soon as each column has shown a value, which is usually in the first batch.
+        """
         if columns:
             columns = [values.name for values in next(self.batches(columns)) if is_blank(values)]
         for batch in self.batches(columns) if columns else ():
@@ -91,20 +98,24 @@ class Source:
         return list(columns)
 
     def take(self, wanted: np.ndarray, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """The rows that a mask marks."""
+        """Read the rows for which the boolean mask ``wanted`` is true."""
         return pl.concat(self.marked_batches(wanted, columns))
 
     def marked_batches(
         self, wanted: np.ndarray, columns: Sequence[str] | None = None
     ) -> Iterator[pl.DataFrame]:
+        """Yield, batch by batch, the rows for which the boolean mask ``wanted`` is true."""
         start = 0
         for batch in self.batches(columns):
             yield batch.filter(wanted[start : start + len(batch)])
             start += len(batch)
 
     def content_digest(self) -> str:
-        """The same for the same rows, however the files were written. polars may change its hash
-        in a later release, which costs no more than one needless run."""
+        """Return a hash of the schema and the rows that does not depend on how they were written.
+
+        A later release of polars may hash rows differently. The only effect would be one run that
+        could have been skipped.
+        """
         digest = hashlib.sha256(repr(self.schema).encode())
         for batch in self.batches():
             digest.update(batch.hash_rows(0).to_numpy().tobytes())
@@ -113,7 +124,7 @@ class Source:
     def _select(self, columns: Sequence[str] | None) -> pl.LazyFrame:
         if columns is None:
             return self.rows
-        # By position: polars would read the name "*" as every column.
+        # Select by position, because polars would treat a column named "*" as all columns.
         position = {name: i for i, name in enumerate(self.schema)}
         return self.rows.select(pl.nth([position[name] for name in dict.fromkeys(columns)]))
 
@@ -127,7 +138,11 @@ def open_source(
     reserved: Collection[str] = (),
     needed: Collection[str] | None = None,
 ) -> Source:
-    """Columns with ``reserved`` names are renamed. See ``read_csv`` for the other lists."""
+    """Open a table. A Parquet table is read lazily, and a CSV file is read into memory.
+
+    Columns with ``reserved`` names are renamed. ``code_columns``, ``text_columns`` and ``needed``
+    apply only to a CSV file, and are described in ``csv_file.Hints``.
+    """
     label = label or str(location)
     path = Path(location).expanduser()
     files, parquet = find_files(path), None
@@ -160,12 +175,13 @@ def _check_files(path: Path, files: Sequence[Path]) -> None:
             raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
         if len(files) > 1 and file.suffix.lower() in CSV_SUFFIXES:
             raise InputError(
-                f"it matches {len(files):,} files, but a CSV such as {file.name} is read alone."
+                f"it matches {len(files):,} files, but a CSV such as {file.name} is read alone. "
+                "Give a single CSV file, or convert the files to Parquet."
             )
 
 
 def fingerprint_of(files: Sequence[Path]) -> str:
-    """SHA-256 of the file, or of the files' SHA-256 digests in order."""
+    """Return the SHA-256 of one file or, for several, the SHA-256 of their digests in order."""
     digests = []
     for path in files:
         with path.open("rb") as file:
@@ -176,7 +192,7 @@ def fingerprint_of(files: Sequence[Path]) -> str:
 
 @contextmanager
 def blaming(label: str) -> Iterator[None]:
-    """Put the file's name on whatever goes wrong with its contents."""
+    """Turn errors in reading a table into an ``InputError`` that starts with ``label``."""
     try:
         yield
     except InputError as error:
@@ -201,6 +217,7 @@ def blaming(label: str) -> Iterator[None]:
 
 
 def find_files(location: str | Path) -> list[Path]:
+    """Return the sorted files of a path, folder or glob, without hidden or marker files."""
     path = Path(location).expanduser()
     if path.is_dir():
         return sorted(
@@ -212,5 +229,5 @@ def find_files(location: str | Path) -> list[Path]:
     if path.exists():
         return [path]
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    # Spark leaves _SUCCESS beside its parts.
+    # Skip marker files, such as the _SUCCESS that Spark writes next to its data.
     return sorted(m for m in matches if m.is_file() and (m.suffix or not m.name.startswith("_")))

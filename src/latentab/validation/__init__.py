@@ -1,1 +1,1 @@
-"""Checking a table against a Great Expectations suite that is kept with its feature set."""
+"""Checking a table against its feature set's Great Expectations suite, and measuring drift."""

@@ -1,4 +1,4 @@
-"""Checking every row of a table against a suite, and wording what fails."""
+"""Checking every row of a table against a suite, and writing a message for each failure."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ _KIND_OF_TYPE = {name: kind for kind, name in PANDAS_TYPES.items()}
 
 @dataclass(frozen=True)
 class Finding:
+    """An expectation that failed. A critical one stops the run, and any other is a warning."""
+
     expectation: str
     columns: list[str]
     critical: bool
@@ -26,11 +28,11 @@ class Finding:
 
 
 def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
-    """The expectations that fail.
+    """Check the table against the suite, and return the expectations that fail.
 
-    Types are answered from the schema, which keeps a table of 10,000 columns quick. Row-wise
-    expectations and keys stream in batches. The rest, which only a user adds, read the columns that
-    they name whole.
+    Types are checked from the schema, which is fast even with 10,000 columns. Row-wise expectations
+    and the uniqueness of keys are checked in batches. Any other expectation was added by the user,
+    and needs the columns that it names to be read into memory.
     """
     findings: list[Finding] = []
     broken: set[str] = set()
@@ -72,7 +74,10 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
 def _stream(
     engine: Engine, source: Source, expectations: list[Expectation]
 ) -> list[dict[str, Any]]:
-    """Add up the batches' counts, then apply each ``mostly`` to the whole table."""
+    """Run row-wise expectations in batches, and return their outcomes for the whole table.
+
+    The counts are added up first, so that ``mostly`` applies to the table and not to each batch.
+    """
     counts = ("element_count", "missing_count", "unexpected_count")
     totals: list[dict[str, Any]] = [
         {**dict.fromkeys(counts, 0), "partial_unexpected_list": [], "error": None}
@@ -95,6 +100,7 @@ def _stream(
 
 
 def _columns(found: Expectation) -> list[str]:
+    """Return the columns that an expectation names."""
     if found["type"].startswith("expect_table_columns"):
         return []
     kwargs = found["kwargs"]
@@ -103,7 +109,7 @@ def _columns(found: Expectation) -> list[str]:
 
 
 def _needed(found: Expectation, source: Source) -> tuple[str, ...]:
-    """The columns to read; none for an expectation about the header."""
+    """Return the columns to read for an expectation. One about column names needs none."""
     if "row_condition" in found["kwargs"]:
         return tuple(source.schema)
     if found["type"].startswith("expect_table_column"):
@@ -112,6 +118,7 @@ def _needed(found: Expectation, source: Source) -> tuple[str, ...]:
 
 
 def _type_problem(source: Source, found: Expectation) -> str:
+    """Describe how a column differs from its expected type, or return "" if it does not."""
     name, expected = found["kwargs"]["column"], _KIND_OF_TYPE[found["kwargs"]["type_"]]
     dtype = source.schema[name]
     if kind_of(dtype) in (expected, "empty"):
@@ -130,6 +137,7 @@ def _type_problem(source: Source, found: Expectation) -> str:
 
 
 def _problem(found: Expectation, outcome: dict[str, Any]) -> str:
+    """Describe a failed expectation, as a phrase that follows the name of the column or table."""
     kind, kwargs = found["type"].removeprefix("expect_"), found["kwargs"]
     if outcome["error"]:
         return f"could not be checked by {found['type']}: {outcome['error']}"

@@ -1,4 +1,4 @@
-"""How new rows, and their embeddings, differ from the rows that an encoder was judged on."""
+"""Measuring how far new rows and their embeddings have drifted from a reference sample."""
 
 import json
 from collections.abc import Collection
@@ -19,8 +19,10 @@ FORMAT_VERSION = 1
 SAMPLE_ROWS = 10_000
 ACTIONS = ("warn", "retrain", "block")
 _N_BINS, _MIN_ROWS_FOR_SPREAD = 10, 30
-# A dimension has collapsed when its spread falls below this share of what it was.
+# An embedding dimension has collapsed if its standard deviation falls below this fraction of its
+# reference value.
 _COLLAPSE = 0.01
+# Without any drift, about this fraction of batches still measure above zero in some column.
 _FALSE_ALARMS = 0.01
 _WORDS = {
     "input_drift": "input drift",
@@ -34,18 +36,24 @@ Reading = dict[str, Any]
 
 @dataclass(frozen=True)
 class Profile:
-    """By column: bin edges, counts, and ``unseen`` for a category or ``spread`` for a dimension."""
+    """Histograms of the reference rows, for each input column and each embedding dimension.
+
+    Each has ``edges`` and ``counts``. A categorical column also has ``unseen``, the fraction of its
+    values that were not seen in training. A dimension also has ``spread``, its standard deviation.
+    """
 
     inputs: dict[str, dict[str, Any]]
     embedding: dict[str, dict[str, Any]]
 
     @classmethod
     def of(cls, model: FeatureModel, rows: pl.DataFrame, ignored: Collection[str]) -> Self:
+        """Summarise the reference ``rows``, leaving out the ``ignored`` columns."""
         features = model.features(rows)
         inputs, embedding = {}, {}
         for name, (values, is_category) in _input_values(model, features).items():
             if name not in ignored:
-                # A bin each for the unseen, the missing and the commonest levels; one for the rest.
+                # A categorical column gets one bin each for unseen values, missing values and its
+                # most frequent levels, and one more for all other levels.
                 edges = np.arange(FIRST_LEVEL + _N_BINS) + 0.5 if is_category else _deciles(values)
                 unseen = {"unseen": float((values == UNSEEN).mean())} if is_category else {}
                 inputs[name] = _histogram(values, edges) | unseen
@@ -57,7 +65,7 @@ class Profile:
     def measure(
         self, model: FeatureModel, rows: pl.DataFrame, ignored: Collection[str]
     ) -> dict[str, dict[str, float]]:
-        """By kind of reading, each column's value."""
+        """Compare ``rows`` with the reference, and return ``{measure: {column: value}}``."""
         features = model.features(rows)
         inputs = {
             name: values
@@ -92,7 +100,11 @@ class Profile:
 
 
 def judge(measured: dict[str, dict[str, float]], settings: MonitorSettings) -> list[Reading]:
-    """For each kind of reading: the worst value, the worst columns, and the gravest action due."""
+    """Compare each drift measure with its limits, and return one reading for each measure.
+
+    A reading has the largest value, the worst columns, and the most severe action whose limit is
+    exceeded, if any.
+    """
     readings = []
     for kind in Limits.model_fields:
         by_column = measured.get(kind, {})
@@ -113,6 +125,7 @@ def judge(measured: dict[str, dict[str, float]], settings: MonitorSettings) -> l
 
 
 def sentence(reading: Reading) -> str:
+    """Return the message for a reading that exceeds a limit."""
     where = "".join(f" in {name!r}" for name in list(reading["columns"])[:1])
     return (
         f"{_WORDS[reading['name']]} is {reading['value']:.3g}{where}, above "
@@ -121,7 +134,10 @@ def sentence(reading: Reading) -> str:
 
 
 def _input_values(model: FeatureModel, features: Features) -> dict[str, tuple[np.ndarray, bool]]:
-    """Dates are left out, since they always move on."""
+    """Return each numeric or categorical feature's values, and whether it is categorical.
+
+    Dates are left out because they always drift. Free text is left out too.
+    """
     columns, typed = model.preprocessor.columns, features.typed
     numbers = zip((columns.columns[i] for i in typed.sources), typed.numbers.T, strict=True)
     found = {column.name: (values, False) for column, values in numbers if column.role == "number"}
@@ -130,7 +146,7 @@ def _input_values(model: FeatureModel, features: Features) -> dict[str, tuple[np
 
 
 def _deciles(values: np.ndarray) -> np.ndarray:
-    """With an edge on both sides of each, so that a value that many rows share has its own bin."""
+    """Return bin edges at the deciles. A value that many rows share gets a bin of its own."""
     if not len(present := values[np.isfinite(values)]):
         return np.zeros(0)
     cuts = np.quantile(present, np.arange(1, _N_BINS) / _N_BINS, method="nearest")
@@ -144,9 +160,10 @@ def _histogram(values: np.ndarray, edges: np.ndarray) -> dict[str, Any]:
 
 
 def _drift(before: dict[str, Any], values: np.ndarray, n_columns: int) -> float:
-    """The population stability index, less what chance would give samples of these sizes.
+    """Return the population stability index (PSI), minus what sampling noise could explain.
 
-    Without a shift, the index over ``1/n + 1/m`` follows a chi-squared distribution.
+    For samples of sizes n and m from one distribution, ``PSI / (1/n + 1/m)`` follows a chi-squared
+    distribution. A high quantile of that, Bonferroni-corrected for ``n_columns``, is subtracted.
     """
     counts = np.array([before["counts"], _histogram(values, np.array(before["edges"]))["counts"]])
     counts, sizes = counts[:, counts.any(axis=0)], counts.sum(axis=1)

@@ -1,4 +1,4 @@
-"""Running expectations on a frame with Great Expectations."""
+"""Running expectations on a polars frame with Great Expectations."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Expectation = dict[str, Any]
 
 
 def build(found: Expectation) -> Any:
-    """The library's object for an expectation."""
+    """Return the library's object for an expectation, or raise ``InputError`` if it is invalid."""
     try:
         return expectation_configuration.ExpectationConfiguration(
             type=found["type"], kwargs=found["kwargs"]
@@ -30,7 +30,7 @@ def build(found: Expectation) -> Any:
 
 
 def is_row_wise(found: Expectation) -> bool:
-    """Whether each row passes or fails on its own, so that batches' counts can be added."""
+    """Whether each row passes or fails on its own, so that the table can be checked in batches."""
     across_rows = ("_unique", "_increasing", "_decreasing", "_z_scores")
     return isinstance(build(found), expectation.ColumnMapExpectation) and not any(
         word in found["type"] for word in across_rows
@@ -38,6 +38,8 @@ def is_row_wise(found: Expectation) -> bool:
 
 
 class Engine:
+    """An in-memory Great Expectations context, with analytics and progress bars turned off."""
+
     def __init__(self) -> None:
         config = base.DataContextConfig(
             store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
@@ -49,7 +51,7 @@ class Engine:
         self._batches = asset.add_batch_definition_whole_dataframe("batch")
 
     def run(self, frame: pl.DataFrame, expectations: Sequence[Expectation]) -> list[dict[str, Any]]:
-        """For each expectation in order: ``success``, the library's counts, and any ``error``."""
+        """Return each expectation's outcome: ``success``, the counts, and any ``error``."""
         aliases = _aliases(frame.columns, expectations)
         frame = frame.rename(aliases)
         built = [build(_renamed(found, aliases)) for found in expectations]
@@ -69,7 +71,10 @@ class Engine:
 
 
 def _aliases(names: list[str], expectations: Sequence[Expectation]) -> dict[str, str]:
-    """The library looks columns up as SQL would, ignoring case and outer quotes."""
+    """Return temporary names for the columns that Great Expectations would confuse.
+
+    It looks columns up as SQL does, ignoring case and surrounding quotes.
+    """
     for found in expectations:
         if "row_condition" in found["kwargs"] or found["type"].startswith("expect_table_"):
             return {}
@@ -91,6 +96,6 @@ def _renamed(found: Expectation, aliases: dict[str, str]) -> Expectation:
 
 
 def _error(info: dict[str, Any]) -> str | None:
-    """The library reports either one exception, or one for each metric."""
+    """Return the first exception message. There may be one overall, or one for each metric."""
     reports = [info, *(value for value in info.values() if isinstance(value, dict))]
     return next((r["exception_message"] for r in reports if r.get("raised_exception")), None)

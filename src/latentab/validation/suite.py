@@ -1,4 +1,4 @@
-"""Inferring, reading and writing suites, in Great Expectations' own JSON form."""
+"""Inferring, reading and writing expectation suites, in Great Expectations' own JSON format."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from latentab.validation.engine import Expectation, build
 FORMAT_VERSION = 1
 
 _OF_TYPE = "expect_column_values_to_be_of_type"
-# What each kind of column is converted to before Great Expectations sees it.
+# The pandas type that stands for each kind of column in a suite.
 PANDAS_TYPES: dict[Kind, str] = {
     "number": "float64",
     "boolean": "bool",
@@ -30,10 +30,14 @@ _NULL_SHARE_SLACK = 0.1
 
 
 def infer_suite(source: Source, config: RunConfig) -> list[Expectation]:
-    """Types are critical for every feature; what the values were like only warns."""
+    """Infer a suite that later tables are expected to satisfy.
+
+    A feature whose type has changed is a critical failure. A change in its range, its categories or
+    its fraction of nulls is only a warning.
+    """
     features = feature_names(list(source.schema), config)
     typed = [name for name in features if kind_of(source.schema[name]) in PANDAS_TYPES]
-    # The type of a column of nulls is its writer's whim.
+    # An entirely null column can be written with any type, so its type is not checked.
     blank = set(source.blank_among(typed))
     typed = [name for name in typed if name not in blank]
     suite = [
@@ -53,7 +57,10 @@ def infer_suite(source: Source, config: RunConfig) -> list[Expectation]:
 
 
 def role_expectations(config: RunConfig, training: bool) -> list[Expectation]:
-    """What the settings themselves require. These follow the config, not the stored suite."""
+    """Return the expectations that the settings imply, such as that the id is unique.
+
+    They are rebuilt from the config on every run, and are never read from the stored suite.
+    """
     required = []
     if training:
         required.append(_expect("table_row_count_to_be_between", min_value=MIN_LABELLED_ROWS))
@@ -70,14 +77,14 @@ def role_expectations(config: RunConfig, training: bool) -> list[Expectation]:
 
 
 def write_suite(path: Path, name: str, expectations: list[Expectation]) -> None:
-    """One expectation a line, to be easy to edit."""
+    """Write a suite with one expectation on each line, so that it is easy to edit by hand."""
     head = json.dumps({"name": name, "meta": {"latentab_format_version": FORMAT_VERSION}})
     lines = ",\n".join(f"  {json.dumps(found, ensure_ascii=False)}" for found in expectations)
     path.write_text(f'{head[:-1]}, "expectations": [\n{lines}\n]}}\n', encoding="utf-8")
 
 
 def read_suite(path: Path) -> list[Expectation]:
-    """Without the expectations that came from the settings."""
+    """Read and validate a suite, leaving out the expectations that came from the settings."""
     try:
         suite = json.loads(path.read_bytes())
         version = (suite.get("meta") or {}).get("latentab_format_version", 1)
@@ -99,7 +106,7 @@ def read_suite(path: Path) -> list[Expectation]:
 
 
 class _Profile:
-    """What one column's values are like, gathered batch by batch."""
+    """Collects one column's range, categories and number of non-null values, batch by batch."""
 
     def __init__(self, name: str, config: RunConfig) -> None:
         self.name, self.max_categories = name, config.validation.max_categories
@@ -133,11 +140,12 @@ class _Profile:
 
 
 def is_type(found: Expectation) -> bool:
+    """Whether this is a type expectation, which is checked from the schema without the library."""
     return found["type"] == _OF_TYPE and found["kwargs"].get("type_") in PANDAS_TYPES.values()
 
 
 def canonical(values: pl.Series) -> pl.Series:
-    """Numbers as Float64 and text as String, each with one kind of missing value."""
+    """Convert numbers to Float64 and text to String, with null as the only missing value."""
     kind = kind_of(values.dtype)
     if kind in ("number", "empty"):
         return as_number(values)

@@ -1,4 +1,4 @@
-"""Expectations about whole columns, answered without holding the columns in memory."""
+"""Checking expectations about whole columns, such as uniqueness, without loading those columns."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _MAX_SUSPECTS = 100_000
 
 
 def summarised(engine: Engine, source: Source, found: Expectation) -> dict[str, Any] | None:
-    """The outcome; or None, for an expectation that needs its columns whole."""
+    """Return the expectation's outcome, or None if checking it needs whole columns in memory."""
     kwargs = found["kwargs"]
     match found["type"].removeprefix("expect_"), sorted(kwargs):
         case "table_row_count_to_be_between", keys if "row_condition" not in keys:
@@ -30,13 +30,14 @@ def summarised(engine: Engine, source: Source, found: Expectation) -> dict[str, 
 
 
 def exact(frame: pl.DataFrame) -> pl.DataFrame:
-    """Whole numbers stay as they are, since as floats two long ids could become one."""
+    """Apply ``canonical``, but not to integers and decimals: long ids could collide as floats."""
     return pl.DataFrame(
         [c if c.dtype.is_integer() or c.dtype.is_decimal() else canonical(c) for c in frame]
     )
 
 
 def _some_distinct(source: Source, name: str, enough: int) -> pl.DataFrame:
+    """Read a column's distinct values, and stop as soon as there are ``enough``."""
     seen: list[pl.DataFrame] = []
     for batch in source.batches([name]):
         seen = [pl.concat([*seen, exact(batch)]).drop_nulls().unique()]
@@ -48,7 +49,7 @@ def _some_distinct(source: Source, name: str, enough: int) -> pl.DataFrame:
 def _uniqueness(
     engine: Engine, source: Source, found: Expectation, names: list[str]
 ) -> dict[str, Any]:
-    """Only the rows that share their hash are suspects, and only those are read again."""
+    """Check that a key is unique by hashing it, and rereading only the rows whose hashes repeat."""
     hashes, present = np.empty(source.n_rows, np.uint64), np.empty(source.n_rows, bool)
     start = 0
     for batch in map(exact, source.batches(names)):
@@ -61,7 +62,8 @@ def _uniqueness(
         return {"success": True, "error": None}
     suspects = present & (repeated[np.searchsorted(repeated[:-1], hashes)] == hashes)
     n_suspects, shown = int(suspects.sum()), suspects
-    if n_suspects > _MAX_SUSPECTS:  # too many to be chance, so a few will do as examples
+    # So many repeats cannot be hash collisions, so read only a few of them, as examples.
+    if n_suspects > _MAX_SUSPECTS:
         shown = np.zeros_like(suspects)
         for value in repeated[:3]:
             shown[np.flatnonzero(suspects & (hashes == value))[:2]] = True

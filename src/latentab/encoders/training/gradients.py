@@ -48,9 +48,7 @@ class GraphedGradients(Gradients):
         return self.terms
 
     def _capture(self, batch: Batch) -> torch.cuda.CUDAGraph:
-        """Record the graph. Each replay reads this batch's tensors, so later batches are copied
-        in.
-        """
+        """Record the graph. Replays read this batch's tensors, so later ones are copied in."""
         self.batch, graph, side = batch, torch.cuda.CUDAGraph(), torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):

@@ -48,9 +48,7 @@ class History:
     """A record of one training."""
 
     checks: list[dict[str, float]] = field(default_factory=list)
-    """For each check: ``step``, ``epoch``, the training loss and its terms, and
-    ``validation_loss``.
-    """
+    """For each check: the step, the epoch, the training loss terms and the validation loss."""
     kept: list[int] = field(default_factory=list)
     """For each member, the number of the check whose weights were kept, counting from 1."""
     seconds: float = 0.0
