@@ -2,6 +2,9 @@ import subprocess
 import sys
 import tomllib
 
+from packaging.requirements import Requirement
+from packaging.version import Version
+
 from support import ROOT
 
 
@@ -13,6 +16,17 @@ def test_every_package_is_listed_for_the_wheel():
         for init in (ROOT / folder).rglob("__init__.py")
     }
     assert found == set(tool["packages"])
+
+
+def test_the_lowest_constraints_are_the_lower_bounds():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [lines for name, lines in project["optional-dependencies"].items() if name != "lint"]
+    required = [Requirement(line) for lines in (project["dependencies"], *extras) for line in lines]
+    lines = (ROOT / "constraints-lowest.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for requirement in required:
+        (bound,) = (each.version for each in requirement.specifier if each.operator == ">=")
+        assert Version(pins[requirement.name]) == Version(bound), requirement.name
 
 
 def imported_by(code):
