@@ -14,11 +14,13 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
     """Show a bar, and yield a function that sets the fraction of the work done, from 0 to 1."""
+    if hidden.get() or not console.is_terminal:
+        # Not Progress(disable=True), which in rich 14.0 still prints an empty line.
+        yield lambda share: None
+        return
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=hidden.get() or not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(description, total=1.0)
         yield lambda share: bar.update(task, completed=share)
 
