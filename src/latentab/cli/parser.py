@@ -166,7 +166,7 @@ def _add_join(join: argparse.ArgumentParser) -> None:
     join.add_argument(
         "--max-age",
         metavar="AGE",
-        help="ignore stored rows this much older than the event, such as 30d",
+        help="the greatest age of a matched row at the time of the event, such as 30d",
     )
     join.add_argument(
         "--as-known",

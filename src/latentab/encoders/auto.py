@@ -233,7 +233,7 @@ class AutoEncoder(Encoder):
         long mask is drawn, and each call takes a different slice of it.
         """
         rate, size = self.settings.dropout or 0.0, like.numel()
-        # On a GPU random numbers are cheap, and a CUDA graph would replay the same slice for ever.
+        # On a GPU random numbers are cheap, and a CUDA graph would keep replaying the same slice.
         if like.is_cuda:
             draws = torch.rand(like.shape, generator=generator, device=like.device, dtype=FLOAT)
             return ((draws >= rate).float() / (1 - rate)).to(like.dtype)
