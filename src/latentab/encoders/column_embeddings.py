@@ -1,7 +1,8 @@
-"""The input layers of the ``auto`` encoder.
+"""The layers with which the ``auto`` encoder represents individual columns.
 
-They return ``[members, width, rows]``. With rows last, the small product for each column needs no
-transposing, and element-wise work runs along the long axis.
+The learned layers put the rows on the last axis of their output, as in ``[members, width, rows]``.
+The small matrix product for each column then needs no transpose, and element-wise operations run
+along the longest axis, which is faster.
 """
 
 import math
@@ -11,10 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN
 from latentab.encoders.layers import packed, uniform
 
 _N_FREQUENCIES = 16
+# Before the usual dropout, a category that occurs n times is kept with probability n / (n + _RARE).
 _RARE = 3.0
 
 
@@ -26,14 +29,14 @@ class RobustScaler(nn.Module):
 
     def __init__(self, n_numbers: int) -> None:
         super().__init__()
-        self.register_buffer("medians", torch.zeros(n_numbers))
-        self.register_buffer("spreads", torch.ones(n_numbers))
+        self.register_buffer("medians", torch.zeros(n_numbers, dtype=FLOAT))
+        self.register_buffer("spreads", torch.ones(n_numbers, dtype=FLOAT))
 
     def observe(self, numbers: np.ndarray) -> None:
         if numbers.size:
             ordered = torch.from_numpy(numbers).sort(0).values  # NaN sorts last
             last = (~ordered.isnan()).sum(0).clamp_min(1) - 1
-            places = (torch.linspace(0, 1, 5)[:, None] * last).round().long()
+            places = (torch.linspace(0, 1, 5, dtype=FLOAT)[:, None] * last).round().long()
             low, first, median, third, high = ordered.gather(0, places).nan_to_num()
             spread = torch.where(third > first, third - first, (high - low) / 2)
             self.medians.copy_(median)
@@ -48,20 +51,23 @@ class RobustScaler(nn.Module):
 
 
 class PiecewiseLinear(nn.Module):
-    """A learned broken line for each number, which can follow the steps that trees find."""
+    """A learned piecewise-linear function of each number, which can model sharp thresholds."""
 
     edges: Tensor
     means: Tensor
 
     def __init__(self, n_members: int, n_numbers: int, n_bins: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("edges", torch.full((n_numbers, n_bins + 1), math.inf))
-        self.register_buffer("means", torch.zeros(n_numbers, n_bins, 1))
-        self.weight = packed(torch.zeros(n_numbers, width, n_bins), n_members)
+        self.register_buffer("edges", torch.full((n_numbers, n_bins + 1), math.inf, dtype=FLOAT))
+        self.register_buffer("means", torch.zeros(n_numbers, n_bins, 1, dtype=FLOAT))
+        self.weight = packed(torch.zeros(n_numbers, width, n_bins, dtype=FLOAT), n_members)
 
     def observe(self, numbers: Tensor) -> None:
-        """Half the edges are quantiles of the rows, and the rest of the distinct values, so that
-        a column that is mostly zeros still has bins across its tail."""
+        """Choose the bin edges from the training values.
+
+        Half of the edges are quantiles of all values, and the rest are quantiles of the distinct
+        values. That way a column that is mostly zeros still has bins across its tail.
+        """
         n_edges = self.edges.shape[1]
         for position, column in enumerate(numbers.T.numpy()):
             edges = distinct = np.unique(column)
@@ -74,7 +80,10 @@ class PiecewiseLinear(nn.Module):
         self.means.copy_(self._fill(sample.T[None])[0].mean(-1, keepdim=True))
 
     def positions(self, numbers: Tensor) -> Tensor:
-        """``[rows, numbers]``: the bin, plus the fraction of it that lies below the value."""
+        """Return each value's bin index plus its fractional position within that bin.
+
+        The input and the result both have shape ``[rows, numbers]``.
+        """
         x = numbers.T.contiguous()
         bins = (torch.searchsorted(self.edges, x, right=True) - 1).clamp(0, self.means.shape[1] - 1)
         low, high = self.edges.gather(1, bins), self.edges.gather(1, bins + 1)
@@ -89,14 +98,19 @@ class PiecewiseLinear(nn.Module):
 
 
 class Periodic(nn.Module):
-    """Learned waves of each number, mixed linearly: smooth where the broken line is sharp."""
+    """A linear mix of cosines of each number, with learned frequencies and phases.
+
+    It models smooth effects, and so complements ``PiecewiseLinear``.
+    """
 
     def __init__(
         self, n_members: int, n_numbers: int, width: int, scale: float, generator: torch.Generator
     ) -> None:
         super().__init__()
         size = (n_numbers, _N_FREQUENCIES, 1)
-        self.frequencies = packed(torch.randn(size, generator=generator) * scale, n_members)
+        self.frequencies = packed(
+            torch.randn(size, generator=generator, dtype=FLOAT) * scale, n_members
+        )
         self.phases = packed(uniform(*size, bound=math.pi, generator=generator), n_members)
         mix = uniform(
             n_numbers, width, _N_FREQUENCIES, bound=_N_FREQUENCIES**-0.5, generator=generator
@@ -109,19 +123,19 @@ class Periodic(nn.Module):
 
 
 class ExactValues(nn.Module):
-    """Category codes for numbers that take few values, or are sometimes missing."""
+    """Gives category codes to numeric columns that have few distinct values or some missing."""
 
     columns: Tensor
     values: Tensor
 
     def __init__(self, n_values: dict[int, int]) -> None:
-        """``n_values``: position of a number → how many of its values get a code."""
+        """``n_values`` maps a numeric column's position to how many of its values get a code."""
         super().__init__()
         self.n_values = n_values
         self.cardinalities = tuple(FIRST_LEVEL + n for n in n_values.values())
         size = (len(n_values), max(n_values.values(), default=0) + 1)
         self.register_buffer("columns", torch.tensor(list(n_values), dtype=torch.long))
-        self.register_buffer("values", torch.full(size, math.inf))
+        self.register_buffer("values", torch.full(size, math.inf, dtype=FLOAT))
 
     def observe(self, numbers: np.ndarray) -> None:
         for row, (column, n) in enumerate(self.n_values.items()):
@@ -133,10 +147,11 @@ class ExactValues(nn.Module):
 
 
 class EntityTables(nn.Module):
-    """A vector for each category, and how common the category is, all columns in one table.
+    """Looks up a learned vector and a log frequency for each category.
 
-    Vectors start at zero, and one that is dropped in training is zero too. So a category that a
-    member has never met is a case that it has been trained for.
+    All columns share one table. Vectors start at zero, and dropout also replaces a vector with
+    zero. A category that a member never saw in training therefore looks like a dropped one, which
+    the member has learned to handle.
     """
 
     offsets: Tensor
@@ -148,13 +163,17 @@ class EntityTables(nn.Module):
         super().__init__()
         n_rows = sum(cardinalities)
         self.register_buffer("offsets", torch.tensor((0, *cardinalities)).cumsum(0)[:-1])
-        self.register_buffer("counts", torch.zeros(n_members, n_rows))
-        self.register_buffer("mean_counts", torch.zeros(len(cardinalities)))
-        self.register_buffer("keep_rates", torch.ones(n_rows))
-        self.weight = packed(torch.zeros(n_rows, width), n_members)
+        self.register_buffer("counts", torch.zeros(n_members, n_rows, dtype=FLOAT))
+        self.register_buffer("mean_counts", torch.zeros(len(cardinalities), dtype=FLOAT))
+        self.register_buffer("keep_rates", torch.ones(n_rows, dtype=FLOAT))
+        self.weight = packed(torch.zeros(n_rows, width, dtype=FLOAT), n_members)
 
     def observe(self, codes: Tensor, sees: np.ndarray, dropout: float) -> None:
-        """A member counts only the rows that it trains on, so its own fold looks like new rows."""
+        """Count the categories, and set how often each is dropped in training.
+
+        A member counts only the rows whose labels it trains on. The rows of its held-out fold then
+        get counts like those that new rows will get.
+        """
 
         def count(rows: Tensor) -> Tensor:
             counts = torch.bincount(rows.flatten(), minlength=len(self.keep_rates)).float()
@@ -167,8 +186,11 @@ class EntityTables(nn.Module):
         self.keep_rates.copy_((1 - dropout) * overall / (overall + _RARE))
 
     def forward(self, codes: Tensor, generator: torch.Generator | None) -> Tensor:
-        """With a generator, for training: rare categories are dropped most, and a row does not
-        count itself."""
+        """Return the vectors and log counts, of shape ``[members, features, rows]``.
+
+        Pass a generator in training. Vectors are then dropped at random, those of rare categories
+        most often, and each row is left out of its own category's count.
+        """
         n_members, n_rows, width = self.weight.shape
         rows = codes + self.offsets
         flat = rows + n_rows * torch.arange(n_members, device=codes.device)[:, None, None]
@@ -177,20 +199,23 @@ class EntityTables(nn.Module):
         )
         counts = self.counts.take(flat)
         if generator is not None:
-            draws = torch.rand(rows.shape, generator=generator, device=rows.device)
+            draws = torch.rand(rows.shape, generator=generator, device=rows.device, dtype=FLOAT)
             vectors = vectors * (draws < self.keep_rates.take(rows))[..., None]
             counts = (counts - 1).clamp_min(0)
         return torch.cat([vectors.flatten(2), (counts.log1p() - self.mean_counts) / 2], dim=2).mT
 
 
 class Crosses(nn.Module):
-    """Category codes for pairs of category columns."""
+    """Gives a category code to each combination of values in chosen pairs of columns."""
 
     pairs: Tensor
     keys: Tensor
 
     def __init__(self, crosses: Sequence[Sequence[int]]) -> None:
-        """A cross is two positions among the categories, and how many of its values get a code."""
+        """Each cross is ``(first column, second column, number of combinations with a code)``.
+
+        Columns are given by their position among the categorical columns.
+        """
         super().__init__()
         self.n_values = [n for _, _, n in crosses]
         self.cardinalities = tuple(FIRST_LEVEL + n for n in self.n_values)
@@ -214,6 +239,9 @@ class Crosses(nn.Module):
 
 
 def _look_up(known: Tensor, values: Tensor) -> Tensor:
-    """Codes for ``[columns, rows]`` values; each row of ``known`` is sorted and ends in padding."""
+    """Return the codes of ``[columns, rows]`` values, with ``UNSEEN`` for those not in ``known``.
+
+    Each row of ``known`` is sorted, and is padded at the end with a value larger than any real one.
+    """
     places = torch.searchsorted(known, values).clamp_max(known.shape[1] - 1)
     return torch.where(known.gather(1, places) == values, places + FIRST_LEVEL, UNSEEN)

@@ -1,4 +1,4 @@
-"""The inputs of the entity encoder and TabTransformer: category vectors, and scaled numbers."""
+"""The input layer of the entity encoder and TabTransformer: category vectors and scaled numbers."""
 
 from collections.abc import Sequence
 
@@ -8,15 +8,18 @@ from torch import Tensor, nn
 
 from latentab.encoders.base import Shape
 from latentab.encoders.column_embeddings import RobustScaler
+from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import UNSEEN, Inputs
 from latentab.encoders.layers import packed, uniform
 
 
 class PlainInputs(nn.Module):
-    """A table holds the unknown category's vector, and for every other its difference from that.
+    """An embedding table for each categorical column, and a scaler for the numeric columns.
 
-    Differences start at zero. So a category, or the missing value, that a member never trained on
-    is the unknown one; and members, which start alike, move each category the same way.
+    Row ``UNSEEN`` of a table is the vector for unseen categories. Every other row is stored as an
+    offset from that vector, and starts at zero. A category that a member was never trained on
+    therefore gets the unseen vector. Since all members start alike, they also tend to move each
+    category in the same direction.
     """
 
     counts: Tensor
@@ -28,11 +31,11 @@ class PlainInputs(nn.Module):
         super().__init__()
         self.scaler, self.tables = RobustScaler(len(shape.sources)), nn.ParameterList()
         for n_codes, width in zip(shape.cardinalities, widths, strict=True):
-            table = torch.zeros(n_codes, width)
+            table = torch.zeros(n_codes, width, dtype=FLOAT)
             table[UNSEEN] = uniform(width, bound=spread, generator=generator)
             self.tables.append(packed(table, shape.n_members))
         self.register_buffer("offsets", torch.tensor((0, *shape.cardinalities)).cumsum(0)[:-1])
-        self.register_buffer("counts", torch.zeros(sum(shape.cardinalities)))
+        self.register_buffer("counts", torch.zeros(sum(shape.cardinalities), dtype=FLOAT))
 
     def observe(self, train: Inputs) -> None:
         self.scaler.observe(train.sample().numbers)
@@ -48,12 +51,15 @@ class PlainInputs(nn.Module):
     def forward(
         self, codes: Tensor, dropout: float, generator: torch.Generator | None
     ) -> list[Tensor]:
-        """``[members, rows, width]`` for each column. In training, a category is sometimes shown
-        as unknown, the more often the rarer it is."""
+        """Return the vectors of each column, of shape ``[members, rows, width]``.
+
+        Pass a generator in training. Categories are then replaced with the unseen one at random,
+        and rare categories most often.
+        """
         known = codes != UNSEEN
         if generator is not None:
             counts = self.counts[codes + self.offsets]
-            draws = torch.rand(codes.shape, generator=generator, device=codes.device)
+            draws = torch.rand(codes.shape, generator=generator, device=codes.device, dtype=FLOAT)
             known &= draws < (1 - dropout) * counts / (counts + 1)
         members, vectors = torch.arange(len(codes), device=codes.device)[:, None], []
         for column, table in enumerate(self.tables):
@@ -63,11 +69,14 @@ class PlainInputs(nn.Module):
         return vectors
 
     def vectors(self) -> list[Tensor]:
+        """Return each column's table of complete vectors, rather than offsets."""
         whole = [(table + table[:, UNSEEN, None]).detach() for table in self.tables]
         for vectors in whole:
+            # The line above added the unseen vector to itself.
             vectors[:, UNSEEN] /= 2
         return whole
 
     def set_vectors(self, column: int, codes: Tensor, vectors: Tensor, unknown: Tensor) -> None:
+        """Set the vectors of the given codes, and the unseen vector, for one column."""
         table = self.tables[column].data
         table[:, UNSEEN], table[:, codes] = unknown, vectors - unknown
