@@ -20,6 +20,7 @@ from latentab.learned.tuned import TunedNetwork
 from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting, Model, Sample
 from latentab.models.links import to_margins, to_predictions
+from latentab.models.threads import limited_threads
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _MODEL = "predictor.json", "model.gz"
@@ -50,6 +51,7 @@ class Predictor:
         return cls(candidate, needed, model, tilt)
 
     @classmethod
+    @limited_threads()
     def fit(
         cls,
         candidate: Candidate,
@@ -91,6 +93,7 @@ class Predictor:
             model = kind.fit(sample(*train), validation and sample(*validation), target, boosting)
         return cls.of(candidate, features, model, _tilt(train[0], target, config.balance_classes))
 
+    @limited_threads()
     def predictions(self, features: Features) -> np.ndarray:
         target, scorer = self.feature_model.target, self.feature_model.scorer
         assert target is not None

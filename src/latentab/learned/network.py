@@ -21,6 +21,7 @@ from latentab.encoders.inputs import Examples, Inputs
 from latentab.encoders.training.loop import History, Options, encode, fit_encoder
 from latentab.errors import InputError, check_format
 from latentab.learned.folds import FoldPlan, out_of_fold, uses_labels
+from latentab.models.threads import limited_threads
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "network.json", "network.safetensors"
@@ -64,6 +65,7 @@ class Network:
         return self.encoder.settings.embedding_size
 
     @classmethod
+    @limited_threads()
     def fit(
         cls,
         train: tuple[Rows, Inputs],
@@ -108,6 +110,7 @@ class Network:
         alignment = _align(encoder, inputs, config.seed)
         return cls(config.encoder, encoder, alignment, plan.members.serving, mean, scale), history
 
+    @limited_threads()
     def run(self, inputs: Inputs, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The embedding and the networks' margins, out of fold for rows that have a fold."""
         embedding = np.empty((len(inputs), self.size), np.float32)

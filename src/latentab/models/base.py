@@ -1,7 +1,6 @@
 """The interface of a downstream model, and the matrices that it is given."""
 
 import gzip
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -70,12 +69,6 @@ class Boosting:
     column_share: float
     max_bins: int
     seed: int
-
-    @property
-    def n_threads(self) -> int:
-        """For libraries that do not read ``OMP_NUM_THREADS`` themselves; -1 is every core."""
-        given = os.environ.get("OMP_NUM_THREADS", "")
-        return int(given) if given.isdecimal() and int(given) else -1
 
     @classmethod
     def scaled(cls, settings: BoostingSettings, raw: Matrix, target: Target, seed: int) -> Self:

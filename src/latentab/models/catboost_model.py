@@ -11,6 +11,7 @@ import pandas as pd
 from latentab.data.target import Target
 from latentab.errors import InputError
 from latentab.models.base import Boosting, Matrix, Model, Sample
+from latentab.models.threads import thread_count
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 
@@ -36,7 +37,7 @@ class CatBoost(Model):
             "rsm": boosting.column_share,
             "border_count": boosting.max_bins - 1,
             "random_seed": boosting.seed,
-            "thread_count": boosting.n_threads,
+            "thread_count": thread_count(),
             "allow_writing_files": False,
             "logging_level": "Silent",
             **({"classes_count": target.n_outputs} if target.task == "multiclass" else {}),
@@ -57,7 +58,9 @@ class CatBoost(Model):
             return self.margins(
                 Matrix(np.zeros((1, matrix.values.shape[1]), np.float32), matrix.n_categories)
             )[:0]
-        margins = self.booster.predict(_pool(matrix), prediction_type="RawFormulaVal")
+        margins = self.booster.predict(
+            _pool(matrix), prediction_type="RawFormulaVal", thread_count=thread_count()
+        )
         # A class that no training row has comes out as minus infinity.
         return np.nan_to_num(margins, neginf=-20).reshape(len(matrix.values), -1)
 
@@ -79,4 +82,6 @@ def _pool(matrix: Matrix, **labels: Any) -> catboost.Pool:
     codes, numbers = np.hsplit(matrix.values, [matrix.n_categories])
     parts = pd.DataFrame(np.nan_to_num(codes, nan=-1).astype(np.int32)), pd.DataFrame(numbers)
     table = pd.concat(parts, axis=1, ignore_index=True)
-    return catboost.Pool(table, cat_features=list(range(matrix.n_categories)), **labels)
+    return catboost.Pool(
+        table, cat_features=list(range(matrix.n_categories)), thread_count=thread_count(), **labels
+    )

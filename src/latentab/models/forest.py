@@ -7,6 +7,7 @@ import numpy as np
 from latentab.data.target import Target
 from latentab.models.base import ArrayModel, Boosting, Matrix, Sample
 from latentab.models.links import votes_to_margins
+from latentab.models.threads import thread_count
 
 _N_TREES = 100
 # With the leaves' size below, these bound the time to fit and the size on disk.
@@ -28,7 +29,7 @@ class RandomForest(ArrayModel):
             max_features=root if target.classes else min(max(2 * root, 8), n_features),
             max_samples=n_drawn,
             min_samples_leaf=max(n_drawn * target.n_outputs // _MAX_LEAF_VALUES, 2),
-            n_jobs=boosting.n_threads,
+            n_jobs=thread_count(),
             random_state=boosting.seed,
         ).fit(train.matrix.values, train.labels, train.unit_weights)
         trees = [estimator.tree_ for estimator in forest.estimators_]

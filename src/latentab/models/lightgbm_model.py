@@ -7,6 +7,7 @@ import numpy as np
 
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Matrix, Model, Sample
+from latentab.models.threads import thread_count
 
 
 class LightGBM(Model):
@@ -41,6 +42,7 @@ class LightGBM(Model):
             # Left alone, LightGBM picks its histogram method by timing both.
             "force_col_wise": True,
             "deterministic": True,
+            "num_threads": thread_count(),
             "verbosity": -1,
         }
         data = _dataset(train, None)
@@ -59,7 +61,8 @@ class LightGBM(Model):
         size = (len(matrix.values), self.booster.num_model_per_iteration())
         if not size[0]:
             return np.empty(size)
-        return np.asarray(self.booster.predict(matrix.values, raw_score=True)).reshape(size)
+        margins = self.booster.predict(matrix.values, raw_score=True, num_threads=thread_count())
+        return np.asarray(margins).reshape(size)
 
     @property
     def n_rounds(self) -> int:

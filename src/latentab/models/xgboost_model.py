@@ -8,6 +8,7 @@ import xgboost
 
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Matrix, Model, Sample
+from latentab.models.threads import thread_count
 
 _OBJECTIVES = {
     "binary": "binary:logistic",
@@ -18,6 +19,7 @@ _OBJECTIVES = {
 
 class XGBoost(Model):
     def __init__(self, booster: xgboost.Booster) -> None:
+        booster.set_param("nthread", thread_count())
         self.booster = booster
 
     @classmethod
@@ -33,6 +35,7 @@ class XGBoost(Model):
             "colsample_bytree": boosting.column_share,
             "max_bin": boosting.max_bins,
             "seed": boosting.seed,
+            "nthread": thread_count(),
             "verbosity": 0,
             **({"num_class": target.n_outputs} if target.task == "multiclass" else {}),
         }
@@ -73,4 +76,5 @@ def _data(sample: Sample) -> xgboost.DMatrix:
         weight=sample.unit_weights,
         feature_types=["c"] * n_categories + ["q"] * (values.shape[1] - n_categories),
         enable_categorical=True,
+        nthread=thread_count(),
     )
