@@ -1,4 +1,4 @@
-"""What the benchmarks share: the tables, the error that lift is a share of, and resuming.
+"""What the benchmarks share: the list of tables, the measure of error, and resumable runs.
 
 The peers' environment imports this too, so it needs only numpy and scikit-learn.
 """
@@ -28,6 +28,9 @@ TABLES = (
     "pol",
     "shoppers",
 )
+# In both suites, but outside their medians, which the targets state for the tables above.
+MULTICLASS_TABLE = "costa_rica"
+SMALL_ROWS = 4000
 QUICK_TABLES = ("blastchar", "employee_salaries", "phoneme", "shoppers")
 REPORTED_SEEDS = (0, 1, 2)
 # Defaults are chosen on seeds from here up, never on the reported ones.

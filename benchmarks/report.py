@@ -4,10 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from harness import RESULTS, Record, read_results
+from harness import MULTICLASS_TABLE, RESULTS, Record, read_results
 from pages import fill, markdown
 
-BASELINE = "lightgbm on raw"
+# LightGBM with one set of parameters for all tables, so that figures compare across releases.
+BASELINE = "fixed lightgbm on raw"
+STORED = "lightgbm on raw+embedding+scores"
+# The least median and worst lift that each column of the main suite aims for.
+TARGETS = {STORED: (4.5, -1.0), "recommended": (6.0, 0.0), "champion": (7.0, 1.5)}
 Measure = Callable[[Record], float]
 
 
@@ -29,12 +33,17 @@ def by_table(runs: Iterable[Record], measure: Measure) -> dict[str, float]:
 
 
 def with_summary(columns: dict[str, dict[str, float]], seconds: Sequence[float] = ()) -> str:
-    tables = sorted({table for column in columns.values() for table in column})
+    """A row for each table, then their summary, then the multiclass table, which is not in it."""
+    found = {table for column in columns.values() for table in column}
+    tables = sorted(found - {MULTICLASS_TABLE})
     rows: list[list[object]] = [
         [t, *(column.get(t, "") for column in columns.values())] for t in tables
     ]
+    summarised = [[column[t] for t in tables if t in column] for column in columns.values()]
     for name, reduce in (("mean", np.mean), ("median", np.median), ("worst", np.min)):
-        rows.append([f"**{name}**", *(float(reduce([*c.values()])) for c in columns.values())])
+        rows.append([f"**{name}**", *(float(reduce(each)) if each else "" for each in summarised)])
+    if MULTICLASS_TABLE in found:
+        rows.append([MULTICLASS_TABLE, *(c.get(MULTICLASS_TABLE, "") for c in columns.values())])
     if seconds:
         rows.append(["seconds a run", *map(round, seconds)])
     return markdown(["", *columns], rows)
@@ -42,39 +51,76 @@ def with_summary(columns: dict[str, dict[str, float]], seconds: Sequence[float] 
 
 def headline(runs: list[Record]) -> str:
     names = {
-        "raw + `emb_*`": "lightgbm on raw+embedding",
-        "raw + `emb_*` + `score_*`": "lightgbm on raw+embedding+scores",
+        "raw, tuned": "lightgbm on raw",
+        "raw control": "bagged-lightgbm on raw",
+        "raw + stored, fixed": f"fixed {STORED}",
+        "raw + stored, tuned": STORED,
+        "as recommended": "recommended",
         "`score_*` as it is": "blend on scores",
         "champion": "champion",
-        "control: bagged raw trees": "bagged-lightgbm on raw",
     }
     return with_summary({title: by_table(runs, lift_of(name)) for title, name in names.items()})
+
+
+def targets(runs: list[Record]) -> str:
+    """The main suite's figures beside what they aim for."""
+    runs = [run for run in runs if run["case"]["table"] != MULTICLASS_TABLE]
+    titles = "LightGBM on raw + stored columns", "Used as the run recommends", "Champion"
+    rows: list[list[object]] = []
+    for title, (name, (median, worst)) in zip(titles, TARGETS.items(), strict=True):
+        lifts = [*by_table(runs, lift_of(name)).values()]
+        rows.append([title, float(np.median(lifts)), median, min(lifts), worst])
+    rivals = peer_runs(runs)["autogluon"]
+    cases = [(rival["case"]["table"], rival["case"]["seed"]) for rival in rivals]
+    matched = [run for run in runs if (run["case"]["table"], run["case"]["seed"]) in cases]
+    ours, theirs = (by_table(each, lift_of("champion")) for each in (matched, rivals))
+    ahead = [table for table in theirs if theirs[table] > ours[table] + 2]
+    return (
+        f"{markdown(['', 'median', 'target', 'worst', 'target'], rows)}\n\n"
+        f"AutoGluon is more than 2 points ahead of the champion on {len(ahead)} of {len(theirs)} "
+        f"tables{' (' + ', '.join(ahead) + ')' if ahead else ''}. The target is at most 1."
+    )
 
 
 def verdicts(runs: list[Record]) -> str:
     counts = Counter(run["verdict"] for run in runs)
     shortfalls = [r["errors"][r["champion"]] - r["errors"][BASELINE] for r in runs]
     n_clear = sum(s > run["champion_half_width"] for s, run in zip(shortfalls, runs, strict=True))
+    stored = [run["stored_lift"] for run in runs if run["stored_lift"]["low"] is not None]
+    ways = Counter(run["way"] for run in runs)
+    seeds = ", ".join(map(str, sorted({run["case"]["seed"] for run in runs})))
     return (
-        f"Of the {len(runs)} runs, {counts['helps']} ended with *helps*, "
+        f"Of the {len(runs)} runs (seeds: {seeds}), {counts['helps']} ended with *helps*, "
         f"{counts['no clear difference']} with *no clear difference* and "
-        f"{counts['hurts']} with *hurts*.\nThe champion was worse than raw LightGBM in "
+        f"{counts['hurts']} with *hurts*.\n"
+        f"`stored_lift` was clearly above zero in {sum(s['low'] > 0 for s in stored)} and clearly "
+        f"below in {sum(s['high'] < 0 for s in stored)}.\nThe recommendation was to start from the "
+        f"score in {ways['start']}, extra columns in {ways['columns']} and a linear model in "
+        f"{ways['linear']}.\nThe champion was worse than the fixed raw LightGBM in "
         f"{sum(s > 0 for s in shortfalls)}, and worse by more than its 95% interval in {n_clear}."
     )
 
 
-def peers(runs: list[Record]) -> str:
+def peer_runs(runs: list[Record]) -> dict[str, list[Record]]:
+    """Each peer's results on the same tables and seeds as ``runs``, in the form of our own."""
     ours = {(run["case"]["table"], run["case"]["seed"]): run for run in runs}
+    found = defaultdict(list)
+    for peer in read_results(RESULTS / "peers.jsonl"):
+        if own := ours.get((peer["case"]["table"], peer["case"]["seed"])):
+            errors = {BASELINE: own["errors"][BASELINE], "peer": peer["error"]}
+            found[peer["case"]["peer"]].append({**peer, "errors": errors, "champion": "peer"})
+    return found
+
+
+def peers(runs: list[Record]) -> str:
+    runs = [run for run in runs if run["case"]["table"] != MULTICLASS_TABLE]
     titles = {
         "tuned_lightgbm": "tuned LightGBM",
         "realmlp": "RealMLP",
         "autogluon": "AutoGluon, seed 0",
     }
-    found: dict[str, list[Record]] = {"champion": runs, **{title: [] for title in titles.values()}}
-    for peer in read_results(RESULTS / "peers.jsonl"):
-        baseline = ours[peer["case"]["table"], peer["case"]["seed"]]["errors"][BASELINE]
-        errors = {BASELINE: baseline, "peer": peer["error"]}
-        found[titles[peer["case"]["peer"]]].append({**peer, "errors": errors, "champion": "peer"})
+    theirs = peer_runs(runs)
+    found = {"champion": runs, **{title: theirs[name] for name, title in titles.items()}}
     found["champion, seed 0"] = [run for run in runs if run["case"]["seed"] == 0]
     seconds = [float(np.mean([run["seconds"] for run in each])) for each in found.values()]
     return with_summary(
@@ -93,8 +139,8 @@ def simple_models(runs: list[Record]) -> str:
 
 def few_labels(every: list[Record]) -> str:
     names = (
-        BASELINE,
-        "lightgbm on raw+embedding+scores",
+        "lightgbm on raw",
+        STORED,
         "linear on raw",
         "linear on embedding",
         "champion",
@@ -137,9 +183,13 @@ def noise() -> str:
 
 def main() -> None:
     every = [run for run in read_results(RESULTS / "lift.jsonl") if not run["case"]["set"]]
+    small = [run for run in every if "rows" in run["case"]]
+    every = [run for run in every if "rows" not in run["case"]]
     runs = [run for run in every if run["case"]["labels"] == 1]
     blocks = {
+        "targets": targets(runs),
         "headline": f"{headline(runs)}\n\n{verdicts(runs)}",
+        "small": f"{headline(small)}\n\n{verdicts(small)}",
         "peers": peers(runs),
         "simple-models": simple_models(runs),
         "few-labels": few_labels(every),

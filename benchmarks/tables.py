@@ -1,4 +1,4 @@
-"""A catalogue's table as the benchmarks use it: at most 30,000 rows, split at random."""
+"""Load a catalogue's table for a benchmark: a random sample, split at random or by group."""
 
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,8 @@ def load_table(
     folder: Path, name: str, seed: int, settings: dict[str, Any], max_rows: int | None = MAX_ROWS
 ) -> tuple[Rows, np.ndarray, RunConfig]:
     entry = read_catalogue(folder)[name]
-    roles = {
-        key: entry[key] for key in ("target", "task", "id", "ignore", "categorical") if entry[key]
-    }
+    keys = "target", "task", "id", "group", "ignore", "categorical"
+    roles = {key: entry[key] for key in keys if entry.get(key)}
     config = load_config({"data": name, "seed": seed, **roles}, settings)
     frame = pl.read_parquet(folder / f"{name}.parquet")
     frame = frame[np.random.default_rng(seed).permutation(len(frame))[:max_rows]]

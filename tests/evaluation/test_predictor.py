@@ -58,6 +58,18 @@ def test_a_fine_tuned_model_may_be_champion_but_is_no_part_of_the_lift():
     assert won.best_learned.predictor is comparison.best_learned.predictor
 
 
+def test_a_refit_keeps_the_tree_settings_that_were_saved(tmp_path):
+    frame, config = table(task="regression"), config_of()
+    fitted, comparison = fit(frame)
+    replace(comparison.plain_raw.predictor, tree_settings={"leaves": 2}).save(tmp_path)
+    earlier = Predictor.load(tmp_path, fitted.model)
+    given = rows_of(frame, config), fitted.model.features(frame)
+    again = Predictor.fit(
+        earlier.candidate, fitted.model, given, earlier, config, comparison.boosting
+    )
+    assert {tree["num_leaves"] for tree in again.model.booster.dump_model()["tree_info"]} == {2}
+
+
 def test_a_log_target_is_fitted_in_logs_and_reported_in_its_own_units():
     frame = table(800, task="regression").with_columns(y=((pl.col("y") - 1000) / 50).exp())
     settings = {"metric": "MAPE", "models": "linear,fine-tuned", "pretrain__epochs": 10}

@@ -3,14 +3,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from latentab.data.split import split_rows
+from latentab.evaluation import comparison as comparing
+from latentab.evaluation.candidates import Candidate, list_candidates
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
-from latentab.evaluation.verdict import Lift, measure_lift
+from latentab.evaluation.verdict import Gain, Lift, measure_lift
 from latentab.models.metrics import METRICS
 from support import config_of, rows_of, table
 
@@ -93,6 +95,38 @@ def test_the_sentence_follows_the_interval(low, high, verdict, words):
     assert words in lift.sentence(METRICS["auroc"])
 
 
+@st.composite
+def gains(draw):
+    value, margin = draw(st.floats(-2, 2)), draw(st.none() | st.floats(0, 1))
+    return (value, None, None) if margin is None else (value, value - margin, value + margin)
+
+
+@settings(max_examples=400)
+@given(gains(), gains(), st.sampled_from(list_candidates(["lightgbm", "fine-tuned"], True)))
+def test_the_sentence_never_contradicts_the_champion(total, stored, champion):
+    lift = Lift(*total, 0, 0, "", Gain(*stored), champion)
+    sentence = lift.sentence(METRICS["auroc"])
+    _, low, high = total
+    helps = low is not None and low > 0 and not champion.is_raw
+    hurts = high is not None and high < 0 and not champion.is_learned
+    assert ("columns help" in sentence) == (lift.verdict == "helps") == helps
+    assert ("columns hurt" in sentence) == (lift.verdict == "hurts") == hurts
+    assert ("champion uses only the raw" in sentence) == champion.is_raw
+    assert ("champion uses the learned" in sentence) == champion.is_learned
+    assert ("a clear gain" in sentence) == (stored[1] is not None and stored[1] > 0)
+    assert ("a clear loss" in sentence) == (stored[2] is not None and stored[2] < 0)
+
+
+def test_a_lift_that_the_validation_rows_dispute_is_not_called_help():
+    lift = Lift(0.4, 0.1, 0.7, 0, 0, "", Gain(0.1, -0.2, 0.4), Candidate("lightgbm", "raw"))
+    assert lift.sentence(METRICS["rmse"]) == (
+        "The learned columns make no clear difference: a lift of +0.40 in RMSE over the best raw "
+        "model (95% interval +0.10 to +0.70), but the validation rows disagree. Simply added to a "
+        "plain LightGBM, they give it a lift of +0.10 (95% interval -0.20 to +0.40), which may be "
+        "chance. The champion uses only the raw columns."
+    )
+
+
 def judge(frame, config):
     rows = rows_of(frame, config)
     _, comparison = fit_and_compare(rows, split_rows(rows, config), config)
@@ -107,6 +141,29 @@ def test_a_smooth_slanted_target_is_a_clear_lift_in_the_metrics_units():
     assert lift.value == comparison.best_raw.test["rmse"] - comparison.best_learned.test["rmse"]
     assert lift.from_embeddings + lift.from_scores == pytest.approx(lift.value)
     assert lift.from_embeddings > 0
+    scores = {
+        tuple(vars(t.predictor.candidate).values()): t.test["rmse"] for t in comparison.trials
+    }
+    stored = scores["lightgbm", "raw"] - scores["lightgbm", "raw+embedding+scores"]
+    assert 0 < lift.stored.low < lift.stored.value == stored < lift.stored.high
+
+
+@pytest.mark.parametrize("encoder", ["auto", "recontab-self"])
+def test_the_stored_lift_is_lightgbms_whichever_models_are_compared(encoder):
+    _, expected = judge(table(), config_of(encoder=encoder, models="lightgbm"))
+    comparison, lift = judge(table(), config_of(encoder=encoder, models="linear"))
+    assert lift.stored == expected.stored
+    assert "lightgbm" not in {trial.predictor.candidate.model for trial in comparison.trials}
+
+
+def test_every_interval_takes_the_configured_number_of_resamples(monkeypatch):
+    counts = []
+    monkeypatch.setattr(comparing, "paired_bootstrap", lambda *given: counts.append(given[4]))
+    comparison, _ = judge(table(), config_of(evaluation__resamples=123))
+    perfect = comparison.validation_rows.labels[:, None]
+    comparison.clearly_beats(perfect, 1 - perfect)
+    assert len(counts) >= 3
+    assert set(counts) == {123}
 
 
 def test_raw_is_champion_when_nothing_beats_it():
@@ -135,3 +192,4 @@ def test_a_small_table_is_cross_validated():
     _, lift = judge(table(120), config_of(evaluation__small_table_rows=121, evaluation__folds=3))
     assert lift.method.startswith("2 × 3-fold")
     assert lift.low < lift.value < lift.high
+    assert lift.stored.low < lift.stored.value < lift.stored.high

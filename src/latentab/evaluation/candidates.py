@@ -1,4 +1,4 @@
-"""The candidates: a model, and the columns that it is given."""
+"""The candidates of a run. Each is a kind of model and the set of columns that it is given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from latentab.learned.model import Features
 from latentab.models import FINE_TUNED, MODELS, model_class
 from latentab.models.base import Matrix, Model
 
-# Models that are not in the registry.
+# Models that every run with scores tries, whatever ``--models`` lists: the mean of the trees that
+# make the scores, the scores as they are, and LightGBM with the scores as its ``init_score``.
 BAGGED = "bagged-lightgbm"
 BLEND = "blend"
 FROM_SCORES = "lightgbm-from-scores"
@@ -19,7 +20,7 @@ FROM_SCORES = "lightgbm-from-scores"
 class Candidate:
     model: str
     features: str
-    """``raw``, ``embedding`` and ``scores``, joined by ``+``."""
+    """One or more of ``raw``, ``embedding`` and ``scores``, joined by ``+``."""
 
     def uses(self, part: str) -> bool:
         return part in self.features.split("+")
@@ -30,15 +31,17 @@ class Candidate:
 
     @property
     def is_learned(self) -> bool:
-        """Whether it reads learned columns as the store holds them; fine-tuning changes them."""
+        """Whether it reads the stored columns. A fine-tuned model makes its own instead."""
         return not self.is_raw and self.model != FINE_TUNED
 
     @property
     def kind(self) -> type[Model] | None:
+        """The class to fit, or None if the candidate is not fitted on a matrix of features."""
         name = "lightgbm" if self.model == FROM_SCORES else self.model
         return model_class(name) if name in MODELS else None
 
     def matrix(self, features: Features) -> Matrix:
+        """Return its input columns. A model that starts from the scores does not get them twice."""
         parts = {"raw": features.raw.values, "embedding": features.embedding}
         if self.model != FROM_SCORES:
             parts["scores"] = features.scores
@@ -52,7 +55,11 @@ class Candidate:
 
 
 def list_candidates(models: Sequence[str], has_scores: bool) -> list[Candidate]:
-    """Raw ones first, then by what they need. A verdict needs a model of the stored columns."""
+    """Return each of ``models`` on each set of columns, with the raw candidates first.
+
+    If only ``fine-tuned`` is asked for, LightGBM is added, since the verdict needs a model that
+    reads the stored columns.
+    """
     names = [name for name in dict.fromkeys(models) if name != FINE_TUNED] or ["lightgbm"]
     found = [Candidate(name, "raw") for name in names]
     found += [Candidate(BAGGED, "raw")] if has_scores else []
@@ -62,3 +69,9 @@ def list_candidates(models: Sequence[str], has_scores: bool) -> list[Candidate]:
         found += [Candidate(name, "raw+embedding+scores") for name in names]
         found.append(Candidate(FROM_SCORES, "raw+embedding+scores"))
     return found + ([Candidate(FINE_TUNED, "embedding")] if FINE_TUNED in models else [])
+
+
+def plain_candidates(has_scores: bool) -> tuple[Candidate, Candidate]:
+    """Return the pair that ``stored_lift`` compares: LightGBM without and with stored columns."""
+    stored = "raw+embedding+scores" if has_scores else "raw+embedding"
+    return Candidate("lightgbm", "raw"), Candidate("lightgbm", stored)

@@ -1,4 +1,4 @@
-"""Fitting every candidate, choosing among them on validation rows, then scoring test rows."""
+"""Fit every candidate model, choose among them on validation rows, and score them on test rows."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +11,12 @@ import numpy as np
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION
-from latentab.evaluation.candidates import FROM_SCORES, Candidate, list_candidates
+from latentab.evaluation.candidates import (
+    FROM_SCORES,
+    Candidate,
+    list_candidates,
+    plain_candidates,
+)
 from latentab.evaluation.intervals import paired_bootstrap
 from latentab.evaluation.predictor import Given, Predictor
 from latentab.learned.model import FeatureModel, Features
@@ -23,9 +28,10 @@ from latentab.progress import progress_bar
 
 @dataclass(frozen=True)
 class Trial:
+    """A fitted candidate, with its predictions and its score in every metric, by name."""
+
     predictor: Predictor
     validation: dict[str, float]
-    """By metric."""
     validation_predictions: np.ndarray
     test: dict[str, float]
     test_predictions: np.ndarray
@@ -34,15 +40,21 @@ class Trial:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Every choice here reads validation scores only."""
+    """The trials of one run, and the choices among them. No choice reads a test score."""
 
     metric: Metric
     boosting: Boosting
     trials: Sequence[Trial]
     validation_rows: Rows
     test_rows: Rows
+    n_resamples: int
+    plain_raw: Trial
+    """LightGBM on the raw columns. It is among ``trials`` only if ``models`` lists LightGBM."""
+    plain_stored: Trial
+    """The same on the raw columns and every learned column."""
 
     def leader(self, among: Callable[[Candidate], bool]) -> Trial:
+        """Return the trial with the best validation score among the candidates that match."""
         return max((t for t in self.trials if among(t.predictor.candidate)), key=self._merit)
 
     @property
@@ -53,42 +65,50 @@ class Comparison:
     def best_without_scores(self) -> Trial:
         return self.leader(lambda candidate: candidate.is_learned and not candidate.uses("scores"))
 
+    @property
+    def from_scores(self) -> Trial | None:
+        """The LightGBM that starts from the scores; None if the encoder makes no scores."""
+        return next((t for t in self.trials if t.predictor.candidate.model == FROM_SCORES), None)
+
     @cached_property
     def best_learned(self) -> Trial:
-        """The model boosted from the scores, unless another is clearly better.
+        """The LightGBM that starts from the scores, unless another model is clearly better.
 
-        The top of many noisy validation scores is often a lucky one, while that model starts
-        from a blend and can lose little.
+        The best of many noisy validation scores is often a lucky one. That LightGBM is the safe
+        choice: it starts from a blend of models, and can do little worse than the blend.
         """
         leader = self.leader(lambda candidate: candidate.is_learned)
-        safe = next((t for t in self.trials if t.predictor.candidate.model == FROM_SCORES), leader)
-        if safe is leader:
-            return leader
+        safe = self.from_scores or leader
         predictions = leader.validation_predictions, safe.validation_predictions
-        noise = paired_bootstrap(
-            self.metric, self.validation_rows, *predictions, 200, self.boosting.seed
-        )
-        return (
-            leader
-            if noise is not None and self._merit(leader) - self._merit(safe) > noise
-            else safe
-        )
+        return leader if leader is not safe and self.clearly_beats(*predictions) else safe
 
     @property
     def champion(self) -> Trial:
-        """Raw wins a tie."""
+        """The best of ``best_raw``, ``best_learned`` and a fine-tuned model. Raw wins a tie."""
         tuned = (trial for trial in self.trials if trial.predictor.candidate.model == FINE_TUNED)
         return max(self.best_raw, self.best_learned, *tuned, key=self._merit)
 
-    def gain(self, trial: Trial) -> float:
-        """Over the best raw model on test rows, positive when better."""
-        name = self.metric.name
-        return self.metric.sign * (trial.test[name] - self.best_raw.test[name])
+    def clearly_beats(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether the first validation predictions lead the second by more than a 95% interval."""
+        rows = self.validation_rows
+        scores = [self.metric.score(rows.labels, each, rows.weights) for each in (first, second)]
+        lead = self.metric.sign * (scores[0] - scores[1])
+        margin = self._half_width(rows, first, second) if lead > 0 else None
+        return margin is not None and lead > margin
 
-    def margin(self, trial: Trial) -> float | None:
-        """Half the width of that gain's 95% interval."""
-        predictions = trial.test_predictions, self.best_raw.test_predictions
-        return paired_bootstrap(self.metric, self.test_rows, *predictions, 200, self.boosting.seed)
+    def gain(self, trial: Trial, baseline: Trial | None = None) -> float:
+        """Return the gain on test rows over ``baseline``, by default the best raw model."""
+        name = self.metric.name
+        return self.metric.sign * (trial.test[name] - (baseline or self.best_raw).test[name])
+
+    def margin(self, trial: Trial, baseline: Trial | None = None) -> float | None:
+        """Return half the width of that gain's 95% interval, or None if there is no interval."""
+        predictions = trial.test_predictions, (baseline or self.best_raw).test_predictions
+        return self._half_width(self.test_rows, *predictions)
+
+    def _half_width(self, rows: Rows, first: np.ndarray, second: np.ndarray) -> float | None:
+        seed = self.boosting.seed
+        return paired_bootstrap(self.metric, rows, first, second, self.n_resamples, seed)
 
     def _merit(self, trial: Trial) -> float:
         return self.metric.sign * trial.validation[self.metric.name]
@@ -96,7 +116,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Contest:
-    """The rows and settings that every candidate shares."""
+    """The labelled rows and the settings that every candidate is given."""
 
     model: FeatureModel
     train: Given
@@ -122,11 +142,16 @@ class Contest:
         return cls(model, train, validation, test, boosting, config)
 
     @property
+    def has_scores(self) -> bool:
+        """Whether enough training rows have a score to fit a model on."""
+        return bool(np.isfinite(self.train[1].scores).any(axis=1).sum() >= 2)
+
+    @property
     def candidates(self) -> list[Candidate]:
-        has_scores = bool(np.isfinite(self.train[1].scores).any(axis=1).sum() >= 2)
-        return list_candidates(self.config.models, has_scores)
+        return list_candidates(self.config.models, self.has_scores)
 
     def trial(self, candidate: Candidate) -> Trial:
+        """Fit one candidate, and score it on the validation and test rows."""
         started = time.monotonic()
         predictor = Predictor.fit(
             candidate, self.model, self.train, self.validation, self.config, self.boosting
@@ -135,15 +160,23 @@ class Contest:
         return Trial(predictor, *results, seconds=time.monotonic() - started)
 
     def decide(self, trials: Iterable[Trial] | None = None) -> Comparison:
-        """From each candidate's trial, which is made here unless it is given."""
+        """Compare the candidates. They are fitted here, unless their ``trials`` are given."""
         assert self.model.target is not None
         candidates, done = self.candidates, []
         with progress_bar("Training the models") as advance:
             for trial in trials or map(self.trial, candidates):
                 done.append(trial)
                 advance(len(done) / len(candidates))
-        metric = choose_metric(self.config.metric, self.model.target)
-        return Comparison(metric, self.boosting, done, self.validation[0], self.test[0])
+        known = {trial.predictor.candidate: trial for trial in done}
+        return Comparison(
+            choose_metric(self.config.metric, self.model.target),
+            self.boosting,
+            done,
+            self.validation[0],
+            self.test[0],
+            self.config.evaluation.resamples,
+            *(known.get(each) or self.trial(each) for each in plain_candidates(self.has_scores)),
+        )
 
 
 def _scored(

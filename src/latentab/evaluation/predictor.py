@@ -1,7 +1,7 @@
-"""A fitted candidate, from raw rows to predictions."""
+"""A fitted candidate, with everything that it needs to turn raw rows into predictions."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -21,8 +21,10 @@ from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting, Model, Sample
 from latentab.models.links import to_margins, to_predictions
 from latentab.models.threads import limited_threads
+from latentab.models.tuning import TreeSettings, fit_best
 
-FORMAT_VERSION = 1
+# Format 2 added ``tree_settings``.
+FORMAT_VERSION = 2
 _DESCRIPTION, _MODEL = "predictor.json", "model.gz"
 Given = tuple[Rows, Features]
 
@@ -31,10 +33,12 @@ Given = tuple[Rows, Features]
 class Predictor:
     candidate: Candidate
     feature_model: FeatureModel
-    """Cut down to the parts that the candidate needs."""
+    """Without the network or the scorer, if the candidate does not need them."""
     model: Model | TunedNetwork | None
     tilt: list[float] | None
-    """Added to the margins, to balance the classes."""
+    """Added to the logits, for ``balance_classes``."""
+    tree_settings: TreeSettings = field(default_factory=dict)
+    """The size and regularisation that validation rows chose, where they are not the default."""
 
     @classmethod
     def of(
@@ -43,12 +47,13 @@ class Predictor:
         features: FeatureModel,
         model: Model | TunedNetwork | None,
         tilt: list[float] | None,
+        tree_settings: TreeSettings | None = None,
     ) -> Self:
         scorer = features.scorer if candidate.uses("scores") or candidate.model == BAGGED else None
         needed = replace(
             features, network=None if candidate.is_raw else features.network, scorer=scorer
         )
-        return cls(candidate, needed, model, tilt)
+        return cls(candidate, needed, model, tilt, tree_settings or {})
 
     @classmethod
     @limited_threads()
@@ -61,7 +66,7 @@ class Predictor:
         config: RunConfig,
         boosting: Boosting,
     ) -> Self:
-        """``guide`` is the validation rows, or the predictor whose choices a refit repeats."""
+        """``guide`` is the validation rows, or an earlier predictor whose choices are repeated."""
         target = features.target
         assert target is not None
         validation, earlier = (None, guide.model) if isinstance(guide, Predictor) else (guide, None)
@@ -77,6 +82,7 @@ class Predictor:
             )
 
         model: Model | TunedNetwork | None = None
+        settings = guide.tree_settings if isinstance(guide, Predictor) else {}
         if candidate.model == FINE_TUNED:
             assert features.network is not None
             stop_at = earlier.kept_checks if isinstance(earlier, TunedNetwork) else None
@@ -88,13 +94,16 @@ class Predictor:
                 stop_at,
             )
         elif isinstance(earlier, Model):
-            model = earlier.refit(sample(*train), target, boosting)
+            model = earlier.refit(sample(*train), target, replace(boosting, **settings))
         elif kind := candidate.kind:
-            model = kind.fit(sample(*train), validation and sample(*validation), target, boosting)
-        return cls.of(candidate, features, model, _tilt(train[0], target, config.balance_classes))
+            held_out = validation and sample(*validation)
+            model, settings = fit_best(kind, sample(*train), held_out, target, boosting)
+        tilt = _tilt(train[0], target, config.balance_classes)
+        return cls.of(candidate, features, model, tilt, settings)
 
     @limited_threads()
     def predictions(self, features: Features) -> np.ndarray:
+        """Return ``[rows, n_outputs]`` probabilities, or values in the target's units."""
         target, scorer = self.feature_model.target, self.feature_model.scorer
         assert target is not None
         margins = np.zeros((len(features.typed), target.n_outputs)) + (self.tilt or 0)
@@ -118,11 +127,16 @@ class Predictor:
         )
 
     def save(self, folder: Path) -> None:
-        """Without the feature model, which many predictors share."""
+        """Save all but the feature model, which many predictors share."""
         folder.mkdir(parents=True, exist_ok=True)
         if self.model:
             self.model.save(folder / _MODEL if isinstance(self.model, Model) else folder)
-        description = {"format_version": FORMAT_VERSION, **vars(self.candidate), "tilt": self.tilt}
+        description = {
+            "format_version": FORMAT_VERSION,
+            **vars(self.candidate),
+            "tilt": self.tilt,
+            "tree_settings": self.tree_settings,
+        }
         (folder / _DESCRIPTION).write_text(json.dumps(description))
 
     @classmethod
@@ -136,11 +150,14 @@ class Predictor:
         elif candidate.model == FINE_TUNED:
             assert features.network is not None
             model = TunedNetwork.load(folder, features.network)
-        return cls.of(candidate, features, model, stored["tilt"])
+        return cls.of(candidate, features, model, stored["tilt"], stored.get("tree_settings"))
 
 
 def _tilt(train: Rows, target: Target, strength: float) -> list[float] | None:
-    """Dividing each probability by its class's share is what equal classes would have taught."""
+    """Return offsets to the logits that divide each probability by its class's share.
+
+    At full ``strength``, the result is what training on classes of equal size would give.
+    """
     if not strength:
         return None
     labels, weights = train.labels[train.labelled].astype(int), train.weights[train.labelled]

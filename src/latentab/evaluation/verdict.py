@@ -1,16 +1,17 @@
-"""The lift, its interval, and the sentence that ends a run."""
+"""Measure what the learned columns gain, with 95% intervals, and say it in words."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
+from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison
 from latentab.evaluation.cross_validation import cross_validate, wants_cross_validation
-from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
+from latentab.evaluation.intervals import corrected_t, resampling_units
 from latentab.learned.fitting import NO_AIDS, Aids
 from latentab.models.metrics import Metric
 from latentab.progress import progress_bar
@@ -19,78 +20,159 @@ Verdict = Literal["helps", "no clear difference", "hurts"]
 
 
 @dataclass(frozen=True)
-class Lift:
-    """The best candidate with learned columns over the best raw model, positive when better."""
+class Gain:
+    """One model's score against another's, in the metric's units and positive when better."""
 
     value: float
     low: float | None
-    """None, as is ``high``, where the test rows hold one group, or one row of a class."""
+    """The 95% interval. Both ends are None if the test rows are too few to give one."""
     high: float | None
+
+    @property
+    def direction(self) -> int:
+        """1 if the whole interval is above zero, -1 if it is below, and 0 otherwise."""
+        if self.low is None or self.high is None:
+            return 0
+        return int(self.low > 0) - int(self.high < 0)
+
+    def formatted(self) -> tuple[str, str]:
+        """Return the value and the interval as text, with as many digits as the interval needs."""
+        assert self.low is not None
+        assert self.high is not None
+        digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
+        # The reader judges by the sign of each end, so neither may be rounded to zero.
+        while any(end and not round(end, digits) for end in (self.low, self.high)):
+            digits += 1
+        value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
+        return value, f"95% interval {low} to {high}"
+
+
+@dataclass(frozen=True)
+class Lift(Gain):
+    """The gain of the best model that uses learned columns over the best raw model."""
+
     from_embeddings: float
-    """What the best candidate with embeddings and no scores gains."""
+    """The gain of the best model that uses the embedding but not the scores."""
     from_scores: float
-    """The rest."""
+    """``value`` less ``from_embeddings``."""
     method: str
+    """How the intervals were computed."""
+    stored: Gain | None = None
+    """The gain of a plain LightGBM on raw and stored columns over the same on raw columns."""
+    champion: Candidate | None = None
+
+    @property
+    def disagrees_with_champion(self) -> bool:
+        """Whether the lift clearly favours one side while validation rows chose the other."""
+        if self.champion is None or not self.direction:
+            return False
+        return self.champion.is_raw if self.direction > 0 else self.champion.is_learned
 
     @property
     def verdict(self) -> Verdict:
-        if self.low is not None and self.low > 0:
-            return "helps"
-        return "hurts" if self.high is not None and self.high < 0 else "no clear difference"
+        if not self.direction or self.disagrees_with_champion:
+            return "no clear difference"
+        return "helps" if self.direction > 0 else "hurts"
 
     def sentence(self, metric: Metric) -> str:
+        """Return the verdict, both lifts and what the champion uses, in plain words."""
+        parts = self._about_lift(metric), self._about_stored(), self._about_champion()
+        return " ".join(part for part in parts if part)
+
+    def record(self, metric: Metric) -> dict[str, Any]:
+        """Return the keys that the manifest and ``run --json`` hold."""
+        lift = {k: v for k, v in vars(self).items() if k not in ("stored", "champion")}
+        return {
+            "lift": lift,
+            "stored_lift": self.stored and asdict(self.stored),
+            "verdict": self.verdict,
+            "sentence": self.sentence(metric),
+        }
+
+    def _about_lift(self, metric: Metric) -> str:
         opening = {
             "helps": "The learned columns help",
             "no clear difference": "The learned columns make no clear difference",
             "hurts": "The learned columns hurt",
         }[self.verdict]
-        if self.low is None or self.high is None:
+        if self.low is None:
             return f"{opening}: the test rows hold too few groups, or rows of a class, to tell."
-        digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
-        # The verdict rests on a bound's sign, so a bound is never rounded to zero.
-        while any(bound and not round(bound, digits) for bound in (self.low, self.high)):
-            digits += 1
-        value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
+        value, interval = self.formatted()
+        doubt = ", but the validation rows disagree" if self.disagrees_with_champion else ""
         return (
             f"{opening}: a lift of {value} in {metric.title} over the best raw model "
-            f"(95% interval {low} to {high})."
+            f"({interval}){doubt}."
         )
+
+    def _about_stored(self) -> str:
+        if self.stored is None or self.stored.low is None:
+            return ""
+        value, interval = self.stored.formatted()
+        reading = {1: "a clear gain", 0: "which may be chance", -1: "a clear loss"}
+        return (
+            f"Simply added to a plain LightGBM, they give it a lift of {value} ({interval}), "
+            f"{reading[self.stored.direction]}."
+        )
+
+    def _about_champion(self) -> str:
+        if self.champion is None:
+            return ""
+        if self.champion.is_raw:
+            return "The champion uses only the raw columns."
+        if self.champion.is_learned:
+            return "The champion uses the learned columns."
+        return "The champion is the fine-tuned encoder, which does not read the stored columns."
 
 
 def measure_lift(
     comparison: Comparison, rows: Rows, config: RunConfig, aids: Aids = NO_AIDS
 ) -> Lift:
-    """From the run's test rows; for a small table, from cross-validation over all of ``rows``."""
-    if wants_cross_validation(rows, config):
+    """Measure both lifts on the test rows or, for a small table, by cross-validating ``rows``."""
+    folds = _cross_validated_gains(rows, config, aids)
+    if len(folds) >= 2:
         n_folds, repeats = config.evaluation.folds, config.evaluation.repeats
-        gains = []
-        with progress_bar("Cross-validating") as advance:
-            for fold in cross_validate(rows, config, aids):
-                gains.append(_gains(fold))
-                advance(len(gains) / (n_folds * repeats))
-        scored = np.array([gain for gain in gains if not np.isnan(gain).any()])
-        if len(scored) >= 2:
-            total, embeddings = scored.mean(axis=0).tolist()
-            method = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap"
-            return _lift(total, embeddings, corrected_t(scored[:, 0].tolist(), n_folds), method)
-    test = comparison.test_rows
-    half_width = paired_bootstrap(
-        comparison.metric,
-        test,
-        comparison.best_learned.test_predictions,
-        comparison.best_raw.test_predictions,
-        config.evaluation.resamples,
-        config.seed,
-    )
-    return _lift(
-        *_gains(comparison), half_width, f"paired bootstrap of test {resampling_units(test)[1]}"
+        total, stored, embeddings = np.mean(folds, axis=0).tolist()
+        margin: float | None = corrected_t([fold[0] for fold in folds], n_folds)
+        stored_margin: float | None = corrected_t([fold[1] for fold in folds], n_folds)
+        method = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap"
+    else:
+        total, stored, embeddings = _gains(comparison)
+        margin = comparison.margin(comparison.best_learned)
+        stored_margin = comparison.margin(comparison.plain_stored, comparison.plain_raw)
+        method = f"paired bootstrap of test {resampling_units(comparison.test_rows)[1]}"
+    return Lift(
+        total,
+        *_interval(total, margin),
+        from_embeddings=embeddings,
+        from_scores=total - embeddings,
+        method=method,
+        stored=Gain(stored, *_interval(stored, stored_margin)),
+        champion=comparison.champion.predictor.candidate,
     )
 
 
-def _gains(comparison: Comparison) -> tuple[float, float]:
-    return comparison.gain(comparison.best_learned), comparison.gain(comparison.best_without_scores)
+def _cross_validated_gains(
+    rows: Rows, config: RunConfig, aids: Aids
+) -> list[tuple[float, float, float]]:
+    """Return the gains of each fold that can be scored; none if the table is large enough."""
+    if not wants_cross_validation(rows, config):
+        return []
+    gains, n_fits = [], config.evaluation.folds * config.evaluation.repeats
+    with progress_bar("Cross-validating") as advance:
+        for fold in cross_validate(rows, config, aids):
+            gains.append(_gains(fold))
+            advance(len(gains) / n_fits)
+    return [gain for gain in gains if not np.isnan(gain).any()]
 
 
-def _lift(total: float, embeddings: float, half_width: float | None, method: str) -> Lift:
-    low, high = (None, None) if half_width is None else (total - half_width, total + half_width)
-    return Lift(total, low, high, embeddings, total - embeddings, method)
+def _gains(comparison: Comparison) -> tuple[float, float, float]:
+    """Return the lift, the stored lift, and the lift without the scores."""
+    return (
+        comparison.gain(comparison.best_learned),
+        comparison.gain(comparison.plain_stored, comparison.plain_raw),
+        comparison.gain(comparison.best_without_scores),
+    )
+
+
+def _interval(value: float, margin: float | None) -> tuple[float | None, float | None]:
+    return (None, None) if margin is None else (value - margin, value + margin)

@@ -1,4 +1,4 @@
-"""Fitting a feature model on training rows, with every choice made on validation rows."""
+"""Fit a ``FeatureModel`` on training rows, making every choice on validation rows."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +26,7 @@ from latentab.progress import progress_bar
 class Fitted:
     model: FeatureModel
     folds: np.ndarray
-    """Of the training rows."""
+    """The fold of each training row."""
     history: History
 
 
@@ -35,20 +35,25 @@ class Choices:
     """What an earlier fit chose on validation rows, for a refit that has none."""
 
     stop_at: list[int]
+    """For each member, the validation check whose weights it kept."""
     scorer: Scorer | None
 
 
 @dataclass(frozen=True)
 class Aids:
-    """What pretraining may draw on beside the training rows."""
+    """Optional inputs to the encoder's training, beside the training rows."""
 
     members: pl.DataFrame | None = None
-    """Where rows stand for groups: the rows of every group's members."""
+    """If each training row stands for a whole group, the source rows of all the groups."""
     warm_start: WarmStart | None = None
     checkpoint: Path | None = None
 
     def pretraining_rows(self, train: Rows, config: RunConfig) -> tuple[Rows, np.ndarray]:
-        """The training groups' members, each with its group's label, and the row of its group."""
+        """Return the rows that the encoder learns from, and each one's position in ``train``.
+
+        With ``members``, they are the source rows of the training groups, each with its group's
+        label. Otherwise they are ``train`` itself.
+        """
         if self.members is None or config.group is None:
             return train, np.arange(len(train))
         own, theirs = (
@@ -75,8 +80,11 @@ def fit_features(
     aids: Aids = NO_AIDS,
     plan: FoldPlan | None = None,
 ) -> Fitted:
-    """``guide`` is the validation rows, or the choices to repeat. ``plan`` is for a sample of
-    the training rows, whose folds were dealt together with the rest."""
+    """Train the encoder, then the trees behind the scores.
+
+    ``guide`` is the validation rows, or an earlier fit's choices to repeat. Give ``plan`` if
+    ``train`` is a sample of the training rows, whose folds were assigned together with the rest.
+    """
     plan, target = plan or plan_folds(train, config), train.target
     typed = preprocessor.columns.transform(train.frame)
     validation, held_out, stop_at, earlier = None, None, None, None
@@ -115,11 +123,8 @@ def fit_features(
         rows = validation[0]
         stopping = Sample(Matrix.raw(held_out), rows.fit_labels, rows.weights)[rows.labelled]
     with progress_bar("Cross-fitting the scores") as advance:
-        rounds = earlier.rounds if earlier else None
-        scorer = Scorer.fit(sample, stopping, plan.members, target, boosting, rounds, advance)
-    if earlier:
-        scorer = replace(scorer, network_share=earlier.network_share)
-    elif validation and stopping:
+        scorer = Scorer.fit(sample, earlier or stopping, plan, target, boosting, advance)
+    if validation and stopping:
         rows, inputs = validation
         _, margins = network.run(inputs[rows.labelled], np.full(len(stopping.labels), NO_FOLD))
         scorer = scorer.weighed_on(stopping, margins, target)

@@ -1,60 +1,93 @@
-"""The scores: the networks' predictions blended with those of cross-fitted trees."""
+"""The ``score_*`` columns: the networks' predictions blended with those of cross-fitted trees."""
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
+import safetensors.numpy
 from scipy import special
 
 from latentab.data.target import Target
-from latentab.encoders.inputs import Members
 from latentab.errors import check_format
-from latentab.learned.folds import NO_FOLD
+from latentab.learned.folds import NO_FOLD, FoldPlan
+from latentab.learned.target_statistics import TargetStatistics
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.lightgbm_model import LightGBM
 from latentab.models.metrics import training_loss
+from latentab.models.tuning import TreeSettings, fit_best, validation_loss
 
-FORMAT_VERSION = 1
-_DESCRIPTION = "scorer.json"
+# Format 2 added ``categories``, ``tree_settings`` and the file of statistics.
+FORMAT_VERSION = 2
+_DESCRIPTION, _STATISTICS = "scorer.json", "statistics.safetensors"
+
+Categories = Literal["codes", "both", "statistics"]
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """The trees behind the scores, and the weight that the networks get beside them."""
+
     trees: Sequence[LightGBM | None]
-    """One for each member, fitted on the labels that it may see; None where it sees too few."""
+    """One for each member, fitted on the labels that it may see; None if those are too few."""
     serving: tuple[int, ...]
+    """The members whose mean scores a row that is in no fold."""
     n_outputs: int
     network_share: float = 0.5
+    categories: Categories = "codes"
+    """How the trees get columns with many levels: as they are, as target statistics, or both."""
+    statistics: TargetStatistics | None = None
+    tree_settings: TreeSettings = field(default_factory=dict)
 
     @classmethod
     def fit(
         cls,
         train: Sample,
-        validation: Sample | None,
-        members: Members,
+        guide: "Sample | Scorer | None",
+        plan: FoldPlan,
         target: Target,
         boosting: Boosting,
-        rounds: Sequence[int] | None = None,
         on_progress: Callable[[float], None] = lambda share: None,
-    ) -> Self:
-        """``rounds`` takes the place of early stopping, for a refit."""
-        trees: list[LightGBM | None] = []
-        for member, sees in enumerate(members.sees):
-            n_rounds = rounds[member] if rounds else boosting.max_rounds
-            own = replace(boosting, seed=boosting.seed + member, max_rounds=n_rounds)
-            enough = sees.sum() >= 2 or member in members.serving
-            trees.append(LightGBM.fit(train[sees], validation, target, own) if enough else None)
-            on_progress(len(trees) / len(members.sees))
-        return cls(trees, members.serving, target.n_outputs)
+    ) -> "Scorer":
+        """Fit each member's trees.
+
+        ``guide`` is the validation rows, which choose the trees' inputs, settings and rounds; or
+        an earlier scorer, whose choices are repeated; or None, for the defaults.
+        """
+        validation = guide if isinstance(guide, Sample) else None
+        earlier = guide if isinstance(guide, Scorer) else None
+        wants_statistics = validation or (earlier and earlier.statistics)
+        statistics = TargetStatistics.fit(train, plan, target) if wants_statistics else None
+        fitting = _Fitting(train, validation, plan, target, boosting, statistics)
+        # One member makes the choices for all, which costs a fifth of a search by each.
+        first, fitted = plan.members.serving[0], {}
+        categories: Categories = earlier.categories if earlier and statistics else "codes"
+        settings = earlier.tree_settings if earlier else {}
+        if validation:
+            categories, fitted[first], settings = fitting.choose(first)
+        for member, sees in enumerate(plan.members.sees):
+            if member not in fitted and (sees.sum() >= 2 or member in plan.members.serving):
+                own = replace(fitting.boosting_of(member), **settings)
+                own = replace(own, max_rounds=earlier.rounds[member]) if earlier else own
+                fitted[member] = LightGBM.fit(*fitting.samples(member, categories), target, own)
+            on_progress((member + 1) / len(plan.members.sees))
+        return cls(
+            [fitted.get(member) for member in range(len(plan.members.sees))],
+            plan.members.serving,
+            target.n_outputs,
+            earlier.network_share if earlier else cls.network_share,
+            categories,
+            None if categories == "codes" else statistics,
+            settings,
+        )
 
     def weighed_on(self, validation: Sample, network_margins: np.ndarray, target: Target) -> Self:
-        """With the networks' share set from validation rows.
+        """Return a copy whose ``network_share`` is set from validation rows.
 
-        It is the mean of all shares weighted by their likelihood, not the best one: with few rows
-        that stays near a half, and with many it is the best one anyway.
+        It is the mean of all possible shares, weighted by their likelihood. With few rows that
+        stays near a half, where the best share would follow the noise. With many it is the best.
         """
         trees = self.tree_margins(validation.matrix, np.full(len(network_margins), NO_FOLD))
         shares = np.linspace(0, 1, 41)
@@ -66,15 +99,26 @@ class Scorer:
         return replace(self, network_share=round(float(share), 3))
 
     def tree_margins(self, raw: Matrix, folds: np.ndarray) -> np.ndarray:
-        """NaN for the rows of a member without trees."""
+        """Return the trees' logits or values: out of fold for a row in a fold, else the mean.
+
+        The rows of a member that has no trees get NaN.
+        """
         margins = np.full((len(folds), self.n_outputs), np.nan)
         new = folds == NO_FOLD
         margins[new] = 0
+        places = self.statistics.locate(raw) if self.statistics else None
+
+        def predict(trees: LightGBM, member: int, rows: np.ndarray) -> np.ndarray:
+            if self.statistics is None or places is None:
+                return trees.margins(raw[rows])
+            values = self.statistics.values(places[:, rows], member)
+            return trees.margins(_joined(raw[rows], values, self.statistics, self.categories))
+
         for member, trees in enumerate(self.trees):
             if trees is not None:
-                margins[folds == member] = trees.margins(raw[folds == member])
+                margins[folds == member] = predict(trees, member, folds == member)
                 if member in self.serving:
-                    margins[new] += trees.margins(raw[new]) / len(self.serving)
+                    margins[new] += predict(trees, member, new) / len(self.serving)
         return margins
 
     def blend(self, network_margins: np.ndarray, tree_margins: np.ndarray) -> np.ndarray:
@@ -89,21 +133,88 @@ class Scorer:
         for trees, file in zip(self.trees, files, strict=True):
             if trees:
                 trees.save(folder / str(file))
+        if self.statistics:
+            (folder / _STATISTICS).write_bytes(safetensors.numpy.save(self.statistics.arrays()))
         description = {
             "format_version": FORMAT_VERSION,
             "trees": files,
             "serving": self.serving,
             "n_outputs": self.n_outputs,
             "network_share": self.network_share,
+            "categories": self.categories,
+            "tree_settings": self.tree_settings,
         }
         (folder / _DESCRIPTION).write_text(json.dumps(description))
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
-        """None where the folder holds no scorer."""
+        """Return None if the folder holds no scorer."""
         if not (folder / _DESCRIPTION).exists():
             return None
         stored = json.loads((folder / _DESCRIPTION).read_bytes())
         check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
-        trees = [LightGBM.load(folder / file) if file else None for file in stored["trees"]]
-        return cls(trees, tuple(stored["serving"]), stored["n_outputs"], stored["network_share"])
+        categories, statistics = stored.get("categories", "codes"), None
+        if categories != "codes":
+            arrays = safetensors.numpy.load((folder / _STATISTICS).read_bytes())
+            statistics = TargetStatistics.from_arrays(arrays)
+        return cls(
+            [LightGBM.load(folder / file) if file else None for file in stored["trees"]],
+            tuple(stored["serving"]),
+            stored["n_outputs"],
+            stored["network_share"],
+            categories,
+            statistics,
+            stored.get("tree_settings", {}),
+        )
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    """What every member's trees are fitted from."""
+
+    train: Sample
+    validation: Sample | None
+    plan: FoldPlan
+    target: Target
+    boosting: Boosting
+    statistics: TargetStatistics | None
+
+    def boosting_of(self, member: int) -> Boosting:
+        return replace(self.boosting, seed=self.boosting.seed + member)
+
+    def samples(self, member: int, categories: Categories) -> tuple[Sample, Sample | None]:
+        """Return the member's training and validation rows, with its statistics if it gets any."""
+        train, validation = self.train[self.plan.members.sees[member]], self.validation
+        if categories == "codes" or (statistics := self.statistics) is None:
+            return train, validation
+
+        def joined(sample: Sample, values: np.ndarray) -> Sample:
+            return replace(sample, matrix=_joined(sample.matrix, values, statistics, categories))
+
+        own = statistics.training_values(self.train, self.plan, self.target, member)
+        if validation:
+            held_out = statistics.values(statistics.locate(validation.matrix), member)
+            validation = joined(validation, held_out)
+        return joined(train, own), validation
+
+    def choose(self, member: int) -> tuple[Categories, LightGBM, TreeSettings]:
+        """Choose the inputs, then the settings. Return both, with the member's trees."""
+        options: list[Categories] = ["codes", "both", "statistics"]
+        boosting, tried = self.boosting_of(member), []
+        for categories in options if self.statistics else options[:1]:
+            train, validation = self.samples(member, categories)
+            assert validation is not None
+            trees = LightGBM.fit(train, validation, self.target, boosting)
+            tried.append((validation_loss(trees, validation, self.target), categories, trees))
+        _, categories, trees = min(tried, key=lambda each: each[0])
+        given = self.samples(member, categories)
+        return categories, *fit_best(LightGBM, *given, self.target, boosting, trees)
+
+
+def _joined(
+    raw: Matrix, values: np.ndarray, statistics: TargetStatistics, categories: Categories
+) -> Matrix:
+    """Return the raw columns and the statistics, less any codes that the statistics replace."""
+    replaced = statistics.columns if categories == "statistics" else []
+    kept = np.delete(raw.values, replaced, axis=1)
+    return Matrix(np.hstack([kept, values]), raw.n_categories - len(replaced))

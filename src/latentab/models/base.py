@@ -4,7 +4,7 @@ import gzip
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import safetensors.numpy
@@ -13,7 +13,8 @@ from latentab.config import BoostingSettings
 from latentab.data.target import Target
 from latentab.encoders.inputs import MISSING, UNSEEN, Inputs
 
-# The cost of a round, in cells. A column's histogram costs about this many rows of it.
+# The cost of a boosting round is counted in cells. A table below the first figure is cheap. Each
+# column costs as much again as the second figure's number of rows, for its histogram.
 _EASY_WORK, _COLUMN_OVERHEAD = 2e6, 2000
 
 
@@ -53,7 +54,7 @@ class Sample:
 
     @property
     def unit_weights(self) -> np.ndarray:
-        """Averaging 1, since boosters' limits on leaves count in units of weight."""
+        """The weights scaled to a mean of 1, since boosters measure a leaf's size in weight."""
         return self.weights / self.weights.mean()
 
 
@@ -69,12 +70,19 @@ class Boosting:
     column_share: float
     max_bins: int
     seed: int
+    l2: float = 0.0
+    """A penalty on leaf values, added to the library's own."""
+    random_thresholds: bool = False
+    """Whether LightGBM tries one random threshold for each feature, as extra trees do."""
+    n_settings: int = 1
+    """How many settings of the trees ``tuning.py`` may try for each model."""
 
     @classmethod
     def scaled(cls, settings: BoostingSettings, raw: Matrix, target: Target, seed: int) -> Self:
-        """From the raw features alone, so that every candidate of a run gets the same settings.
+        """Derive the settings from the raw features, so that every candidate gets the same.
 
-        A table that costs more for each round takes larger steps, and fewer.
+        The more a round costs, the higher the learning rate, and the fewer the rounds and the
+        tree settings that are tried.
         """
         n_rows, n_features = raw.values.shape
         column_share = min(0.8, 3 / np.sqrt(n_features)) if n_features > 100 else 0.8
@@ -89,24 +97,30 @@ class Boosting:
             column_share=float(column_share),
             max_bins=255 if n_features <= 100 else min(max(n_rows // 8, 15), 63),
             seed=seed,
+            n_settings=1 + (work <= 4 * _EASY_WORK) + 2 * (work <= _EASY_WORK),
         )
 
 
 class Model(ABC):
+    """A fitted model. Its outputs are *margins*: logits for classes, or the transformed value."""
+
+    tunable: ClassVar[frozenset[str]] = frozenset()
+    """The fields of ``Boosting`` that are worth choosing on validation rows."""
+
     @classmethod
     @abstractmethod
     def fit(
         cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
     ) -> Self:
-        """Keep only the rounds up to the best on ``validation``; without it, ``max_rounds``."""
+        """Fit, and keep the rounds up to the best on ``validation``, or else ``max_rounds``."""
 
     def refit(self, train: Sample, target: Target, boosting: Boosting) -> Self:
-        """On other rows, repeating what was chosen on validation rows."""
+        """Fit a new model on other rows, repeating what validation rows chose for this one."""
         return self.fit(train, None, target, replace(boosting, max_rounds=self.n_rounds))
 
     @abstractmethod
     def margins(self, matrix: Matrix) -> np.ndarray:
-        """``[rows, n_outputs]``, not counting the ``start`` that it was boosted from."""
+        """Return ``[rows, n_outputs]`` margins, without any ``start`` that it was boosted from."""
 
     @property
     @abstractmethod
@@ -115,7 +129,7 @@ class Model(ABC):
 
     @abstractmethod
     def to_bytes(self) -> bytes:
-        """In the library's own format, never a pickle."""
+        """Return the model in its library's own format, never as a pickle."""
 
     @classmethod
     @abstractmethod
@@ -130,7 +144,7 @@ class Model(ABC):
 
 
 class ArrayModel(Model):
-    """Held as named arrays, for libraries whose own format is a pickle or changes with releases."""
+    """A model kept as named arrays, because its library can only save it as a pickle."""
 
     def __init__(self, **arrays: np.ndarray | float) -> None:
         self.arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}

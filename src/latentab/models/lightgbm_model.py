@@ -1,6 +1,6 @@
 """LightGBM, with native categories and nulls."""
 
-from typing import Self
+from typing import Any, Self
 
 import lightgbm
 import numpy as np
@@ -11,6 +11,8 @@ from latentab.models.threads import thread_count
 
 
 class LightGBM(Model):
+    tunable = frozenset({"leaves", "min_leaf_rows", "l2", "random_thresholds"})
+
     def __init__(self, booster: lightgbm.Booster) -> None:
         self.booster = booster
 
@@ -22,32 +24,9 @@ class LightGBM(Model):
         target: Target,
         boosting: Boosting,
     ) -> Self:
-        parameters = {
-            "objective": target.task,
-            "num_class": target.n_outputs,
-            "learning_rate": boosting.learning_rate,
-            "num_leaves": boosting.leaves,
-            "min_data_in_leaf": boosting.min_leaf_rows,
-            "min_data_per_group": 5 * boosting.min_leaf_rows,
-            "feature_fraction": boosting.column_share,
-            "bagging_fraction": 0.8 if len(train.labels) >= 10 else 1.0,
-            "bagging_freq": 1,
-            "max_bin": boosting.max_bins,
-            "feature_pre_filter": False,
-            # Among many classes most rows have almost no curvature, and a leaf's step explodes.
-            **({"lambda_l2": 1.0, "max_delta_step": 5.0} if target.task == "multiclass" else {}),
-            "seed": boosting.seed,
-            # What a good start leaves over is mostly noise, which random thresholds fit less.
-            "extra_trees": train.start is not None,
-            # Left alone, LightGBM picks its histogram method by timing both.
-            "force_col_wise": True,
-            "deterministic": True,
-            "num_threads": thread_count(),
-            "verbosity": -1,
-        }
         data = _dataset(train, None)
         booster = lightgbm.train(
-            parameters,
+            {**lightgbm_parameters(train, target, boosting), "num_threads": thread_count()},
             data,
             boosting.max_rounds,
             valid_sets=[_dataset(validation, data)] if validation else None,
@@ -74,6 +53,33 @@ class LightGBM(Model):
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
         return cls(lightgbm.Booster(model_str=stored.decode()))
+
+
+def lightgbm_parameters(train: Sample, target: Target, boosting: Boosting) -> dict[str, Any]:
+    """Return the parameters for ``lightgbm.train``, except the rounds and threads."""
+    # With many classes, most rows add almost nothing to a leaf's Hessian, so its value explodes.
+    many = target.task == "multiclass"
+    return {
+        "objective": target.task,
+        **({"num_class": target.n_outputs, "max_delta_step": 5.0} if many else {}),
+        "learning_rate": boosting.learning_rate,
+        "num_leaves": boosting.leaves,
+        "min_data_in_leaf": boosting.min_leaf_rows,
+        "min_data_per_group": 5 * boosting.min_leaf_rows,
+        "lambda_l2": boosting.l2 + many,
+        "feature_fraction": boosting.column_share,
+        "bagging_fraction": 0.8 if len(train.labels) >= 10 else 1.0,
+        "bagging_freq": 1,
+        "max_bin": boosting.max_bins,
+        "feature_pre_filter": False,
+        # The errors of a good starting score are mostly noise, which random thresholds fit less.
+        "extra_trees": boosting.random_thresholds or train.start is not None,
+        "seed": boosting.seed,
+        # Otherwise LightGBM picks its histogram method by timing both, and results can vary.
+        "force_col_wise": True,
+        "deterministic": True,
+        "verbosity": -1,
+    }
 
 
 def _dataset(sample: Sample, reference: lightgbm.Dataset | None) -> lightgbm.Dataset:

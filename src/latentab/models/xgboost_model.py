@@ -18,6 +18,8 @@ _OBJECTIVES = {
 
 
 class XGBoost(Model):
+    tunable = frozenset({"leaves", "l2"})
+
     def __init__(self, booster: xgboost.Booster) -> None:
         booster.set_param("nthread", thread_count())
         self.booster = booster
@@ -31,6 +33,7 @@ class XGBoost(Model):
             "objective": _OBJECTIVES[target.task],
             "learning_rate": boosting.learning_rate,
             "max_depth": math.ceil(math.log2(boosting.leaves)) + 1,
+            "reg_lambda": 1 + boosting.l2,
             "subsample": 0.8,
             "colsample_bytree": boosting.column_share,
             "max_bin": boosting.max_bins,

@@ -1,13 +1,184 @@
-"""Lines of Python that read a version without latentab."""
+"""Python code that reads a version of the store, or trains on it, without latentab."""
 
 import glob
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
+
+_WAYS = {
+    "columns": "add the stored columns to LightGBM's features",
+    "start": "start LightGBM from the stored score, as its init_score",
+    "linear": "fit a linear model on the embedding",
+}
+_LABEL_TYPES = {str: "String", bool: "Boolean", int: "Int64", float: "Float64"}
+_INVERSES = {"log": "np.exp(margins)", "log1p": "np.expm1(margins)"}
+# Expressions in the labels ``y``, the predictions ``p``, the predicted classes and the weights.
+_SCORES = {
+    "auroc": "metrics.roc_auc_score(y, p{weighted})",
+    "accuracy": "metrics.accuracy_score(y, {classes}{weighted})",
+    "log_loss": "metrics.log_loss(y, p, labels=range({n_classes}){weighted})",
+    "macro_f1": 'metrics.f1_score(y, {classes}, average="macro"{weighted})',
+    "rmse": "metrics.root_mean_squared_error(y, p{weighted})",
+    "mae": "metrics.mean_absolute_error(y, p{weighted})",
+    "mape": "np.average(np.abs(p[y != 0] / y[y != 0] - 1){nonzero})",
+    "rmspe": "np.average((p[y != 0] / y[y != 0] - 1) ** 2{nonzero}) ** 0.5",
+}
 
 
 def reading_snippets(data: Path | str) -> dict[str, str]:
-    files = glob.escape(str(data)) + "/*.parquet"
+    """Return, for each library, one line that reads the Parquet files in the folder ``data``."""
     return {
-        "polars": f"polars.read_parquet({files!r})",
+        "polars": f"polars.read_parquet({_files(data)!r})",
         "pandas": f"pandas.read_parquet({str(data)!r})",
-        "duckdb": f"duckdb.read_parquet({files!r})",
+        "duckdb": f"duckdb.read_parquet({_files(data)!r})",
     }
+
+
+def usage_advice(usage: Mapping[str, Any]) -> str:
+    """Return one sentence on how to use the store. ``usage`` is a ``Usage`` as a dictionary."""
+    return f"The best way to use the store is to {_WAYS[usage['way']]}."
+
+
+def usage_snippet(data: Path | str, usage: Mapping[str, Any]) -> str:
+    """Return a script that trains on the folder ``data`` as the run recommends.
+
+    It leaves its test score in the variable ``score``, and prints it. That is ``usage["test"]``,
+    unless the run was refitted or used only a sample of the rows.
+    """
+    model = _linear(usage) if usage["way"] == "linear" else _boosted(usage)
+    body = "\n\n".join(map("\n".join, (_rows(data, usage), model, _score(usage))))
+    target = usage["target"]
+    imports = {
+        "import lightgbm": usage["way"] != "linear",
+        "import numpy as np": True,
+        "import polars as pl": True,
+        "from scipy import special": target["classes"],
+        "from sklearn import linear_model": usage["way"] == "linear",
+        "from sklearn import metrics": _SCORES[usage["metric"]].startswith("metrics"),
+    }
+    header = [f"# {usage_advice(usage)}", *(line for line, needed in imports.items() if needed)]
+    return "\n".join([*header, "", body, ""])
+
+
+def _files(data: Path | str) -> str:
+    return glob.escape(str(data)) + "/*.parquet"
+
+
+def _rows(data: Path | str, usage: Mapping[str, Any]) -> list[str]:
+    """Lines that define the labelled rows ``train`` and ``test``, and their ``labels``."""
+    target, weight = usage["target"], usage["weight"]
+    label = f"part[{target['column']!r}]"
+    if classes := target["classes"]:
+        label += f".cast(pl.{_LABEL_TYPES[type(classes[0])]})"
+        label += f".replace_strict({classes!r}, range({len(classes)}), default=None)"
+    else:
+        label += ".cast(pl.Float64, strict=False).fill_nan(None)"
+    lines = ["def labels(part):", f"    return {label}", ""]
+    usable = "labels(rows).is_not_null()"
+    if weight:
+        lines += [
+            "def weights(part):",
+            f"    return part[{weight!r}].cast(pl.Float64).to_numpy()",
+            "",
+        ]
+        usable += ", weights(rows) > 0"
+    lines += [f"rows = pl.read_parquet({_files(data)!r})", f"rows = rows.filter({usable})"]
+    if usage["start"]:
+        lines.append(f"rows = rows.drop_nulls({usage['start'][0]!r})  # rows that have a score")
+    return [*lines, 'train, test = rows.filter(_split="train"), rows.filter(_split="test")']
+
+
+def _fitted_to(usage: Mapping[str, Any]) -> tuple[str, str]:
+    """Expressions for the training labels and their weights."""
+    labels, transform = "labels(train).to_numpy()", usage["target"]["transform"]
+    weights = "weights(train) / weights(train).mean()" if usage["weight"] else ""
+    return f"np.{transform}({labels})" if transform else labels, weights
+
+
+def _linear(usage: Mapping[str, Any]) -> list[str]:
+    has_classes = usage["target"]["classes"]
+    kind = "LogisticRegression" if has_classes else "Ridge"
+    predict = "decision_function" if has_classes else "predict"
+    settings = ", ".join(f"{key}={value!r}" for key, value in usage["parameters"].items())
+    given = filter(None, ("train[embedding].cast(pl.Float64).to_numpy()", *_fitted_to(usage)))
+    return [
+        _listed("embedding", "[]", map(repr, usage["numbers"])),
+        f"model = linear_model.{kind}({settings})",
+        f"model.fit({', '.join(given)})",
+        f"margins = model.{predict}(test[embedding].cast(pl.Float64).to_numpy())",
+    ]
+
+
+def _boosted(usage: Mapping[str, Any]) -> list[str]:
+    labels, weights = _fitted_to(usage)
+    arguments = ["features(train)", labels, *([f"weight={weights}"] if weights else [])]
+    lines = [
+        _listed("categories", "[]", map(repr, usage["categories"])),
+        _listed("numbers", "[]", map(repr, usage["numbers"])),
+        "levels = {c: train[c].cast(str).drop_nulls().unique().sort() for c in categories}",
+        "",
+        "def features(part):",
+        "    columns = [part[c].cast(str).cast(pl.Enum(levels[c]), strict=False) for c in categories]",
+        "    columns += [part[c] for c in numbers]",
+        "    return np.column_stack([c.to_physical().cast(pl.Float32) for c in columns])",
+        "",
+    ]
+    if usage["start"]:
+        lines += ["def start(part):", f"    return {_start(usage)}", ""]
+        arguments.append("init_score=start(train)")
+    arguments.append("categorical_feature=list(range(len(categories)))")
+    return [
+        *lines,
+        _listed("parameters", "{}", (f"{k!r}: {v!r}" for k, v in usage["parameters"].items())),
+        _listed("data", ("lightgbm.Dataset(", ")"), arguments),
+        "model = lightgbm.train(parameters, data)",
+        "margins = model.predict(features(test), raw_score=True)"
+        + (" + start(test)" if usage["start"] else ""),
+    ]
+
+
+def _start(usage: Mapping[str, Any]) -> str:
+    """An expression for the scores as logits, or in the units that models are fitted in."""
+    target, names = usage["target"], usage["start"]
+    chosen = names if target["task"] == "multiclass" else names[0]
+    scores = f"part[{chosen!r}].cast(pl.Float64).to_numpy()"
+    if target["classes"]:
+        link = "special.logit" if target["task"] == "binary" else "np.log"
+        return f"{link}({scores}.clip(1e-7, 1 - 1e-7))"
+    return f"np.{target['transform']}({scores})" if target["transform"] else scores
+
+
+def _score(usage: Mapping[str, Any]) -> list[str]:
+    """Lines that turn ``margins`` into predictions and print their score."""
+    target, weight = usage["target"], usage["weight"]
+    predictions = {
+        "binary": "special.expit(margins)",
+        "multiclass": "special.softmax(margins, axis=1)",
+        "regression": _INVERSES.get(target["transform"], "margins"),
+    }[target["task"]]
+    score = _SCORES[usage["metric"]].format(
+        classes="p > 0.5" if target["task"] == "binary" else "p.argmax(axis=1)",
+        n_classes=len(target["classes"]),
+        weighted=", sample_weight=weights(test)" if weight else "",
+        nonzero=", weights=weights(test)[y != 0]" if weight else "",
+    )
+    return [
+        *([f"margins += {usage['tilt']!r}  # balances the classes"] if usage["tilt"] else []),
+        f"y, p = labels(test).to_numpy(), {predictions}",
+        f"score = {score}",
+        f'print("{usage["metric"]} on the test rows:", score)',
+    ]
+
+
+def _listed(name: str, brackets: Iterable[str], items: Iterable[str]) -> str:
+    """Assign the items to ``name``, in lines of about 100 characters. No item is broken."""
+    opening, closing = brackets
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1]) + len(item) > 94:
+            lines.append("")
+        lines[-1] += f"{item}, "
+    if len(lines) == 1 and len(line := f"{name} = {opening}{lines[0][:-2]}{closing}") <= 100:
+        return line
+    inside = "\n".join(f"    {each.rstrip()}" for each in lines)
+    return f"{name} = {opening}\n{inside}\n{closing}"

@@ -1,0 +1,182 @@
+"""Find the best way for an analyst to use the stored columns, and measure it.
+
+An analyst has the Parquet files but not latentab's preparation of the raw columns. So the chosen
+way is fitted once more, on the columns as they are stored. ``report/snippets.py`` writes the same
+steps as a script, and a test checks that the two give the same score.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from latentab.data.kinds import kind_of
+from latentab.data.rows import Rows
+from latentab.data.target import Target
+from latentab.evaluation.comparison import Comparison, Contest, Trial
+from latentab.evaluation.predictor import Given
+from latentab.learned.model import Features
+from latentab.models.base import Matrix, Sample
+from latentab.models.lightgbm_model import LightGBM, lightgbm_parameters
+from latentab.models.links import to_margins, to_predictions
+from latentab.models.threads import limited_threads
+
+Way = Literal["columns", "start", "linear"]
+
+_PENALTIES = (1.0, 100.0)
+_MAX_ITERATIONS = 1000
+_CATEGORY_KINDS = ("text", "number", "boolean")
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A way of using the store, with everything that a script needs to repeat it."""
+
+    way: Way
+    """``columns``: LightGBM on raw and stored columns. ``start``: LightGBM on raw columns and the
+    embedding, with the scores as its ``init_score``. ``linear``: a linear model on ``emb_*``."""
+    metric: str
+    test: float
+    """The score on test rows, which the script prints."""
+    target: dict[str, Any]
+    weight: str | None
+    tilt: list[float] | None
+    """What ``balance_classes`` adds to the logits."""
+    categories: list[str]
+    numbers: list[str]
+    start: list[str]
+    """The score columns that boosting starts from."""
+    parameters: dict[str, Any]
+    """For ``lightgbm.train``, or for scikit-learn's ``LogisticRegression`` or ``Ridge``."""
+
+
+@limited_threads()
+def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
+    """Choose a way on the validation rows, then score it on the test rows.
+
+    Starting from the scores is the default, or extra columns where there are no scores. Another
+    way is chosen only if it is clearly better.
+    """
+    target, metric = _target(contest), comparison.metric
+    tilt = comparison.plain_stored.predictor.tilt
+    trials: dict[Way, Trial] = {"columns": comparison.plain_stored}
+    if comparison.from_scores:
+        trials["start"] = comparison.from_scores
+    default: Way = "start" if "start" in trials else "columns"
+    found = {way: trial.validation_predictions for way, trial in trials.items()}
+
+    def merit(predictions: np.ndarray) -> float:
+        rows = comparison.validation_rows
+        return metric.sign * metric.score(rows.labels, predictions, rows.weights)
+
+    def predicted(margins: np.ndarray) -> np.ndarray:
+        return to_predictions(margins + (tilt or 0), target)
+
+    def by_linear(model: Any, features: Features) -> np.ndarray:
+        predict = model.decision_function if target.classes else model.predict
+        return predicted(
+            predict(features.embedding.astype(np.float64)).reshape(-1, target.n_outputs)
+        )
+
+    linear = [(*each, by_linear(each[0], contest.validation[1])) for each in _linear(contest)]
+    if linear:
+        model, parameters, found["linear"] = max(linear, key=lambda each: merit(each[2]))
+    way = max(found, key=lambda each: merit(found[each]))
+    if not comparison.clearly_beats(found[way], found[default]):
+        way = default
+
+    if way == "linear":
+        recipe = _Recipe([], contest.model.embedding_columns, [])
+        predictions = by_linear(model, contest.test[1])
+    else:
+        recipe = _recipe(contest, way)
+        parameters, margins = _boost(contest, trials[way], recipe)
+        predictions = predicted(margins)
+    test = comparison.test_rows
+    return Usage(
+        way,
+        metric.name,
+        metric.score(test.labels, predictions, test.weights),
+        {**vars(target), "classes": list(target.classes)},
+        contest.config.weight,
+        tilt,
+        **vars(recipe),
+        parameters=parameters,
+    )
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    categories: list[str]
+    numbers: list[str]
+    start: list[str]
+
+
+def _target(contest: Contest) -> Target:
+    assert contest.model.target is not None
+    return contest.model.target
+
+
+def _linear(contest: Contest) -> list[tuple[Any, dict[str, Any]]]:
+    """Return a model on the embedding for each penalty; none if a class has no training row."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    (rows, features), classes = contest.train, _target(contest).classes
+    if classes and len(np.unique(rows.labels)) < len(classes):
+        return []
+    kind, fitted = LogisticRegression if classes else Ridge, []
+    given = features.embedding.astype(np.float64), rows.fit_labels
+    for penalty in _PENALTIES:
+        own = {"C": 1 / penalty, "max_iter": _MAX_ITERATIONS} if classes else {"alpha": penalty}
+        fitted.append((kind(**own).fit(*given, rows.weights / rows.weights.mean()), own))
+    return fitted
+
+
+def _recipe(contest: Contest, way: Way) -> _Recipe:
+    """List the columns that LightGBM can be given after a plain cast.
+
+    Free text, and dates held as text, are left out. They still count through the learned columns.
+    """
+    model, schema = contest.model, contest.train[0].frame.schema
+    categories, numbers = [], []
+    for column in model.preprocessor.columns.columns:
+        dtype = schema[column.name]
+        if column.role == "category":
+            if kind_of(dtype) in _CATEGORY_KINDS and not dtype.is_temporal():
+                categories.append(column.name)
+        elif column.role != "text" and kind_of(dtype) != "text":
+            numbers.append(column.name)
+    scores = model.score_columns if contest.has_scores else []
+    numbers += model.embedding_columns + (scores if way == "columns" else [])
+    return _Recipe(categories, numbers, scores if way == "start" else [])
+
+
+def _boost(contest: Contest, trial: Trial, recipe: _Recipe) -> tuple[dict[str, Any], np.ndarray]:
+    """Fit LightGBM with the trial's tree settings. Return its parameters and test margins."""
+    target = _target(contest)
+
+    def usable(rows: Rows, features: Features) -> Given:
+        if not recipe.start or (kept := ~np.isnan(features.scores[:, 0])).all():
+            return rows, features
+        return rows.where(kept), features[kept]
+
+    train = usable(*contest.train)
+    levels = {
+        name: pl.Enum(train[0].frame[name].cast(pl.String).drop_nulls().unique().sort())
+        for name in recipe.categories
+    }
+
+    def sample(rows: Rows, features: Features) -> Sample:
+        stored = rows.frame.hstack(contest.model.as_columns(features))
+        columns = [stored[c].cast(pl.String).cast(levels[c], strict=False) for c in levels]
+        columns += [stored[name] for name in recipe.numbers]
+        values = np.column_stack([column.to_physical().cast(pl.Float32) for column in columns])
+        start = to_margins(features.scores, target) if recipe.start else None
+        return Sample(Matrix(values, len(levels)), rows.fit_labels, rows.weights, start)
+
+    boosting = replace(contest.boosting, **trial.predictor.tree_settings)
+    given, test = sample(*train), sample(*contest.test)
+    model = LightGBM.fit(given, sample(*contest.validation), target, boosting)
+    parameters = {**lightgbm_parameters(given, target, boosting), "num_iterations": model.n_rounds}
+    return parameters, model.margins(test.matrix) + (0 if test.start is None else test.start)

@@ -1,0 +1,85 @@
+"""The script that a run recommends must print the score that the run reports."""
+
+import json
+import subprocess
+import sys
+from dataclasses import asdict, replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from latentab import FeatureStore
+from latentab.data.split import SPLIT_NAMES, TRAIN, split_rows
+from latentab.evaluation.comparison import Contest
+from latentab.evaluation.cross_validation import fit_and_compare
+from latentab.evaluation.usage import recommend_usage
+from latentab.learned.folds import NO_FOLD
+from latentab.report.snippets import usage_snippet
+from support import config_of, rows_of, table
+
+
+def test_the_snippet_of_a_published_version_runs_without_latentab(published):
+    version = published / "store" / "shop" / "v0001"
+    usage = json.loads((version / "manifest.json").read_bytes())["evaluation"]["usage"]
+    script = "import sys\nsys.modules['latentab'] = None\n" + usage_snippet(version / "data", usage)
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    assert float(printed.stdout.split()[-1]) == pytest.approx(usage["test"], rel=1e-9)
+    assert set(usage["numbers"]) <= set(FeatureStore(published).read("shop").collect_schema())
+
+
+def awkward(task):
+    """With weights, unlabelled rows, free text, dates as text, and a name that needs quoting."""
+    frame, rng = table(task=task), np.random.default_rng(1)
+    return frame.with_columns(
+        pl.col("x").alias('it\'s "x"'),
+        y=pl.when(pl.col("id") % 17 > 0).then("y"),
+        w=rng.integers(0, 6, len(frame)),
+        note=pl.format("order number{} to {}", "id", pl.col("city").fill_null("nowhere")),
+        spelled=pl.col("day").cast(pl.String),
+        city=pl.col("city").cast(pl.Categorical),
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("binary", {"weight": "w", "categorical": '"size, cm"'}),
+        ("binary", {"metric": "accuracy", "balance_classes": 1, "time": "day"}),
+        ("multiclass", {"metric": "log_loss", "weight": "w"}),
+        ("multiclass", {"metric": "macro_f1", "balance_classes": 0.5}),
+        ("regression", {"metric": "rmspe", "target_transform": "log", "weight": "w"}),
+        ("regression", {"metric": "mae", "target_transform": "log1p"}),
+        ("regression", {"encoder": "recontab-self"}),
+    ],
+)
+def test_each_way_gives_its_reported_score(tmp_path, task, settings):
+    frame, config = awkward(task), config_of(models="lightgbm", id="id", **settings)
+    rows = rows_of(frame, config)
+    split, folds = split_rows(rows, config), np.full(len(rows), NO_FOLD)
+    fitted, comparison = fit_and_compare(rows, split, config)
+    folds[split == TRAIN] = fitted.folds
+    features = fitted.model.features(frame, folds)
+    contest = Contest.of(fitted.model, rows, features, split, config)
+    stored = frame.hstack(fitted.model.as_columns(features))
+    stored.with_columns(_split=np.array(SPLIT_NAMES)[split]).write_parquet(tmp_path / "0.parquet")
+
+    # Wrong validation predictions for the other ways make each one the clear winner in turn.
+    labels, target = comparison.validation_rows.labels, rows.target
+    right = np.eye(len(target.classes))[labels.astype(int)] if target.classes else labels[:, None]
+    wrong = np.roll(right, 1, axis=1) if target.classes else 2 * right
+
+    def predicting(trial, is_right):
+        predictions = (right if is_right else wrong)[:, -target.n_outputs :]
+        return replace(trial, validation_predictions=predictions)
+
+    for way in ("columns", "linear", "start")[: 2 + contest.has_scores]:
+        rigged = replace(
+            comparison,
+            trials=[predicting(trial, way == "start") for trial in comparison.trials],
+            plain_stored=predicting(comparison.plain_stored, way == "columns"),
+        )
+        usage = json.loads(json.dumps(asdict(recommend_usage(contest, rigged))))
+        exec(usage_snippet(tmp_path, usage), found := {})
+        assert (usage["way"], found["score"]) == (way, pytest.approx(usage["test"], rel=1e-7))
