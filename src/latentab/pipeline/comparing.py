@@ -14,6 +14,7 @@ from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison, Contest, Trial
 from latentab.evaluation.cross_validation import wants_cross_validation
 from latentab.evaluation.predictor import Predictor
+from latentab.evaluation.usage import recommend_usage
 from latentab.evaluation.verdict import measure_lift
 from latentab.learned.model import FeatureModel, Features
 from latentab.models.base import Boosting
@@ -32,6 +33,7 @@ def train(job: Job, target: Target, spread: Spread | None = None) -> None:
         drafts = spread(try_candidate, [(job, target, each) for each in contest.candidates])
         trials = (_read_trial(draft, contest.model) for draft in drafts)
     comparison = contest.decide(trials)
+    usage = recommend_usage(contest, comparison)
     del contest
     log.info(
         "Trained %d models in %.0f s",
@@ -56,9 +58,8 @@ def train(job: Job, target: Target, spread: Spread | None = None) -> None:
             key: scores[id(getattr(comparison, key))]
             for key in ("champion", "best_raw", "best_learned")
         },
-        "lift": asdict(lift),
-        "verdict": lift.verdict,
-        "sentence": lift.sentence(comparison.metric),
+        **lift.record(comparison.metric),
+        "usage": asdict(usage),
         "boosting": asdict(comparison.boosting),
     }
     job.write("evaluation", evaluation)
