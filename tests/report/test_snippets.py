@@ -30,7 +30,7 @@ def test_the_snippet_of_a_published_version_runs_without_latentab(published):
 
 
 def awkward(task):
-    """With weights, unlabelled rows, free text, dates as text, and a name that needs quoting."""
+    """With weights, unlabelled rows, free text, unusual types and a name that needs quoting."""
     frame, rng = table(task=task), np.random.default_rng(1)
     return frame.with_columns(
         pl.col("x").alias('it\'s "x"'),
@@ -39,6 +39,10 @@ def awkward(task):
         note=pl.format("order number{} to {}", "id", pl.col("city").fill_null("nowhere")),
         spelled=pl.col("day").cast(pl.String),
         city=pl.col("city").cast(pl.Categorical),
+        price=pl.col("x").cast(pl.Decimal(10, 2)),
+        wait=pl.duration(seconds="size, cm"),
+        zoned=pl.col("day").cast(pl.Datetime).dt.replace_time_zone("Asia/Tokyo"),
+        ratio=1 / pl.col("size, cm"),
     )
 
 

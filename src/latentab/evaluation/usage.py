@@ -5,6 +5,7 @@ way is fitted once more, on the columns as they are stored. ``report/snippets.py
 steps as a script, and a test checks that the two give the same score.
 """
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -25,7 +26,9 @@ from latentab.models.threads import limited_threads
 Way = Literal["columns", "start", "linear"]
 
 _PENALTIES = (1.0, 100.0)
-_MAX_ITERATIONS = 1000
+_MAX_ITERATIONS = 300
+# Rows × embedding columns × outputs, beyond which a linear model takes too long to try.
+_MAX_LINEAR_WORK = 1e8
 _CATEGORY_KINDS = ("text", "number", "boolean")
 
 
@@ -108,6 +111,8 @@ def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
 
 @dataclass(frozen=True)
 class _Recipe:
+    """The columns that a way reads, as in ``Usage``."""
+
     categories: list[str]
     numbers: list[str]
     start: list[str]
@@ -119,17 +124,22 @@ def _target(contest: Contest) -> Target:
 
 
 def _linear(contest: Contest) -> list[tuple[Any, dict[str, Any]]]:
-    """Return a model on the embedding for each penalty; none if a class has no training row."""
+    """Return a model on the embedding, with its parameters, for each penalty that can be tried."""
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression, Ridge
 
     (rows, features), classes = contest.train, _target(contest).classes
-    if classes and len(np.unique(rows.labels)) < len(classes):
+    lacks_a_class = classes and len(np.unique(rows.labels)) < len(classes)
+    too_large = features.embedding.size * _target(contest).n_outputs > _MAX_LINEAR_WORK
+    parts = contest.train, contest.validation, contest.test
+    if lacks_a_class or too_large or not all(np.isfinite(f.embedding).all() for _, f in parts):
         return []
     kind, fitted = LogisticRegression if classes else Ridge, []
     given = features.embedding.astype(np.float64), rows.fit_labels
     for penalty in _PENALTIES:
         own = {"C": 1 / penalty, "max_iter": _MAX_ITERATIONS} if classes else {"alpha": penalty}
-        fitted.append((kind(**own).fit(*given, rows.weights / rows.weights.mean()), own))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fitted.append((kind(**own).fit(*given, rows.weights / rows.weights.mean()), own))
     return fitted
 
 

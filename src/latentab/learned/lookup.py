@@ -19,17 +19,17 @@ _METADATA = "latentab"
 @dataclass(frozen=True)
 class Lookup:
     values: pl.Series
-    """Named after the column. A null is the missing value."""
+    """The categories, in a series named after the column. A null stands for a missing value."""
     vectors: np.ndarray
     unknown: np.ndarray
-    """For any other value. It has no row, since a second null key would multiply joined rows."""
+    """The vector of any other value. It is kept in the metadata, since it has no key to join on."""
 
     @property
     def size(self) -> int:
         return self.vectors.shape[1]
 
     def nearest(self, value: str, count: int) -> list[dict[str, Any]]:
-        """The categories closest to the given one, by Euclidean distance."""
+        """Return the ``count`` categories closest to ``value``, by Euclidean distance."""
         texts = as_text(self.values)
         if (position := texts.index_of(value)) is None:
             hint = did_you_mean(value, texts.drop_nulls())
@@ -53,8 +53,10 @@ class Lookup:
 
     @classmethod
     def read(cls, path: str | Path) -> tuple[Self, dict[str, Any]]:
-        """Any table whose first column is the category and whose others are its vector; and what
-        it says of its origin."""
+        """Read a table whose first column is the category and whose others are its vector.
+
+        Return it with the metadata that ``write`` stored, if there is any.
+        """
         source = open_source(path)
         table, details = source.read(), {}
         with blaming(source.label):

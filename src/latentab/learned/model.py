@@ -1,4 +1,4 @@
-"""The fitted object that makes the learned columns for the store, the commands and MLflow."""
+"""``FeatureModel`` turns rows into learned columns, for the store, the commands and MLflow."""
 
 import json
 from collections.abc import Iterable
@@ -28,12 +28,13 @@ _WEIGHED_ROWS, _WEIGHED_CELLS = 1000, 1_000_000
 
 @dataclass(frozen=True)
 class Features:
-    """Everything that a downstream model may be given about some rows."""
+    """The inputs that a downstream model can be given for some rows."""
 
     typed: Inputs
+    """The raw columns, as numbers and category codes."""
     embedding: np.ndarray
     scores: np.ndarray
-    """No columns where the model makes no scores; NaN where a row has none."""
+    """Has no columns if the model makes no scores, and NaN for a row that has none."""
 
     @cached_property
     def raw(self) -> Matrix:
@@ -45,13 +46,15 @@ class Features:
 
 @dataclass(frozen=True)
 class FeatureModel:
+    """The fitted preprocessing, the encoder behind ``emb_*`` and the trees behind ``score_*``."""
+
     preprocessor: Preprocessor
     target: Target | None
     network: Network | None
-    """None only in the copy that serves a model of raw features."""
+    """None only in the copy kept by a predictor that reads raw columns alone."""
     scorer: Scorer | None
     suffix: str = ""
-    """Ends the learned columns' names, where the table has columns of those names."""
+    """Appended to the learned columns' names, if the table already has columns of those names."""
 
     @property
     def embedding_columns(self) -> list[str]:
@@ -64,14 +67,14 @@ class FeatureModel:
         return [name + self.suffix for name in names]
 
     def apart_from(self, names: Iterable[str]) -> Self:
-        """With learned columns named like none of these, even to a reader blind to case."""
+        """Return a copy whose column names differ from all of ``names``, even ignoring case."""
         taken, model = {name.casefold() for name in names}, self
         while any(n.casefold() in taken for n in model.embedding_columns + model.score_columns):
             model = replace(model, suffix=model.suffix + _SUFFIX)
         return model
 
     def input_weights(self, frame: pl.DataFrame) -> dict[str, float] | None:
-        """The mean size of each source column's input weights on such rows, largest first."""
+        """Return the mean size of each source column's input weights, largest first."""
         assert self.network is not None
         shape, columns = self.network.encoder.shape, self.preprocessor.columns
         n_rows = min(len(frame), _WEIGHED_ROWS, _WEIGHED_CELLS // frame.width)
@@ -86,7 +89,7 @@ class FeatureModel:
         return {names[i]: float(f"{means[i]:.4g}") for i in np.argsort(-means, kind="stable")}
 
     def features(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> Features:
-        """``folds`` gives training rows their out-of-fold values."""
+        """Compute the features. For training rows, give ``folds`` to get out-of-fold values."""
         folds = np.full(len(frame), NO_FOLD) if folds is None else folds
         typed = self.preprocessor.columns.transform(frame)
         embedding = scores = np.empty((len(frame), 0), np.float32)
@@ -100,7 +103,7 @@ class FeatureModel:
         return Features(typed, embedding, scores)
 
     def transform(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> pl.DataFrame:
-        """The ``emb_*`` and ``score_*`` columns."""
+        """Return the ``emb_*`` and ``score_*`` columns."""
         return self.as_columns(self.features(frame, folds))
 
     def as_columns(self, features: Features) -> pl.DataFrame:

@@ -1,4 +1,8 @@
-"""A trained encoder with the map that puts its members into one space."""
+"""A trained encoder, ready to embed rows.
+
+Cross-fitting trains one copy of the encoder, called a member, for each fold. A linear map for each
+member makes their outputs comparable, so that they can fill the same columns.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -29,7 +33,7 @@ _MAX_ALIGNMENT_ROWS = 20_000
 
 
 def encoder_settings(config: RunConfig) -> Any:
-    """The ``pretrain`` section, over its preset, as the chosen encoder's settings."""
+    """Return the chosen encoder's settings: its preset, overridden by the ``pretrain`` section."""
     kind = encoder_class(config.encoder)
     if kind.needs_labels and config.target is None:
         raise InputError(f"the {config.encoder} encoder learns from labels, so it needs --target.")
@@ -38,7 +42,7 @@ def encoder_settings(config: RunConfig) -> Any:
 
 
 def label_scaling(rows: Rows) -> tuple[float, float]:
-    """The mean and spread of a numeric target; classes are left as they are."""
+    """Return the mean and standard deviation of a numeric target, or 0 and 1 for classes."""
     if rows.target is None or rows.target.classes:
         return 0, 1
     known = rows.fit_labels[rows.labelled]
@@ -55,8 +59,9 @@ class Network:
     name: str
     encoder: Encoder
     alignment: Alignment | None
-    """None where the encoder's values are the embedding as they are."""
+    """None if the encoder's output is the embedding, with no further map."""
     serving: tuple[int, ...]
+    """The members whose mean embeds a row that is in no fold."""
     label_mean: float
     label_scale: float
 
@@ -78,7 +83,10 @@ class Network:
         start: Callable[[Encoder], None] = lambda encoder: None,
         checkpoint: Path | None = None,
     ) -> tuple[Self, History]:
-        """``settings`` take the place of the config's, and ``start`` sets the first weights."""
+        """Train the members. Without ``validation``, ``stop_at`` says where each one stops.
+
+        ``settings`` replace those of the config, and ``start`` sets the initial weights.
+        """
         rows, inputs = train
         n_classes = len(rows.target.classes) if rows.target and uses_labels(config) else None
         mean, scale = (0, 1) if n_classes is None else label_scaling(rows)
@@ -112,7 +120,7 @@ class Network:
 
     @limited_threads()
     def run(self, inputs: Inputs, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The embedding and the networks' margins, out of fold for rows that have a fold."""
+        """Return the embedding and the predicted logits or values, out of fold where possible."""
         embedding = np.empty((len(inputs), self.size), np.float32)
         margins = np.empty((len(inputs), self.encoder.shape.n_outputs))
         for start in range(0, len(inputs), 8192):
@@ -146,7 +154,7 @@ class Network:
 
     @classmethod
     def load(cls, folder: Path, device: str = "cpu") -> Self | None:
-        """None where the folder holds no network."""
+        """Return None if the folder holds no network."""
         if not (folder / _DESCRIPTION).exists():
             return None
         stored = json.loads((folder / _DESCRIPTION).read_bytes())

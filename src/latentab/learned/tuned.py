@@ -1,4 +1,4 @@
-"""The fine-tuned downstream model: fitting it from a feature model's network, and storing it."""
+"""The ``fine-tuned`` model: a copy of the encoder, trained further under a linear head."""
 
 import json
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class TunedNetwork:
     label_scale: float
     kept_checks: list[int]
     n_rounds: int
-    """The epochs that it ran."""
+    """The number of epochs that it was trained for."""
 
     @classmethod
     def fit(

@@ -1,4 +1,4 @@
-"""Starting the entity encoder from vectors that were learned before."""
+"""Initialise the entity encoder with category vectors that were learned earlier."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from latentab.preprocessing.columns import Column, Columns
 
 
 def lookups_of(model: FeatureModel, members: Sequence[int]) -> dict[str, Lookup]:
-    """By column, the mean of those members' vectors. Empty if the encoder has no such tables."""
+    """Return each category column's vectors, averaged over ``members``, if the encoder has any."""
     assert model.network is not None
     found = {}
     for column, table in zip(
@@ -37,12 +37,12 @@ def lookups_of(model: FeatureModel, members: Sequence[int]) -> dict[str, Lookup]
 class WarmStart:
     lookups: Mapping[str, Lookup]
     origins: Mapping[str, str]
-    """By column, what messages call its source."""
+    """For each column, where its vectors came from, for use in messages."""
     whole: FeatureModel | None = None
-    """An earlier model whose layers carry over too, if they fit."""
+    """An earlier model whose hidden layers are copied too, if their shapes match."""
 
     def sized(self, settings: Any, columns: Columns) -> Any:
-        """A column keeps its vectors' size, even where its number of categories has changed."""
+        """Return the encoder's settings with each column's size set to that of its vectors."""
         if settings.coding != "embedded":
             raise InputError(
                 "a warm start needs pretrain.coding=embedded: one-hot columns have no vectors."
@@ -61,13 +61,13 @@ class WarmStart:
         return replace(settings, sizes=sizes)
 
     def matches(self, column: Column) -> tuple[np.ndarray, np.ndarray]:
-        """The codes that have a vector, and those vectors."""
+        """Return the codes of the column's categories that have a vector, and those vectors."""
         lookup = self.lookups[column.name]
         codes = column.codes(lookup.values)
         return codes[codes != UNSEEN], lookup.vectors[codes != UNSEEN]
 
     def apply(self, encoder: Encoder, columns: Columns, target: Target | None) -> None:
-        """A category without a vector starts as the unknown one, as every category does cold."""
+        """Copy the vectors into the encoder. Any other category starts at the unknown vector."""
         assert isinstance(encoder, EntityEncoder)
         for position, column in enumerate(columns.categories):
             if column.name in self.lookups:

@@ -1,4 +1,4 @@
-"""The models that the features are tried on."""
+"""The downstream models, which are trained on raw and learned columns to compare the two."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ MODELS = {
 }
 # The encoder itself with a linear head. It takes rows, not a matrix of features.
 FINE_TUNED = "fine-tuned"
-# Model, which also names its extra → the library that the extra installs.
+# For each model that needs a pip extra of the same name, the library that the extra installs.
 EXTRAS = {"catboost": "catboost", "tabnet": "pytorch_tabnet"}
 
 

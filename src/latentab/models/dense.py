@@ -1,4 +1,4 @@
-"""Features for models that take neither categories nor gaps: one-hot, standardised and filled."""
+"""One-hot encode, standardise and impute, for models that accept only complete numbers."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _LARGEST = 8
 
 
 def fit_dense(train: Matrix) -> dict[str, np.ndarray]:
-    """The arrays that ``to_dense`` needs."""
+    """Return the numbers of levels, the means and the scales that ``to_dense`` needs."""
     n_categories = train.n_categories
     codes, numbers = np.hsplit(train.values, [n_categories])
     most = min(max(_MAX_HOT_COLUMNS // max(n_categories, 1), 3), _MAX_LEVELS)
@@ -28,7 +28,7 @@ def fit_dense(train: Matrix) -> dict[str, np.ndarray]:
 
 
 def to_dense(matrix: Matrix, fitted: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A missing number is the mean. An unseen or rare category has no column that is 1."""
+    """Encode the rows. A missing number becomes the mean, and a rare or unseen category all 0."""
     codes, numbers = np.hsplit(matrix.values, [matrix.n_categories])
     hot = (
         column[:, None] == np.arange(n) for column, n in zip(codes.T, fitted["levels"], strict=True)

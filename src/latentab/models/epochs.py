@@ -1,4 +1,4 @@
-"""What the downstream networks share: scaled labels, and stopping at the best epoch."""
+"""Label scaling and early stopping, for the downstream models that are neural networks."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,7 +13,7 @@ State = TypeVar("State")
 
 
 def label_scaling(train: Sample, target: Target) -> tuple[float, float]:
-    """The mean and spread of a numeric target; classes are left as they are."""
+    """Return the mean and standard deviation of a numeric target, or 0 and 1 for classes."""
     return (
         (0, 1) if target.classes else (float(train.labels.mean()), float(train.labels.std()) or 1)
     )
@@ -27,7 +27,7 @@ def best_epoch(
     steps_an_epoch: int,
     boosting: Boosting,
 ) -> tuple[State, int]:
-    """The state with the least validation loss, and its epoch; without such rows, the last."""
+    """Train, and return the state and epoch with the least validation loss, or else the last."""
     if validation is None:
         for _ in range(boosting.max_rounds):
             state = train_an_epoch()

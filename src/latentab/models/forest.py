@@ -10,7 +10,7 @@ from latentab.models.links import votes_to_margins
 from latentab.models.threads import thread_count
 
 _N_TREES = 100
-# With the leaves' size below, these bound the time to fit and the size on disk.
+# The first bounds the time to fit. The second sets the least leaf size, to bound the size on disk.
 _MAX_ROWS_A_TREE, _MAX_LEAF_VALUES = 100_000, 50_000
 
 
@@ -63,7 +63,7 @@ class RandomForest(ArrayModel):
         return mean if values.shape[1] == 1 else votes_to_margins(mean, len(roots))
 
     def _leaves(self, x: np.ndarray, root: int) -> np.ndarray:
-        """All rows step down one level at a time. A leaf's feature is negative."""
+        """Return each row's leaf in one tree. scikit-learn marks a leaf by a negative feature."""
         arrays, nodes, moving = self.arrays, np.full(len(x), root), np.arange(len(x))
         while len(moving := moving[arrays["features"][nodes[moving]] >= 0]):
             here = nodes[moving]

@@ -1,4 +1,4 @@
-"""Between margins (logits, or transformed values) and predictions (probabilities, or values)."""
+"""Convert between margins (logits or transformed values) and probabilities or plain values."""
 
 import numpy as np
 from scipy import special
@@ -22,6 +22,6 @@ def to_margins(predictions: np.ndarray, target: Target) -> np.ndarray:
 
 
 def votes_to_margins(shares: np.ndarray, n_votes: int) -> np.ndarray:
-    """``[rows, classes]`` shares of a vote. Half a vote is spread over all, so none is certain."""
+    """Turn ``[rows, classes]`` vote shares into logits, smoothed by half a vote to stay finite."""
     smoothed = (shares * n_votes + 0.5 / shares.shape[1]) / (n_votes + 0.5)
     return special.logit(smoothed[:, 1:]) if shares.shape[1] == 2 else np.log(smoothed)

@@ -22,7 +22,7 @@ class Metric:
     sign: int
     """1 where higher is better, -1 where lower is."""
     bind: Callable[[np.ndarray, np.ndarray], ByWeights]
-    """Takes labels and predictions."""
+    """Takes labels and predictions, and returns a function from row weights to the score."""
 
     def score(self, labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
         return self.bind(labels, predictions)(weights)
@@ -76,7 +76,7 @@ def _relative_errors(labels: np.ndarray, predictions: np.ndarray, power: int) ->
 
 
 def _macro_f1(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
-    """Over the classes that occur among the labels or the predictions."""
+    """The mean F1 of the classes that occur among the labels or the predictions."""
     shares = class_probabilities(predictions)
     true, guessed = labels.astype(np.int64), shares.argmax(axis=1)
 
@@ -121,7 +121,7 @@ def choose_metric(name: str | None, target: Target) -> Metric:
 
 
 def training_loss(margins: np.ndarray, rows: Sample, target: Target) -> float:
-    """What every model is trained on: log loss, or the RMSE of the transformed value."""
+    """Return the loss that models minimise: log loss, or the RMSE of the transformed target."""
     if target.classes:
         return _log_loss(rows.labels, to_predictions(margins, target))(rows.weights)
     return _rmse(rows.labels, margins)(rows.weights)

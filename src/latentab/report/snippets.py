@@ -118,7 +118,7 @@ def _boosted(usage: Mapping[str, Any]) -> list[str]:
         "levels = {c: train[c].cast(str).drop_nulls().unique().sort() for c in categories}",
         "",
         "def features(part):",
-        "    columns = [part[c].cast(str).cast(pl.Enum(levels[c]), strict=False) for c in categories]",
+        "    columns = [part[c].cast(str).cast(pl.Enum(levels[c]), strict=False) for c in levels]",
         "    columns += [part[c] for c in numbers]",
         "    return np.column_stack([c.to_physical().cast(pl.Float32) for c in columns])",
         "",
