@@ -1,4 +1,4 @@
-"""The point-in-time join."""
+"""The point-in-time join: each event gets its entity's latest row that is not from after it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
-from latentab.config import Span
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
+from latentab.durations import Span, span_as_number
 from latentab.errors import InputError, did_you_mean
 from latentab.feature_store.layout import Manifest, VersionFolder
 from latentab.feature_store.scanning import label_of, pick, scan
@@ -20,6 +20,8 @@ _LARGEST_MICROSECONDS = 9_200_000_000_000_000
 
 @dataclass(frozen=True)
 class Joined:
+    """The columns that a join found in the feature set ``name``."""
+
     name: str
     columns: pl.DataFrame
     """One row for each event."""
@@ -27,7 +29,7 @@ class Joined:
     warnings: list[str]
 
     def named_apart_from(self, names: Collection[str]) -> pl.DataFrame:
-        """A name that the events have already gets the feature set's as a suffix."""
+        """Return the columns, with the suffix ``_NAME`` on any whose name is among ``names``."""
         taken, columns = {*names, *self.columns.columns}, []
         for values in self.columns:
             name = values.name
@@ -47,6 +49,7 @@ def point_in_time(
     max_age: Any = None,
     as_known: bool = False,
 ) -> Joined:
+    """Look up one stored row for each event. ``FeatureStore.join`` describes the arguments."""
     manifest = version.manifest()
     label, time = label_of(manifest), manifest["config"]["time"]
     for name in (*on, at):
@@ -87,14 +90,21 @@ def point_in_time(
     position = pl.int_range(pl.len(), dtype=pl.UInt32)
     picked = wanted.filter(position.is_in(used.implode())).collect()
     found = picked.select(pl.all().gather(chosen.rank("dense") - 1))
-    doubts = _doubts(manifest, when.filter(chosen.is_not_null()), as_known)
+    target, delay = _label_rule(manifest)
+    if delay and target in found.columns:
+        known = moments - _in_clock_units(delay) >= offered["time"].gather(chosen)
+        labels = found.get_column(target)
+        found = found.with_columns(
+            labels.zip_with(known.fill_null(False), labels.clear(len(known)))
+        )
+    doubts = _leak_warnings(manifest, when.filter(chosen.is_not_null()), delay, as_known)
     return Joined(manifest["name"], found, chosen.count(), doubts)
 
 
 def _choose(
     asked: pl.DataFrame, offered: pl.DataFrame, by: list[str], as_known: bool, age: float | None
 ) -> pl.Series:
-    """For each event, the position of its row: the latest in time, then the last written."""
+    """Return the position of each event's row, or null: the latest in time, then last written."""
     ranked = (
         offered.with_row_index("row")
         .join(asked.select(by), on=by, how="semi")
@@ -120,6 +130,7 @@ def _choose(
 
 
 def _stored_keys(on: Sequence[str], manifest: Manifest) -> list[str]:
+    """Return the stored columns to match on. A single name that is not stored means the id."""
     config = manifest["config"]
     entity = config["group"] if config["groups"]["collapse"] else config["id"]
     if not on:
@@ -128,13 +139,19 @@ def _stored_keys(on: Sequence[str], manifest: Manifest) -> list[str]:
 
 
 def _features(manifest: Manifest, keys: Sequence[str]) -> list[str]:
-    """Never the target, nor a column that was ignored: those are what leaks."""
+    """Return the default columns. They leave out the target and ignored ones, which may leak."""
     config = manifest["config"]
     left_out = {config["target"], config["weight"], config["split"]["column"], *config["ignore"]}
     left_out = (left_out - {config["time"]}) | {*keys}
     return [
         name for names in manifest["columns"].values() for name in names if name not in left_out
     ]
+
+
+def _label_rule(manifest: Manifest) -> tuple[str, float | timedelta | None]:
+    """Return the target's name and ``label_delay``, which older versions do not record."""
+    config = manifest["config"]
+    return config["target"], TypeAdapter(Span | None).validate_python(config.get("label_delay"))
 
 
 def _comparable(given: pl.Series, stored: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -145,7 +162,7 @@ def _comparable(given: pl.Series, stored: pl.Series) -> tuple[pl.Series, pl.Seri
 
 
 def _clocks(when: pl.Series, stamps: pl.Series | None, numeric: bool) -> tuple[pl.Series, Any]:
-    """The events' and the rows' times in one type. A row without a time has always been there."""
+    """Return the events' and the rows' times in one type. Rows with no time precede all events."""
     if not numeric:
         always = -1000 * _LARGEST_MICROSECONDS
         return _nanoseconds(when), always if stamps is None else _nanoseconds(stamps)
@@ -169,27 +186,34 @@ def _age(max_age: Any, numeric: bool) -> float | None:
         span: Any = TypeAdapter(Span).validate_python(max_age)
     except ValidationError:
         span = None
-    if numeric and isinstance(span, float) and span >= 0:
-        return int(span) if span.is_integer() else span
-    if not numeric and isinstance(span, timedelta) and span >= timedelta():
-        return 1000 * (min(span, timedelta(36_500)) // timedelta(microseconds=1))
-    wanted = (
-        "a plain number, as the time column is" if numeric else "a duration such as 7d or PT12H"
-    )
+    if isinstance(span, float if numeric else timedelta) and span_as_number(span) >= 0:
+        return _in_clock_units(span)
+    wanted = "a plain number, as the time column is" if numeric else "a duration such as 7d or 12h"
     raise InputError(f"max_age must be {wanted}, and not negative; got {max_age!r}.")
 
 
-def _doubts(manifest: Manifest, when: pl.Series, as_known: bool) -> list[str]:
-    """``when`` holds the times of the events that were matched."""
+def _in_clock_units(span: float | timedelta) -> float:
+    """Return a length of time in the units of ``_clocks``; as an integer if it can be exact."""
+    if isinstance(span, timedelta):
+        return 1000 * (min(span, timedelta(36_500)) // timedelta(microseconds=1))
+    return int(span) if span.is_integer() else span
+
+
+def _leak_warnings(
+    manifest: Manifest, when: pl.Series, delay: float | timedelta | None, as_known: bool
+) -> list[str]:
+    """Warn if the encoder saw labels that were not known at ``when``, the matched events' times."""
     label, latest = label_of(manifest), manifest["encoder"]["latest_label_time"]
     if manifest["config"]["time"] is None and len(when):
         values = "the encoder's labels" if as_known else "its values and the encoder's labels"
         return [f"{label} was made without --time, so {values} may be from after the events."]
-    if latest is not None and (
-        n_early := (as_clock(when) < as_clock(pl.Series([latest]))[0]).sum()
-    ):
+    if latest is None:
+        return []
+    arrival = as_clock(pl.Series([latest]))[0] + span_as_number(delay or 0.0)
+    if n_early := (as_clock(when) < arrival).sum():
+        which = "the last of which arrived (by label_delay)" if delay else "which is"
         return [
-            f"the encoder of {label} was trained on labels up to {latest}, which is after "
+            f"the encoder of {label} was trained on labels up to {latest}, {which} after "
             f"{n_early:,} of the {len(when):,} matched events. A backtest on those will look too "
             "good; use a version that was trained before them."
         ]

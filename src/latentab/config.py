@@ -1,4 +1,4 @@
-"""The one typed config of a run, whether it comes from flags, YAML or a flow's parameters."""
+"""The settings of a run, read from command-line options, a YAML file or a flow's parameters."""
 
 import dataclasses
 import re
@@ -21,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from latentab.durations import Duration, Span, is_negative
 from latentab.errors import InputError, check_format, did_you_mean
 from latentab.names import as_stored
 
@@ -36,6 +37,7 @@ _NEED_A_TARGET = (
     "weight",
     "require_lift",
     "refit",
+    "label_delay",
 )
 
 Task = Literal["binary", "multiclass", "regression"]
@@ -43,7 +45,10 @@ Transform = Literal["log", "log1p"]
 
 
 def split_commas(value: Any) -> Any:
-    """``a,b`` as a list. As in a CSV, double quotes keep a name's commas and outer spaces."""
+    """Split ``a,b`` into a list, and return anything but a string unchanged.
+
+    As in a CSV file, a name in double quotes keeps its commas and outer spaces.
+    """
     if not isinstance(value, str):
         return value
     return [
@@ -53,7 +58,7 @@ def split_commas(value: Any) -> Any:
 
 
 def join_commas(names: Iterable[str]) -> str:
-    """What ``split_commas`` reads back as these names."""
+    """Join names with commas, quoted so that ``split_commas`` gives the same names back."""
     return ",".join(
         '"' + name.replace('"', '""') + '"' if re.search(r'[,"]|^\s|\s$|^null$', name) else name
         for name in names
@@ -62,11 +67,9 @@ def join_commas(names: Iterable[str]) -> str:
 
 # A list with every line commented out is null in YAML.
 Names = Annotated[list[str], BeforeValidator(lambda v: [] if v is None else split_commas(v))]
-# Settings that name a source column take the user's own name for it.
+# The store renames a few columns (see latentab.names). Users give the name in their own table.
 ColumnName = Annotated[str, AfterValidator(as_stored)]
 ColumnNames = Annotated[Names, AfterValidator(as_stored)]
-# A length of time: a duration, or a plain number where the time column is one.
-Span = Annotated[float | timedelta, Field(union_mode="left_to_right")]
 
 
 def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
@@ -76,6 +79,8 @@ def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
 
 
 class Section(BaseModel):
+    """A group of settings. It is immutable, and an unknown key is an error."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -113,8 +118,7 @@ class SplitSettings(Section):
     def _check(self) -> Self:
         if self.validation + self.test >= 1:
             raise ValueError("validation and test shares leave no training rows")
-        gap = self.gap.total_seconds() if isinstance(self.gap, timedelta) else self.gap
-        if gap is not None and gap < 0:
+        if is_negative(self.gap):
             raise ValueError("the gap cannot be negative")
         return self
 
@@ -184,7 +188,7 @@ Limit = Annotated[float, Field(ge=0)] | None
 
 
 class Limits(Section):
-    """A reading above its limit triggers the action."""
+    """The limits for one action (warn, retrain or block), taken when a value exceeds its limit."""
 
     input_drift: Limit = None
     embedding_drift: Limit = None
@@ -208,7 +212,7 @@ class MonitorSettings(Section):
     warn: WarnLimits = WarnLimits()
     block: BlockLimits = BlockLimits()
     retrain: Limits = Limits()
-    retrain_cooldown: timedelta = Field(default=timedelta(days=1), ge=timedelta(0))
+    retrain_cooldown: Duration = Field(default=timedelta(days=1), ge=timedelta(0))
     """After drift has started a retrain, how long it waits before it starts another."""
     ignore: ColumnNames = []
 
@@ -230,6 +234,8 @@ class RunConfig(Section):
     balance_classes: float = Field(default=0, ge=0, le=1)
     id: ColumnName | None = None
     time: ColumnName | None = None
+    label_delay: Span | None = None
+    """How long after a row's time its label becomes known."""
     group: ColumnName | None = None
     weight: ColumnName | None = None
     ignore: ColumnNames = []
@@ -285,11 +291,15 @@ class RunConfig(Section):
             raise ValueError(f"warm_start needs the entity encoder, not {self.encoder}")
         if self.split.gap is not None and (self.time is None or self.split.column):
             raise ValueError("split.gap needs a split by time")
+        if self.label_delay is not None and self.time is None:
+            raise ValueError("label_delay is counted from each row's time, so it needs --time")
+        if is_negative(self.label_delay):
+            raise ValueError("label_delay cannot be negative")
         return self
 
     @property
     def named_columns(self) -> list[tuple[str, str]]:
-        """(setting, column) for every column that the config mentions."""
+        """A (setting, column) pair for every column that the config mentions."""
         named = [(key, getattr(self, key)) for key in ("target", "id", "time", "group", "weight")]
         named += [("split.column", self.split.column), ("groups.lead", self.groups.lead)]
         named += [(key, column) for key in COLUMN_LISTS for column in attrgetter(key)(self)]
@@ -297,12 +307,12 @@ class RunConfig(Section):
 
     @property
     def key_columns(self) -> list[str]:
-        """The columns that identify a row; none where a row is known by its content."""
+        """The id and time columns. Empty without an id: a row's values then identify it."""
         return list(dict.fromkeys(filter(None, (self.id, self.time)))) if self.id else []
 
     @property
     def stored_key(self) -> list[str]:
-        """The same for a row of the store, which may stand for a whole group."""
+        """The key of a stored row: the group if groups are collapsed, else ``key_columns``."""
         return [self.group] if self.group and self.groups.collapse else self.key_columns
 
 
@@ -316,6 +326,7 @@ def load_config(
 
 
 def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of nested settings with overrides such as ``{"split.test": 0.1}`` applied."""
     merged = dict(values)
     for key, value in overrides.items():
         head, _, rest = key.partition(".")
@@ -331,12 +342,12 @@ def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> d
 
 
 def step_name(step: Mapping[str, Any]) -> str:
-    """A derive step's own name; else its side table's, or its kind."""
+    """Return a derive step's ``name``, or else the stem of its ``table``, or else its ``kind``."""
     return str(step.get("name") or Path(str(step.get("table") or "")).stem or step.get("kind"))
 
 
 def _with_step_override(steps: list[Any], key: str, value: Any) -> list[Any]:
-    """``NAME.SETTING`` reaches every step of that name."""
+    """Apply an override whose key is ``NAME.SETTING`` to every derive step of that name."""
     wanted, _, setting = key.partition(".")
     names = [step_name(step) if isinstance(step, Mapping) else "" for step in steps]
     if wanted not in names or not setting:
@@ -393,7 +404,10 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    """Relative to the file, so that the config means the same from any working folder."""
+    """Resolve the settings' relative paths against ``folder``, in place.
+
+    A config file then means the same from any working folder.
+    """
 
     def anchored(value: Any) -> Any:
         return str(folder / Path(value).expanduser()) if isinstance(value, str) else value
@@ -411,12 +425,12 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
 
 
 def names_a_file(source: str) -> bool:
-    """Whether a warm start's source is a lookup file, and not a version."""
+    """Whether an entry of ``warm_start`` is a file's path rather than ``NAME[@VERSION]``."""
     return "/" in source or source.lower().endswith((".parquet", ".csv"))
 
 
 def parse_list(text: str) -> list[Any]:
-    """``a,b,null,[c,d]`` as the values that a config file would hold."""
+    """Parse text such as ``a,b,null,[c,d]`` as a list, by the rules of a config file."""
     try:
         return yaml.load(f"[{text}]", _TextLoader)
     except yaml.YAMLError as error:

@@ -1,4 +1,8 @@
-"""Row keys. They are stored, so the hash must never change: polars' own hash promises less."""
+"""Hashes that tell whether two rows are the same.
+
+The hashes are stored as row keys, so the function must never change. That rules out polars' own
+hash, which may differ between its releases.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,10 +14,10 @@ from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
 
 
 def row_hashes(frame: pl.DataFrame, columns: Sequence[str] = ()) -> np.ndarray:
-    """A uint64 for each row, from the given columns or else from all.
+    """Return a uint64 hash for each row, of the given columns or by default of all.
 
-    It does not depend on the order of columns, on a number's width or on a time's unit, and a
-    column of nulls does not change it.
+    The hash does not depend on the order of columns, on a number's type (Int32 or Int64) or on a
+    timestamp's unit. Adding a column of nulls does not change it.
     """
     total = np.zeros(len(frame), np.uint64)
     for name in columns or frame.columns:
@@ -23,12 +27,13 @@ def row_hashes(frame: pl.DataFrame, columns: Sequence[str] = ()) -> np.ndarray:
 
 
 def with_copies(hashes: np.ndarray) -> pl.DataFrame:
-    """``_key``, and ``_copy``: how many earlier rows have that key."""
+    """Return the columns ``_key`` (the hash) and ``_copy`` (how many earlier rows share it)."""
     copy = pl.int_range(pl.len(), dtype=pl.UInt32).over("_key")
     return pl.DataFrame({"_key": hashes.view(np.int64)}).with_columns(_copy=copy)
 
 
 def _bits(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return 64 bits that stand for each value, and a mask of the values that are not missing."""
     kind = kind_of(values.dtype)
     if kind == "datetime":
         values = as_datetime(values).cast(pl.Int64)
@@ -38,7 +43,7 @@ def _bits(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
         digests = pl.Series([_digest(text) for text in distinct], dtype=pl.UInt64)
         values = values.replace_strict(distinct, digests, default=None, return_dtype=pl.UInt64)
     elif getattr(values.dtype, "scale", None) == 0:
-        values = values.cast(pl.Int128)  # a warehouse's long ids would not survive a float
+        values = values.cast(pl.Int128)  # long decimal ids would lose digits as floats
     elif not values.dtype.is_integer():
         numbers = as_number(values).to_numpy()
         whole = (np.abs(numbers) < 2.0**63) & (np.floor(numbers) == numbers)

@@ -1,7 +1,8 @@
-"""A table in memory together with what its labels, weights, groups and times say."""
+"""A table in memory, with its labels, weights, groups and times as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,34 +11,53 @@ import polars as pl
 from latentab.config import RunConfig
 from latentab.data.kinds import as_clock, as_number, as_text, kind_of
 from latentab.data.target import Target
+from latentab.durations import span_as_number
 from latentab.errors import InputError, quoted
 
 
 @dataclass(frozen=True)
 class Rows:
+    """A frame, and one array for each column that has a role. All arrays have one value a row."""
+
     frame: pl.DataFrame
     target: Target | None
     labels: np.ndarray
-    """NaN marks an unlabelled row."""
+    """The target's value or class position. NaN marks an unlabelled row."""
     weights: np.ndarray
     groups: np.ndarray | None
-    """Codes from 0."""
+    """The ``group`` column as consecutive codes from 0."""
     times: np.ndarray | None
-    """Seconds, or the units of a numeric time column."""
+    """Seconds since 1970, or the values of a numeric time column."""
     gap: float = 0.0
-    """How late a label arrives, in the units of ``times``."""
+    """The setting ``split.gap``, in the units of ``times``."""
+    label_delay: float | None = None
+    """The setting ``label_delay``, in the units of ``times``."""
+    entities: np.ndarray | None = None
+    """The ``id`` column as codes. Only with a time column, since ids cannot repeat otherwise."""
+    copies: np.ndarray | None = None
+    """Codes that copies of one row share; see ``latentab.data.copies``. None if there are none."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, config: RunConfig, target: Target | None) -> Self:
+        """Read the columns that the config gives a role. This does not look for copies."""
         n = len(frame)
-        return cls(
+        rows = cls(
             frame,
             target,
             target.encode(frame.get_column(target.column)) if target else np.full(n, np.nan),
             _weights(frame.get_column(config.weight)) if config.weight else np.ones(n),
-            _groups(frame.get_column(config.group)) if config.group else None,
-            _times(frame.get_column(config.time)) if config.time else None,
-            _gap(config.split.gap, frame.get_column(config.time)) if config.time else 0.0,
+            _codes(frame.get_column(config.group)) if config.group else None,
+            None,
+        )
+        if not config.time:
+            return rows
+        times, delay = frame.get_column(config.time), config.label_delay
+        return replace(
+            rows,
+            times=_times(times),
+            gap=_in_time_units(config.split.gap or 0.0, "split.gap", times),
+            label_delay=None if delay is None else _in_time_units(delay, "label_delay", times),
+            entities=_codes(frame[config.id]) if config.id and config.id in frame else None,
         )
 
     def __len__(self) -> int:
@@ -45,25 +65,77 @@ class Rows:
 
     @property
     def labelled(self) -> np.ndarray:
-        """A row of weight 0 counts as unlabelled."""
+        """A mask of the rows that have a label and a weight above 0."""
         return ~np.isnan(self.labels) & (self.weights > 0)
 
     @property
     def fit_labels(self) -> np.ndarray:
-        """What models are fitted to."""
+        """The labels that models are fitted to, which is after any ``target_transform``."""
         return self.target.transformed(self.labels) if self.target else self.labels
 
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Consecutive codes from 0, shared by rows that a random split must keep together.
+
+        A unit is a group, a set of copies, or else a single row.
+        """
+        return linked(len(self), self.groups, self.copies)
+
+    def known_at(self, moment: float | np.ndarray) -> np.ndarray:
+        """Return a mask of the rows whose label may be used to predict a row at ``moment``.
+
+        A label that arrives at exactly that moment may be used, whereas a row that is exactly
+        ``split.gap`` older may not. ``moment`` is broadcast against the rows.
+        """
+        assert self.times is not None
+        known = self.times + self.gap < moment
+        if self.label_delay:
+            # Without this allowance for rounding, 0.1 + 0.2 would arrive after 0.3.
+            rounding = 2 * np.spacing(np.abs(self.times) + self.label_delay)
+            known &= self.times + self.label_delay - moment <= rounding
+        return known
+
+    def as_of(self, now: float) -> Self:
+        """Return the rows without the labels that ``label_delay`` puts after ``now``.
+
+        Args:
+            now: Seconds since 1970, so this is only for a time column of dates or timestamps.
+        """
+        if self.times is None or not self.label_delay:
+            return self
+        arrived = self.times + self.label_delay <= now
+        return replace(self, labels=np.where(arrived, self.labels, np.nan))
+
     def where(self, mask: np.ndarray) -> Self:
-        """The rows that are marked, or that are listed by position."""
-        return type(self)(
-            self.frame.filter(mask) if mask.dtype == bool else self.frame[mask],
-            self.target,
-            self.labels[mask],
-            self.weights[mask],
-            None if self.groups is None else np.unique(self.groups[mask], return_inverse=True)[1],
-            None if self.times is None else self.times[mask],
-            self.gap,
+        """Select rows by a boolean mask or by an array of positions."""
+        return replace(
+            self,
+            frame=self.frame.filter(mask) if mask.dtype == bool else self.frame[mask],
+            labels=self.labels[mask],
+            weights=self.weights[mask],
+            groups=None if self.groups is None else consecutive(self.groups[mask]),
+            times=None if self.times is None else self.times[mask],
+            entities=None if self.entities is None else self.entities[mask],
+            copies=None if self.copies is None else self.copies[mask],
         )
+
+
+def consecutive(codes: np.ndarray) -> np.ndarray:
+    """Renumber codes as 0, 1, 2, ... in sorted order."""
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def linked(n_rows: int, first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray:
+    """Return consecutive codes shared by rows that are connected through either set of codes."""
+    if first is None or second is None:
+        given = second if first is None else first
+        return np.arange(n_rows) if given is None else consecutive(given)
+    from scipy.sparse import coo_array, csgraph  # slow to import, and seldom needed
+
+    first, second = consecutive(first), consecutive(second)
+    edges = np.ones(n_rows, bool), (first, n_rows + second)
+    graph = coo_array(edges, shape=(2 * n_rows, 2 * n_rows))
+    return consecutive(csgraph.connected_components(graph, directed=False)[1][first])
 
 
 def _weights(values: pl.Series) -> np.ndarray:
@@ -78,8 +150,8 @@ def _weights(values: pl.Series) -> np.ndarray:
     return weights
 
 
-def _groups(values: pl.Series) -> np.ndarray:
-    """A row with no group is a group of its own."""
+def _codes(values: pl.Series) -> np.ndarray:
+    """Return a code from 0 for each distinct value. Every null gets a code of its own."""
     ranks = as_text(values).rank("dense").fill_null(0).to_numpy().astype(np.int64)
     alone = ranks == 0
     return np.where(alone, ranks.max(initial=0) + np.cumsum(alone), ranks) - 1
@@ -92,14 +164,10 @@ def _times(values: pl.Series) -> np.ndarray:
     return times
 
 
-def _gap(gap: float | timedelta | None, times: pl.Series) -> float:
-    if not gap:
-        return 0.0
-    if isinstance(gap, timedelta) == (kind_of(times.dtype) == "number"):
-        wanted = (
-            "a plain number" if isinstance(gap, timedelta) else "a duration such as 7d or PT12H"
-        )
+def _in_time_units(span: float | timedelta, setting: str, times: pl.Series) -> float:
+    if span and isinstance(span, timedelta) == (kind_of(times.dtype) == "number"):
+        wanted = "a plain number" if isinstance(span, timedelta) else "a duration such as 7d or 12h"
         raise InputError(
-            f"time column {times.name!r} has type {times.dtype}, so split.gap must be {wanted}."
+            f"time column {times.name!r} has type {times.dtype}, so {setting} must be {wanted}."
         )
-    return gap.total_seconds() if isinstance(gap, timedelta) else gap
+    return span_as_number(span)

@@ -1,4 +1,4 @@
-"""Dividing rows into training, validation and test rows."""
+"""Dividing rows into training, validation and test rows. docs/splits.md gives the rules."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -9,6 +9,15 @@ import polars as pl
 from latentab.config import RunConfig
 from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
+from latentab.data.time_order import (
+    LEFT_OUT,
+    block_starts,
+    continues_later,
+    group_end_times,
+    groups_outlast_blocks,
+    periods_from_the_end,
+    time_blocks,
+)
 from latentab.errors import InputError, quoted
 
 TRAIN, VALIDATION, TEST, GAP, NEW, UNUSED = range(6)
@@ -31,7 +40,15 @@ def split_method(config: RunConfig) -> Method:
 
 
 def split_rows(rows: Rows, config: RunConfig, earlier: np.ndarray | None = None) -> np.ndarray:
-    """A split code for each row. ``earlier`` holds the codes that rows already have."""
+    """Return a code for each row: its position in ``SPLIT_NAMES``.
+
+    Args:
+        earlier: The code that each row had in an earlier version, or ``UNASSIGNED``. A random
+            split keeps these codes.
+
+    Raises:
+        InputError: If a part would have too few rows, or only one class.
+    """
     validation, test = config.split.validation, config.split.test
     shares = (1 - validation - test, validation, test)
     if config.split.column:
@@ -39,11 +56,17 @@ def split_rows(rows: Rows, config: RunConfig, earlier: np.ndarray | None = None)
         if not (split == VALIDATION).any():
             train = split == TRAIN
             split[train] = divide(rows.where(train), shares[:2], config.seed)
+        if rows.label_delay:
+            split = _without_late_labels(rows, split)
     else:
         split = divide(rows, shares, config.seed, earlier)
+        counted = split[rows.labelled] if rows.target else split
+        needed = (TRAIN, VALIDATION, TEST) if rows.target else (TRAIN, VALIDATION)
+        if rows.times is not None and not np.isin(needed, counted).all():
+            # With few instants, as in monthly snapshots, cutting by shares can leave a part empty.
+            split = _divide_from_the_end(rows, shares)
     if limit := config.split.max_train_rows:
-        shuffled = np.random.default_rng(config.seed).permutation(np.flatnonzero(split == TRAIN))
-        split[shuffled[limit:]] = UNUSED
+        split[_surplus_training_rows(rows, split, limit, config.seed)] = UNUSED
     _check_usable(rows, split, config)
     return split
 
@@ -51,32 +74,38 @@ def split_rows(rows: Rows, config: RunConfig, earlier: np.ndarray | None = None)
 def divide(
     rows: Rows, shares: Sequence[float], seed: int, earlier: np.ndarray | None = None
 ) -> np.ndarray:
-    """Parts of the given sizes: in time order if there are times, else at random."""
+    """Return each row's part, from 0: in time order if there are times, else at random.
+
+    The parts hold about the given shares of the rows. In time order, a row gets the code ``GAP``
+    if its label may not be used to predict the next part.
+    """
     if rows.times is None:
         return deal(rows, shares, seed, earlier)
-    part = time_blocks(rows, shares)
+    if rows.label_delay is not None:
+        return _divide_from_the_end(rows, shares)
+    times = group_end_times(rows)
+    part = time_blocks(rows, shares, times)
     if rows.gap:
-        # A label that would not have arrived when the next part starts takes part in nothing.
-        starts = block_starts(rows, part, len(shares))
-        part[rows.times + rows.gap >= starts[part + 1]] = GAP
+        part[~rows.known_at(block_starts(times, part, len(shares))[part + 1])] = GAP
     return part
 
 
 def deal(
     rows: Rows, shares: Sequence[float], seed: int, earlier: np.ndarray | None = None
 ) -> np.ndarray:
-    """Deal whole groups, or single rows, into parts with like shares of every stratum."""
+    """Return each row's part in a stratified random split that keeps ``rows.units`` whole.
+
+    A unit that has a part in ``earlier`` stays there, so a new copy of an old row joins that row.
+    """
     rng = np.random.default_rng(seed)
-    units = np.arange(len(rows)) if rows.groups is None else rows.groups
+    units = rows.units
     sizes = np.bincount(units)
     row_strata = _strata(rows)
-    # A group counts toward the rarest stratum that it holds, which spreads rare classes.
+    # A unit counts toward the rarest stratum among its rows, which spreads rare classes evenly.
     rarity = np.argsort(np.argsort(np.bincount(row_strata), kind="stable"))
     strata = np.full(len(sizes), len(rarity))
     np.minimum.at(strata, units, rarity[row_strata])
-    part = np.full(len(sizes), UNASSIGNED)
-    if earlier is not None:
-        np.maximum.at(part, units, earlier)
+    part = np.full(len(sizes), UNASSIGNED) if earlier is None else _earlier_parts(rows, earlier)
     edges = np.cumsum(shares)[:-1] / np.sum(shares)
     for stratum in np.unique(strata[part == UNASSIGNED]):
         fresh = rng.permutation(np.flatnonzero((strata == stratum) & (part == UNASSIGNED)))
@@ -90,7 +119,7 @@ def deal(
 
 
 def sample_mask(among: np.ndarray, n_rows: int, seed: int) -> np.ndarray:
-    """Marks at most ``n_rows`` of the marked rows, at random."""
+    """Return a mask of at most ``n_rows`` rows, drawn at random from the mask ``among``."""
     if among.sum() <= n_rows:
         return among
     chosen = np.zeros(len(among), bool)
@@ -98,41 +127,58 @@ def sample_mask(among: np.ndarray, n_rows: int, seed: int) -> np.ndarray:
     return chosen
 
 
-def time_blocks(rows: Rows, shares: Sequence[float]) -> np.ndarray:
-    """Consecutive blocks with the given shares of the labelled rows.
+def _divide_from_the_end(rows: Rows, shares: Sequence[float]) -> np.ndarray:
+    """Divide strictly by time. A group's rows before its last part are left out, if affordable."""
+    part = periods_from_the_end(rows, shares)
+    if not groups_outlast_blocks(rows, part):
+        part[continues_later(rows, part)] = LEFT_OUT
+    return np.where(part == LEFT_OUT, GAP, part)
 
-    Rows of one instant stay together, and a group goes where its latest row falls.
+
+def _earlier_parts(rows: Rows, earlier: np.ndarray) -> np.ndarray:
+    """Return one earlier part for each unit, or ``UNASSIGNED`` if none of its rows had one.
+
+    A unit's rows can disagree after a correction. A group then takes the highest of their codes.
+    Copies follow the first of them, which keeps the parts' shares however many there are.
     """
-    times = _placing_times(rows)
-    counted = times[rows.labelled] if rows.labelled.any() else times
-    instants, counts = np.unique(counted, return_counts=True)
-    middles = (np.cumsum(counts) - counts / 2) / counts.sum()
-    blocks = np.searchsorted(np.cumsum(shares)[:-1] / np.sum(shares), middles)
-    return blocks[np.maximum(np.searchsorted(instants, times, side="right") - 1, 0)]
+    if rows.groups is not None:
+        highest = np.full(rows.groups.max() + 1, UNASSIGNED)
+        np.maximum.at(highest, rows.groups, earlier)
+        earlier = highest[rows.groups]
+    assigned = earlier != UNASSIGNED
+    units, first = np.unique(rows.units[assigned], return_index=True)
+    part = np.full(rows.units.max() + 1, UNASSIGNED)
+    part[units] = earlier[assigned][first]
+    return part
 
 
-def block_starts(rows: Rows, blocks: np.ndarray, n_blocks: int) -> np.ndarray:
-    """When each block starts, and infinity for the block after the last."""
-    starts = np.full(n_blocks + 1, np.inf)
-    np.minimum.at(starts, blocks, _placing_times(rows))
-    return np.minimum.accumulate(starts[::-1])[::-1]
+def _surplus_training_rows(rows: Rows, split: np.ndarray, limit: int, seed: int) -> np.ndarray:
+    """Return the positions of the training rows to drop, so that at most ``limit`` remain."""
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(split == TRAIN))
+    if rows.copies is None:
+        return shuffled[limit:]
+    _, first, sets, sizes = np.unique(
+        rows.copies[shuffled], return_index=True, return_inverse=True, return_counts=True
+    )
+    order = np.argsort(first)
+    return shuffled[np.isin(sets, order[np.cumsum(sizes[order]) > limit])]
 
 
-def _placing_times(rows: Rows) -> np.ndarray:
+def _without_late_labels(rows: Rows, split: np.ndarray) -> np.ndarray:
+    """Give the code ``GAP`` to rows whose labels arrive after a later part has started."""
     assert rows.times is not None
-    if rows.groups is None:
-        return rows.times
-    latest = np.full(rows.groups.max() + 1, -np.inf)
-    np.maximum.at(latest, rows.groups, rows.times)
-    return latest[rows.groups]
+    for code in (VALIDATION, TRAIN):
+        start = rows.times[(split > code) & (split <= TEST)].min(initial=np.inf)
+        split = np.where((split == code) & ~rows.known_at(start), GAP, split)
+    return split
 
 
 def _strata(rows: Rows) -> np.ndarray:
-    """0 for unlabelled rows; above that the class, or the quantile of a numeric target."""
+    """Return each row's stratum: 0 if unlabelled, else 1 + its class or its target's quantile."""
     strata = np.zeros(len(rows), np.int64)
     labels = rows.labels[rows.labelled]
     if rows.target and not rows.target.classes and len(labels):
-        n_units = len(labels) if rows.groups is None else min(len(labels), rows.groups.max() + 1)
+        n_units = min(len(labels), rows.units.max() + 1)
         n_strata = min(max(n_units // 20, 1), _MAX_QUANTILE_STRATA)
         labels = np.searchsorted(np.quantile(labels, np.arange(1, n_strata) / n_strata), labels)
     strata[rows.labelled] = labels + 1
@@ -161,11 +207,13 @@ def _from_column(values: pl.Series, rows: Rows) -> np.ndarray:
 def _check_usable(rows: Rows, split: np.ndarray, config: RunConfig) -> None:
     method = split_method(config)
     remedy = {
-        "column": "Check the split column.",
-        "time": "The table needs more distinct times, a shorter gap, or groups that end at "
-        "different times.",
+        "column": "Check the split column."
+        + " With label_delay, each part's labels must be known before the next part starts."
+        * bool(rows.label_delay),
+        "time": _time_remedy(rows, config),
         "group": "The table needs more groups.",
-        "stratified": "The table needs more rows of its rarest class, or larger split shares.",
+        "stratified": f"The table needs more {'' if rows.copies is None else 'distinct '}rows of "
+        "its rarest class, or larger split shares.",
     }[method]
     for code in (TRAIN, VALIDATION, TEST) if rows.target else (TRAIN, VALIDATION):
         here = (split == code) & (rows.labelled if rows.target else True)
@@ -176,3 +224,16 @@ def _check_usable(rows: Rows, split: np.ndarray, config: RunConfig) -> None:
             raise InputError(f"{where} only labels of 0, which have no {config.metric.upper()}.")
         if rows.target and rows.target.classes and len(np.unique(rows.labels[here])) < 2:
             raise InputError(f"{where} one class of {rows.target.column!r}. {remedy}")
+
+
+def _time_remedy(rows: Rows, config: RunConfig) -> str:
+    if rows.times is None:
+        return ""
+    n_times = len(np.unique(rows.times[rows.labelled] if rows.target else rows.times))
+    text = (
+        f"The table needs more distinct times: {config.time!r} has {n_times:,}"
+        f"{' with labels' if rows.target else ''}."
+    )
+    if wait := "label_delay" if rows.label_delay else "split.gap" if rows.gap else None:
+        text += f" The training, validation and test periods must each be {wait} apart."
+    return text

@@ -13,21 +13,26 @@ from latentab.learned.folds import NO_FOLD
 
 
 def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:
-    """A split by time or by a column says which rows are test rows, and so it stands."""
+    """Whether the lift should be measured by cross-validation rather than on the test rows.
+
+    That is for small tables that are split at random. A split by time or by a column fixes which
+    rows are test rows, so it is always kept. Copies of a row count as one row.
+    """
     if rows.target is None or split_method(config) in ("time", "column"):
         return False
     labelled = rows.where(rows.labelled)
-    if len(labelled) >= config.evaluation.small_table_rows:
+    n_distinct = len(labelled) if labelled.copies is None else len(np.unique(labelled.copies))
+    if n_distinct >= config.evaluation.small_table_rows:
         return False
     # Every fold, and the validation rows inside it, must be able to hold two classes.
-    units = np.arange(len(labelled)) if labelled.groups is None else labelled.groups
+    units = labelled.units
     classes = labelled.labels if rows.target.classes else np.zeros(len(labelled))
     counts = sorted(len(np.unique(units[classes == value])) for value in np.unique(classes))
     return counts[-2:][0] >= 2 * config.evaluation.folds
 
 
 def n_fits(rows: Rows, config: RunConfig) -> int:
-    """How many times a run trains the encoder; the time budget is shared among them."""
+    """Return how many times a run trains the encoder. These fits share the time budget."""
     folds = config.evaluation.folds * config.evaluation.repeats
     return 1 + config.refit + (folds if wants_cross_validation(rows, config) else 0)
 
@@ -35,7 +40,7 @@ def n_fits(rows: Rows, config: RunConfig) -> int:
 def fit_and_compare(
     rows: Rows, split: np.ndarray, config: RunConfig, aids: Aids = NO_AIDS
 ) -> tuple[Fitted, Comparison]:
-    """A run's learning steps in memory, from the preparation to the scored candidates."""
+    """Fit the encoder and every candidate model on one split, in memory, and score them."""
     train, validation = rows.where(split == TRAIN), rows.where(split == VALIDATION)
     fitted = fit_features(aids.prepare(train, config), train, validation, config, aids)
     folds = np.full(len(rows), NO_FOLD)
@@ -45,13 +50,16 @@ def fit_and_compare(
 
 
 def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Iterator[Comparison]:
-    """Each fold fits and chooses afresh, so no choice has seen the rows that judge it."""
+    """Yield one comparison for each fold.
+
+    Everything is fitted and chosen again in each fold, so no choice depends on its test rows.
+    """
     for split, seeded in fold_splits(rows, config):
         yield fit_and_compare(rows, split, seeded, aids)[1]
 
 
 def fold_splits(rows: Rows, config: RunConfig) -> Iterator[tuple[np.ndarray, RunConfig]]:
-    """For each fold of each repeat, a split that tests it, and the config with its own seed."""
+    """Yield, for each fold, a split whose test rows are that fold, and a config with a new seed."""
     n_folds, shares = config.evaluation.folds, config.split
     inner = (1 - shares.validation - shares.test, shares.validation)
     for repeat in range(config.evaluation.repeats):

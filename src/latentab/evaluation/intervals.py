@@ -1,28 +1,59 @@
-"""95% intervals for the difference between two models."""
+"""95% intervals for one model's score, and for the difference between two models' scores.
+
+They come from a cluster bootstrap: rows that are not independent, such as those of one customer or
+one week, are resampled together. The half-width is Student's t times the bootstrap's standard
+error, because percentile intervals are too narrow when there are few clusters.
+benchmarks/coverage.py measures how often the intervals hold the true value.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
-from latentab.data.rows import Rows
-from latentab.models.metrics import Metric
+from latentab.data.rows import Rows, consecutive, linked
+from latentab.models.metrics import ByWeights, Metric
 
 _QUANTILE = 0.975
+# With fewer distinct times than this, resampling them tells nothing and only widens the interval.
+_MIN_TIME_BLOCKS = 5
+# Fewer ids than this, such as a firm's three shops, are the whole population and not a sample.
+_MIN_ENTITIES = 20
 
 
-def resampling_units(rows: Rows) -> tuple[np.ndarray, str]:
-    """A code for each row, shared by rows that are not independent; and what the units are."""
-    if rows.groups is not None:
-        return rows.groups, "groups"
-    if rows.times is None:
-        return np.arange(len(rows)), "rows"
-    instants, positions = np.unique(rows.times, return_inverse=True)
-    if len(instants) == 1:
-        return np.arange(len(rows)), "rows"
-    # About √n blocks of √n instants: both the blocks and their number grow with the period.
-    n_blocks = min(max(round(len(instants) ** 0.5), 5), len(instants))
-    return positions * n_blocks // len(instants), "time blocks"
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval. The bounds are None if the rows are too few to give one."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+def metric_interval(
+    metric: Metric, rows: Rows, predictions: np.ndarray, n_resamples: int, seed: int
+) -> Estimate:
+    """Return one model's score on labelled rows, with an interval inside the metric's range.
+
+    The value is NaN if the metric is undefined on these rows, as AUROC is with one class.
+    """
+    score = metric.bind(rows.labels, predictions)
+    value, half_width = score(rows.weights), _half_width(score, metric, rows, n_resamples, seed)
+    if half_width is None:
+        return Estimate(value, None, None)
+    if _is_share(metric):
+        if not 1e-9 < value < 1 - 1e-9:
+            # No resample differs, so use the binomial bound for "no exception in n trials".
+            n_units = _effective_count(_entity_units(rows)[0], metric, rows)
+            bound = (1 - _QUANTILE) ** (1 / n_units)
+            return Estimate(value, bound, 1.0) if value > 0.5 else Estimate(value, 0.0, 1 - bound)
+        # On the logit scale the interval is lopsided near 0 and 1, as the score's errors are.
+        reach = half_width / (value * (1 - value))
+        low, high = special.expit(special.logit(value) + np.array([-reach, reach]))
+        return Estimate(value, float(low), float(high))
+    factor = float(np.exp(min(half_width / value, 50))) if value else 1.0
+    return Estimate(value, value / factor, value * factor)
 
 
 def paired_bootstrap(
@@ -33,34 +64,149 @@ def paired_bootstrap(
     n_resamples: int,
     seed: int,
 ) -> float | None:
-    """The interval's half-width, from the same resampled units for both models' predictions.
+    """Return half the width of the interval for the difference between two models' scores.
 
-    It is Student's t on the bootstrap's standard error, since percentiles are too narrow when
-    there are few groups or blocks. With two classes, the rarer one's units are what is few. None
-    where there is only one.
+    Both models' predictions are scored on the same resamples. The result is None if the rows count
+    as fewer than two independent ones: one group, one row of a class, or one dominant weight.
     """
-    units, _ = resampling_units(rows)
-    n_units, rng = int(units.max()) + 1, np.random.default_rng(seed)
-    n_telling = n_units
-    if rows.target and rows.target.task == "binary":
-        n_telling = min(len(np.unique(units[rows.labels == label])) for label in (0, 1))
-    if n_telling < 2:
-        return None
     first, second = metric.bind(rows.labels, better), metric.bind(rows.labels, baseline)
-    differences = []
-    for _ in range(n_resamples):
-        counts = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
-        weights = counts[units] * rows.weights
-        differences.append(first(weights) - second(weights))
-    error = np.nanstd(differences, ddof=1) * np.sqrt(n_telling / (n_telling - 1))
-    return float(stats.t.ppf(_QUANTILE, n_telling - 1) * error)
+    return _half_width(lambda w: first(w) - second(w), metric, rows, n_resamples, seed)
+
+
+def gain_bounds(
+    metric: Metric, gain: float, half_width: float | None, baseline: float
+) -> tuple[float | None, float | None]:
+    """Return ``gain ± half_width``, cut to the gains that are possible over ``baseline``.
+
+    Over an AUROC of 0.7, for example, no model can gain more than 0.3 or lose more than 0.7.
+    """
+    if half_width is None:
+        return None, None
+    worst, best = (-baseline, 1 - baseline) if _is_share(metric) else (-np.inf, baseline)
+    low, high = max(gain - half_width, worst), min(gain + half_width, best)
+    return min(low, gain), max(high, gain)
 
 
 def corrected_t(gains: Sequence[float], n_folds: int) -> float:
-    """The half-width for the mean of repeated cross-validation's gains.
+    """Return half the width of the interval for the mean gain in repeated cross-validation.
 
     The folds' training rows overlap, so their gains are correlated. Nadeau and Bengio's
     correction adds the ratio of test to training rows to the usual 1/n of the variance.
     """
     variance = np.var(gains, ddof=1) * (1 / len(gains) + 1 / (n_folds - 1))
     return float(stats.t.ppf(_QUANTILE, len(gains) - 1) * np.sqrt(variance))
+
+
+def resampling_units(rows: Rows) -> tuple[np.ndarray, str]:
+    """Return a code for each row's cluster, and words for what the bootstrap resamples.
+
+    Where it resamples both entities and blocks of time, the codes are those of the entities.
+    """
+    (units, name), blocks = _entity_units(rows), _time_blocks(rows)
+    if blocks is None:
+        return units, name
+    if name in ("groups", "entities"):
+        return units, f"{name} and time blocks"
+    return blocks, "time blocks"
+
+
+def interval_notes(rows: Rows, metric: Metric) -> list[str]:
+    """Return sentences on what an interval from these labelled rows does not cover."""
+    notes = []
+    if rows.times is not None and (n_times := len(np.unique(rows.times))) < _MIN_TIME_BLOCKS:
+        dates = "one date" if n_times == 1 else f"only {n_times} dates"
+        notes.append(
+            f"The scored rows are from {dates}, so the interval does not cover change over time."
+        )
+    if (n_effective := _kish(rows.weights)) < len(rows) / 10:
+        count = _effective_count(_entity_units(rows)[0], metric, rows)
+        result = "there is no interval" if count < 2 else "the interval is wide"
+        notes.append(
+            f"The weights are so uneven that the {len(rows):,} scored rows count as about "
+            f"{n_effective:,.0f}, so {result}."
+        )
+    return notes
+
+
+def _half_width(
+    statistic: ByWeights, metric: Metric, rows: Rows, n_resamples: int, seed: int
+) -> float | None:
+    def resampling(units: np.ndarray) -> float:
+        return _one_way(statistic, metric, rows, units, n_resamples, seed)
+
+    (units, _), blocks = _entity_units(rows), _time_blocks(rows)
+    width = resampling(units)
+    if blocks is not None:
+        # Two-way clustering, after Cameron, Gelbach and Miller: add the two variances, and take
+        # away the part that both count, which is that of one entity in one block.
+        cells = consecutive(units * (blocks.max() + 1) + blocks)
+        by_cell = width if cells.max() == units.max() else resampling(cells)
+        by_time = resampling(blocks)
+        both = np.sqrt(np.maximum(width**2 + by_time**2 - by_cell**2, 0))
+        width = float(np.max([width, by_time, both]))
+    return width if np.isfinite(width) else None
+
+
+def _one_way(
+    statistic: ByWeights, metric: Metric, rows: Rows, units: np.ndarray, n_resamples: int, seed: int
+) -> float:
+    """Return the half-width from resampling one kind of cluster; NaN if they are too few."""
+    if (count := _effective_count(units, metric, rows)) < 2:
+        return np.nan
+    n_units, rng, values = int(units.max()) + 1, np.random.default_rng(seed), []
+    for _ in range(n_resamples):
+        draws = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
+        values.append(statistic(draws[units] * rows.weights))
+    defined = [value for value in values if not np.isnan(value)]
+    if len(defined) < 2:
+        return np.nan
+    error = np.std(defined, ddof=1) * np.sqrt(count / (count - 1))
+    return float(stats.t.ppf(_QUANTILE, count - 1) * error)
+
+
+def _effective_count(units: np.ndarray, metric: Metric, rows: Rows) -> float:
+    """Return how many clusters of equal weight would give as precise a score.
+
+    A few heavy rows decide a weighted score however many light ones there are. With two classes
+    the count is that of the class with fewer.
+    """
+    is_binary = rows.target is not None and rows.target.task == "binary"
+    masks = [rows.labels == 0, rows.labels == 1] if is_binary else [np.ones(len(rows), bool)]
+    return min(_kish(np.bincount(units[mask], rows.weights[mask])) for mask in masks)
+
+
+def _kish(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    if not weights.any():
+        return 0.0
+    shares = weights / weights.sum()
+    return round(float(1 / (shares @ shares)), 6)
+
+
+def _entity_units(rows: Rows) -> tuple[np.ndarray, str]:
+    """Return codes shared by the rows of one group, one id or one set of copies, and their name."""
+    if rows.groups is not None:
+        return rows.units, "groups"
+    if rows.entities is not None and _MIN_ENTITIES <= len(np.unique(rows.entities)) < len(rows):
+        entities = linked(len(rows), rows.entities, rows.copies)
+        # Copies at one date can chain most ids together, and the ids matter more.
+        is_chained = np.bincount(entities).max() > len(rows) / _MIN_ENTITIES
+        return consecutive(rows.entities) if is_chained else entities, "entities"
+    return rows.units, "rows" if rows.units.max(initial=-1) + 1 == len(rows) else "distinct rows"
+
+
+def _time_blocks(rows: Rows) -> np.ndarray | None:
+    """Return each row's block of consecutive times, or None if there are too few times."""
+    if rows.times is None:
+        return None
+    instants, positions = np.unique(rows.times, return_inverse=True)
+    if len(instants) < _MIN_TIME_BLOCKS:
+        return None
+    # About √n blocks of √n instants: both the blocks and their number grow with the period.
+    n_blocks = max(round(len(instants) ** 0.5), _MIN_TIME_BLOCKS)
+    return positions * n_blocks // len(instants)
+
+
+def _is_share(metric: Metric) -> bool:
+    """Scores, such as AUROC, lie between 0 and 1. Losses, such as RMSE, are 0 or more."""
+    return metric.sign > 0

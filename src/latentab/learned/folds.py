@@ -1,12 +1,24 @@
-"""Cross-fitting: which member embeds each training row, and whose labels each member may see."""
+"""Folds for cross-fitting.
 
+The encoder is an ensemble, and its networks are called members. Each training row is embedded by a
+member that never saw its label, as in scikit-learn's ``cross_val_predict``. This module decides
+which member embeds each row, and which labels each member is trained on.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
-from latentab.data.split import block_starts, deal, time_blocks
+from latentab.data.split import deal
+from latentab.data.time_order import (
+    block_starts,
+    group_end_times,
+    groups_outlast_blocks,
+    time_blocks,
+)
 from latentab.encoders import encoder_class
 from latentab.encoders.inputs import Members
 from latentab.errors import InputError
@@ -17,7 +29,7 @@ NO_FOLD = -1
 @dataclass(frozen=True)
 class FoldPlan:
     folds: np.ndarray
-    """For each training row, the member that never sees its label; or ``NO_FOLD``."""
+    """For each training row, the member that embeds it. ``NO_FOLD`` without cross-fitting."""
     members: Members
 
     def __getitem__(self, rows: np.ndarray) -> "FoldPlan":
@@ -33,28 +45,69 @@ def is_cross_fitted(config: RunConfig) -> bool:
 
 
 def plan_folds(train: Rows, config: RunConfig) -> FoldPlan:
-    n_folds = config.cross_fit.folds
+    """Assign the training rows to folds: in time order if they have one, else at random."""
     if not is_cross_fitted(config):
         sees = np.full((1, len(train)), uses_labels(config)) & train.labelled
         return FoldPlan(np.full(len(train), NO_FOLD), Members(sees, (0,)))
-    shares = [1.0] * n_folds
-    blocks = None if train.times is None else time_blocks(train, shares)
-    # Training rows that all fall in one block, such as one snapshot, have no order to respect.
-    if blocks is None or train.times is None or not np.ptp(blocks[train.labelled]):
-        folds = deal(train, shares, config.seed + 1)
-        sees = (folds != np.arange(n_folds)[:, None]) & train.labelled
-        if not sees.any(axis=1).all():
-            raise InputError("cross-fitting needs labelled training rows from two groups or more.")
-        return FoldPlan(folds, Members(sees, tuple(range(n_folds))))
-    # In time, member k embeds block k and sees only labels that had arrived before it. So the
-    # first member sees none, and one more member sees them all and serves every later row.
-    starts = block_starts(train, blocks, n_folds)[:, None]
-    earlier = (blocks < np.arange(n_folds + 1)[:, None]) & (train.times + train.gap < starts)
-    return FoldPlan(blocks, Members(earlier & train.labelled, (n_folds,)))
+    n_folds = config.cross_fit.folds
+    return _folds_in_time(train, n_folds) or _random_folds(train, n_folds, config.seed + 1)
+
+
+def _random_folds(train: Rows, n_folds: int, seed: int) -> FoldPlan:
+    """Member k is trained on every fold but k. New rows get the mean of all members."""
+    folds = deal(train, [1.0] * n_folds, seed)
+    sees = (folds != np.arange(n_folds)[:, None]) & train.labelled
+    if not sees.any(axis=1).all():
+        raise InputError("cross-fitting needs labelled training rows from two groups or more.")
+    return FoldPlan(folds, Members(sees, tuple(range(n_folds))))
+
+
+def _folds_in_time(train: Rows, n_folds: int) -> FoldPlan | None:
+    """Member k embeds block k, and is trained on the labels that were known when it started.
+
+    So the first member sees no labels. One extra member sees all of them, and embeds new rows.
+    Return None if the rows have no order to respect, as when they are all from one snapshot.
+    """
+    if train.times is None:
+        return None
+    times = group_end_times(train) if train.label_delay is None else train.times
+    blocks = time_blocks(train, [1.0] * n_folds, times)
+    # Groups that last to the end, such as customers in snapshots, cannot be put in order.
+    moved_to_the_end = (times == times.max()) & (train.times < times)
+    if not np.ptp(blocks[train.labelled]) or moved_to_the_end[train.labelled].mean() > 0.5:
+        return None
+    starts = block_starts(times, blocks, n_folds)[:, None]
+    sees = (blocks < np.arange(n_folds + 1)[:, None]) & train.known_at(starts) & train.labelled
+    if train.label_delay is None:
+        return FoldPlan(blocks, Members(sees, (n_folds,)))
+    groups = None if groups_outlast_blocks(train, blocks) else train.groups
+    if groups is not None:
+        for member in range(n_folds):
+            sees[member] &= ~np.isin(groups, groups[blocks == member])
+    # The newest snapshot has no labels yet. If all others were known by its time, it can have the
+    # values of the member that has seen them all.
+    newest = train.where(np.where(train.labelled, times, -np.inf).argmax(keepdims=True))
+    is_new = newest.known_at(times)
+    if groups is not None:
+        is_new &= ~np.isin(groups, groups[train.labelled])
+    return FoldPlan(np.where(is_new, n_folds, blocks), Members(sees, (n_folds,)))
+
+
+def for_each_member(choices: Sequence[int], plan: FoldPlan) -> list[int]:
+    """Adapt what an earlier fit chose for its members, such as when to stop, to a refit's members.
+
+    Their number differs if the first fit had one snapshot, and so random folds, while the refit has
+    folds in time. Every member then takes the median choice.
+    """
+    n_members = len(plan.members.sees)
+    return list(choices) if len(choices) == n_members else [int(np.median(choices))] * n_members
 
 
 def out_of_fold(values: np.ndarray, folds: np.ndarray, serving: tuple[int, ...]) -> np.ndarray:
-    """``[members, rows, width]`` → ``[rows, width]``: a row's own member, else the serving mean."""
+    """Reduce ``[members, rows, width]`` to ``[rows, width]``.
+
+    A row with a fold gets that member's values. Any other gets the mean of the ``serving`` members.
+    """
     merged = values[list(serving)].mean(axis=0)
     fitted = np.flatnonzero(folds != NO_FOLD)
     merged[fitted] = values[folds[fitted], fitted]

@@ -1,4 +1,4 @@
-"""Fitting a feature model on a table that comes with no validation rows of its own."""
+"""Fitting a feature model on a table that has not been split, as ``Embedder.fit`` must."""
 
 import numpy as np
 
@@ -12,15 +12,17 @@ from latentab.learned.model import FeatureModel
 from latentab.preprocessing.preprocessor import Preprocessor
 
 _MIN_STOPPING_ROWS = 5
-# With nothing to stop on, the usual thousands of rounds would learn the table by heart.
+# Without early stopping, the usual thousands of boosting rounds would overfit.
 _UNSTOPPED_ROUNDS = 40
 
 
 def fit_whole_table(rows: Rows, config: RunConfig, refit: bool) -> tuple[FeatureModel, np.ndarray]:
-    """The model, and for each row the fold that gives it values not fitted on its label.
+    """Return the fitted model, and each row's fold for computing its out-of-fold values.
 
-    Some rows are held out to choose when to stop. With ``refit``, a second fit on every row repeats
-    those choices. Without it the held-out rows have no fold, since no member was fitted on them.
+    Some rows are first held out for early stopping. With ``refit``, the model is then fitted again
+    on all rows, and stops where the first fit did. Without it, the held-out rows get ``NO_FOLD``,
+    since no member of the model was trained on them. A table too small to spare any rows is fitted
+    once, without early stopping.
     """
     share = config.split.validation
     part = divide(rows, (1 - share, share), config.seed)
@@ -46,7 +48,7 @@ def _fit(train: Rows, guide: Rows | Choices, config: RunConfig) -> Fitted:
 
 
 def _can_guide(train: Rows, stopping: Rows, every: Rows, config: RunConfig) -> bool:
-    """Whether both parts are large enough, and the first has the members of the whole table."""
+    """Whether early stopping can work: both parts are large enough, and folds are of one kind."""
     usable = (part.labelled.sum() if every.target else len(part) for part in (train, stopping))
     if min(usable) < _MIN_STOPPING_ROWS:
         return False

@@ -1,0 +1,128 @@
+"""Noticing that one entity, such as a customer, has many rows, which a random split would part."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.kinds import as_text, kind_of, parse_iso
+
+_MIN_ENTITIES, _MIN_ROWS_EACH = 20, 1.5
+_MAX_CANDIDATES, _MAX_TIME_COLUMNS = 50, 5
+# A panel has a row for at least this share of all pairs of an entity and a time.
+_MIN_PANEL_DENSITY, _MIN_PANEL_ENTITIES = 0.3, 50
+# Ids with more rows each than this, such as a shop's or a product's, are usually meant as features.
+_MAX_ROWS_EACH = 30
+_ENTITY_WORDS = {"customer", "user", "client", "patient", "account", "member", "subject", "person"}
+_ID_WORDS = {"id", "key", "uuid", "guid"}
+_TIME_WORDS = {"time", "timestamp", "date", "day", "week", "month", "quarter", "year", "period"}
+
+
+@dataclass(frozen=True)
+class RepeatedEntity:
+    """A column whose values each have many rows, and the options that would split them safely."""
+
+    column: str
+    rows_each: float
+    time: str | None
+    """A column that tells each entity's rows apart in time, if there is one."""
+    is_id: bool
+    """Whether the column was given as ``--id``."""
+
+    @property
+    def setting(self) -> str:
+        """The setting that ``column`` belongs under."""
+        return "id" if self.time else "group"
+
+    @property
+    def evidence(self) -> str:
+        apart = f", each with its own {self.time!r}" if self.time else ""
+        return f"a value has about {self.rows_each:.0f} rows{apart}"
+
+    @property
+    def flags(self) -> str:
+        given = [(self.setting, self.column), *([("time", self.time)] if self.time else [])]
+        # A value that starts with a dash would be taken for an option.
+        return " ".join(f"--{k}{'=' if v[0] == '-' else ' '}{shlex.quote(v)}" for k, v in given)
+
+    @property
+    def sentence(self) -> str:
+        if self.time:
+            remedy = "To test on later dates"
+        else:
+            remedy = "To keep each on one side" + ", use this in place of --id" * self.is_id
+        return (
+            f"{self.column!r} {'names' if self.is_id else 'may name'} an entity with many rows: "
+            f"{self.evidence}. A random split would test on entities that were trained on. "
+            f"{remedy}: {self.flags}"
+        )
+
+
+def find_repeated_entity(frame: pl.DataFrame, config: RunConfig) -> RepeatedEntity | None:
+    """Return the likeliest such column, unless the config already says how to split.
+
+    The id column is checked if there is one. Otherwise a column must be named like an id, or
+    form a panel with a time column: many entities, each seen once at most of the times.
+    """
+    if config.time or config.split.column or (config.group and not config.id):
+        return None
+    roles = {config.target, config.weight}
+    columns = [values for values in frame if values.name not in roles]
+    times = [values for values in columns if _may_be_time(values)][:_MAX_TIME_COLUMNS]
+    found = []
+    for values in _candidates(columns, config):
+        n_distinct, is_id = values.n_unique(), values.name == config.id
+        rows_each = len(values) / n_distinct
+        if rows_each < _MIN_ROWS_EACH or (n_distinct < _MIN_ENTITIES and not is_id):
+            continue
+        time = next((t for t in times if t.name != values.name and _is_key(values, t)), None)
+        is_named = _is_named_like_an_id(values.name) and rows_each <= _MAX_ROWS_EACH
+        is_panel = (
+            time is not None
+            and n_distinct >= _MIN_PANEL_ENTITIES
+            and rows_each >= _MIN_PANEL_DENSITY * time.n_unique()
+        )
+        if is_id or is_panel or (is_named and values.name not in config.categorical):
+            entity = RepeatedEntity(
+                values.name, rows_each, None if time is None else time.name, is_id
+            )
+            found.append(((is_panel, is_named, n_distinct), entity))
+    return max(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _candidates(columns: list[pl.Series], config: RunConfig) -> list[pl.Series]:
+    if config.id:
+        return [values for values in columns if values.name == config.id]
+    codes = [
+        values
+        for values in columns
+        if (values.dtype.is_integer() or kind_of(values.dtype) == "text")
+        and values.null_count() <= len(values) / 10
+        and not _may_be_time(values)
+    ]
+    return sorted(codes, key=lambda values: not _is_named_like_an_id(values.name))[:_MAX_CANDIDATES]
+
+
+def _may_be_time(values: pl.Series) -> bool:
+    """Whether ``--time`` would accept the column, and its type or name suggests a time."""
+    kind = kind_of(values.dtype)
+    if values.has_nulls():
+        return False
+    if kind == "text":
+        return not parse_iso(as_text(values.head(20))).has_nulls()
+    return kind == "datetime" or (kind == "number" and _last_word(values.name) in _TIME_WORDS)
+
+
+def _is_key(entities: pl.Series, times: pl.Series) -> bool:
+    return not pl.DataFrame({"entity": entities, "time": times}).is_duplicated().any()
+
+
+def _is_named_like_an_id(name: str) -> bool:
+    return _last_word(name) in _ID_WORDS | _ENTITY_WORDS
+
+
+def _last_word(name: str) -> str:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return words[-1].lower() if words else ""
