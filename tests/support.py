@@ -15,6 +15,7 @@ import pytest
 from latentab.config import load_config
 from latentab.data.rows import Rows
 from latentab.data.target import Target
+from latentab.preprocessing.repeats import mark_copies
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -59,6 +60,23 @@ def table(n=400, seed=0, task="binary"):
     )
 
 
+def snapshots(n_customers=800, n_dates=8, step=28, seed=0):
+    """One row for each customer and date; ``x`` tells of ``y``, which the newest date lacks."""
+    rng = np.random.default_rng(seed)
+    period, customer = np.divmod(np.arange(n_customers * n_dates), n_customers)
+    x = rng.normal(size=n_customers)[customer] + rng.normal(size=len(customer))
+    labels = pl.Series(x + rng.normal(size=len(x)) > 1)
+    return pl.DataFrame(
+        {
+            "customer": customer,
+            "day": [date(2024, 1, 1) + timedelta(step * int(n)) for n in period],
+            "x": x,
+            "plan": rng.choice(["basic", "plus", "pro"], n_customers)[customer],
+            "y": labels.scatter(np.flatnonzero(period == n_dates - 1), None),
+        }
+    )
+
+
 def dotted(settings):
     """A double underscore in a keyword stands for a dot."""
     return {key.replace("__", "."): value for key, value in settings.items()}
@@ -70,7 +88,7 @@ def config_of(**settings):
 
 def rows_of(frame, config):
     target = Target.of(frame[config.target], config) if config.target else None
-    return Rows.of(frame, config, target)
+    return mark_copies(Rows.of(frame, config, target), config)[0]
 
 
 def learned(frame):

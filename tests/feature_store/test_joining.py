@@ -148,3 +148,39 @@ def test_the_command_joins_a_csv(store, cli, tmp_path):
     options = ["--on", "id", "--at", "at", "--max-age", "7d", "--out", tmp_path / "out.parquet"]
     assert cli("join", "t", events, *options)["matched"] == 1
     assert pl.read_parquet(tmp_path / "out.parquet")["v"].to_list() == ["a", None]
+
+
+@given(
+    stored=st.lists(st.tuples(st.integers(0, 2), small), min_size=1, unique=True),
+    asked=st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 9))),
+    delay=st.integers(0, 4),
+    dated=st.booleans(),
+)
+def test_a_label_is_handed_out_from_the_moment_that_it_arrives(
+    tmp_path_factory, stored, asked, delay, dated
+):
+    clock, dtype = (day, pl.Datetime("us", "UTC")) if dated else (int, pl.Int64)
+    rows = pl.DataFrame([{"id": i, "day": clock(t), "y": f"{i}/{t}"} for i, t in stored])
+    settings = KEYED | {"target": "y", "label_delay": f"{24 * delay}h" if dated else delay}
+    publish_rows(home := tmp_path_factory.mktemp("join"), rows, settings=settings)
+    events = pl.DataFrame(
+        [(i, None if t is None else clock(t)) for i, t in asked],
+        {"id": pl.Int64, "at": dtype},
+        orient="row",
+    )
+
+    def search(key, at):
+        t = max((t for i, t in stored if i == key and at is not None and t <= at), default=None)
+        return f"{key}/{t}" if t is not None and t + delay <= at else None
+
+    joined = FeatureStore(home).join(events, "t", "id", "at", columns=["y"])
+    assert joined["y"].to_list() == [search(*event) for event in asked]
+
+
+def test_the_encoders_labels_leak_until_the_last_has_arrived(home):
+    rows = pl.DataFrame({"id": [1], "day": [day(0)], "v": [1]})
+    settings = KEYED | {"target": "y", "label_delay": "3d"}
+    publish_rows(home, rows, latest_label=day(5).isoformat(), settings=settings)
+    events = pl.DataFrame({"id": 1, "at": [day(6), day(8) - timedelta(seconds=1), day(8)]})
+    with pytest.warns(LeakWarning, match="after 2 of the 3 matched events"):
+        FeatureStore(home).join(events, "t", "id", "at")

@@ -41,20 +41,19 @@ class Repeats:
 
     def warning(self) -> str | None:
         """Return a sentence for the user, or None if there are no copies."""
+        if not (total := self.n_copies + self.n_across_groups):
+            return None
+        found = "1 row repeats" if total == 1 else f"{total:,} rows repeat"
         if self.n_across_groups:
             return (
-                f"{self.n_copies + self.n_across_groups:,} rows repeat the features of an earlier "
-                f"row. {self.n_across_groups:,} of them are in another group than that row, and "
-                "keeping them together would join too many groups. Scores on held-out rows may "
-                "be too good; remove the duplicates."
+                f"{found} the features of an earlier row. {self.n_across_groups:,} of them are in "
+                "another group than that row, and keeping them together would join too many "
+                "groups. Scores on held-out rows may be too good; remove the duplicates."
             )
-        if self.n_copies:
-            return (
-                f"{self.n_copies:,} rows repeat the features of an earlier row. Random splits and "
-                "folds keep such duplicates together, so that no model is tested on a row that it "
-                "was trained on."
-            )
-        return None
+        return (
+            f"{found} the features of an earlier row. Random splits and folds keep such duplicates "
+            "together, so that no model is tested on a row that it was trained on."
+        )
 
 
 def find_repeats(rows: Rows, hashes: np.ndarray, features: Iterable[pl.Series]) -> Repeats:

@@ -81,19 +81,23 @@ class Rows:
         """
         return linked(len(self), self.groups, self.copies)
 
-    def known_at(self, moment: float | np.ndarray) -> np.ndarray:
-        """Return a mask of the rows whose label may be used to predict a row at ``moment``.
+    def is_known(self, time: float | np.ndarray, moment: float | np.ndarray) -> np.ndarray:
+        """Whether the label of a row at ``time`` may be used to predict a row at ``moment``.
 
         A label that arrives at exactly that moment may be used, whereas a row that is exactly
-        ``split.gap`` older may not. ``moment`` is broadcast against the rows.
+        ``split.gap`` older may not. The arguments are broadcast against each other.
         """
-        assert self.times is not None
-        known = self.times + self.gap < moment
+        known = np.asarray(time + self.gap < moment)
         if self.label_delay:
             # Without this allowance for rounding, 0.1 + 0.2 would arrive after 0.3.
-            rounding = 2 * np.spacing(np.abs(self.times) + self.label_delay)
-            known &= self.times + self.label_delay - moment <= rounding
+            rounding = 2 * np.spacing(np.abs(time) + self.label_delay)
+            known &= time + self.label_delay - moment <= rounding
         return known
+
+    def known_at(self, moment: float | np.ndarray) -> np.ndarray:
+        """Return ``is_known`` for every row."""
+        assert self.times is not None
+        return self.is_known(self.times, moment)
 
     def as_of(self, now: float) -> Self:
         """Return the rows without the labels that ``label_delay`` puts after ``now``.

@@ -47,6 +47,7 @@ def periods_from_the_end(rows: Rows, shares: Sequence[float]) -> np.ndarray:
     assert rows.times is not None
     periods, free = np.full(len(rows), LEFT_OUT), np.ones(len(rows), bool)
     counted = rows.labelled if rows.labelled.any() else free.copy()
+    earliest = _earliest_starts(rows, counted, len(shares))
     for period in range(len(shares) - 1, 0, -1):
         instants, counts = np.unique(rows.times[free & counted], return_counts=True)
         if not len(instants):
@@ -54,8 +55,8 @@ def periods_from_the_end(rows: Rows, shares: Sequence[float]) -> np.ndarray:
         # The share is of the rows that remain, so that a long delay shrinks all periods alike.
         edge = np.sum(shares[:period]) / np.sum(shares[: period + 1])
         middles = (np.cumsum(counts) - counts / 2) / counts.sum()
-        first = max(np.searchsorted(middles, edge, side="right"), period)
-        start = instants[min(first, len(instants) - 1)]
+        first = min(int(np.searchsorted(middles, edge, side="right")), len(instants) - 1)
+        start = min(max(instants[first], earliest[period]), instants[-1])
         periods[free & (rows.times >= start)] = period
         free &= rows.known_at(start)
     periods[free] = 0
@@ -80,6 +81,16 @@ def groups_outlast_blocks(rows: Rows, blocks: np.ndarray) -> bool:
         later[blocks == block].mean() > _MAX_SHARE_LOST_TO_GROUPS
         for block in np.unique(blocks[blocks != LEFT_OUT])
     )
+
+
+def _earliest_starts(rows: Rows, counted: np.ndarray, n_periods: int) -> list[float]:
+    """Return the first time at which each period can start and leave room for those before it."""
+    assert rows.times is not None
+    instants = np.unique(rows.times[counted])
+    starts = [instants[0]]
+    while len(starts) < n_periods:
+        starts.append(instants[rows.is_known(starts[-1], instants)].min(initial=np.inf))
+    return starts
 
 
 def _group_maximum(groups: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -86,8 +86,7 @@ def _folds_in_time(train: Rows, n_folds: int) -> FoldPlan | None:
             sees[member] &= ~np.isin(groups, groups[blocks == member])
     # The newest snapshot has no labels yet. If all others were known by its time, it can have the
     # values of the member that has seen them all.
-    newest = train.where(np.where(train.labelled, times, -np.inf).argmax(keepdims=True))
-    is_new = newest.known_at(times)
+    is_new = train.is_known(times[train.labelled].max(), times)
     if groups is not None:
         is_new &= ~np.isin(groups, groups[train.labelled])
     return FoldPlan(np.where(is_new, n_folds, blocks), Members(sees, (n_folds,)))
