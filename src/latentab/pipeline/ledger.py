@@ -1,5 +1,7 @@
 """Each row's key, split and fold, kept in input order beside the snapshot."""
 
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,14 +9,17 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.identity import row_hashes, with_copies
+from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
+from latentab.data.split_warnings import split_warnings
 from latentab.data.target import Target
 from latentab.feature_store.layout import FeatureSet
 from latentab.learned.folds import NO_FOLD
 from latentab.pipeline.job import Job, log
 from latentab.pipeline.memory import choose_rows
 from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.repeats import repeats_in
 from latentab.readers.source import blaming
 
 KEY = ["_key", "_copy"]
@@ -29,21 +34,24 @@ def split(job: Job, target: Target | None) -> None:
         rows = Rows.of(
             source.read(_role_columns(config) or list(source.schema)[:1]), config, target
         )
+        rows = _without_future_labels(job, rows)
+        repeats = repeats_in(source, rows, config)
+        rows = replace(rows, copies=repeats.copies)
         codes = split_rows(rows, config, earlier)
-    if rows.times is not None and rows.groups is not None and (codes == TEST).any():
-        early = (rows.times[codes == TEST] < rows.times[codes == TRAIN].max()).mean()
-        if early:
-            job.warn(
-                f"groups span the split by time, so {early:.0%} of test rows are older than the "
-                "last training row, and folds overlap too. For a strict order, drop --group."
-            )
+    if repeats.copies is not None:
+        np.save(_copies_path(job), repeats.copies)
+    for message in filter(None, [repeats.warning(), *split_warnings(rows, codes, earlier, config)]):
+        job.warn(message)
     _write(job, keys.with_columns(_split=_names(codes), _fold=pl.lit(None, pl.Int8)))
     del keys
     counts = {SPLIT_NAMES[code]: int(n) for code, n in enumerate(np.bincount(codes)) if n}
     n_unlabelled = int((~rows.labelled).sum())
-    job.write("split", {**_identity(config), "rows": counts, "unlabelled": n_unlabelled})
+    record = {"rows": counts, "unlabelled": n_unlabelled, "repeated": repeats.n_copies}
+    job.write("split", _identity(config) | record)
     told = [f"{n:,} {name}" for name, n in counts.items()]
     told += [f"{n_unlabelled:,} of these are unlabelled"] if target and n_unlabelled else []
+    if repeats.n_by_chance:
+        told.append(f"{repeats.n_by_chance:,} equal another row by chance and are split freely")
     if n_kept := (earlier != UNASSIGNED).sum():
         told.append(f"{n_kept:,} keep their split from earlier versions")
     log.info("Split (%s): %s", split_method(config), ", ".join(told))
@@ -75,7 +83,29 @@ def load_rows(job: Job, target: Target | None, mask: np.ndarray, features: bool 
     source = job.source()
     names = feature_names(list(source.schema), job.config) if features else []
     names += _role_columns(job.config)
-    return Rows.of(source.take(mask, names or list(source.schema)[:1]), job.config, target)
+    rows = Rows.of(source.take(mask, names or list(source.schema)[:1]), job.config, target)
+    if _copies_path(job).exists():
+        rows = replace(rows, copies=np.load(_copies_path(job))[mask])
+    return rows.as_of(now) if (now := job.read("labels_as_of")) else rows
+
+
+def _without_future_labels(job: Job, rows: Rows) -> Rows:
+    """Drop labels that cannot be known yet. The clock is read once, so that all steps agree."""
+    column = job.config.time
+    if not (column and rows.label_delay) or kind_of(rows.frame.schema[column]) == "number":
+        return rows
+    job.write("labels_as_of", now := time.time())
+    known = rows.as_of(now)
+    if n_early := rows.labelled.sum() - known.labelled.sum():
+        job.warn(
+            f"{n_early:,} rows have a value in {job.config.target!r} although label_delay has not "
+            "passed for them. They are treated as unlabelled."
+        )
+    return known
+
+
+def _copies_path(job: Job) -> Path:
+    return job.folder / "copies.npy"
 
 
 def _names(codes: np.ndarray) -> pl.Series:
@@ -92,7 +122,7 @@ def _path(job: Job) -> Path:
 
 def _role_columns(config: RunConfig) -> list[str]:
     roles = (config.target, config.weight, config.group, config.time, config.split.column)
-    return [name for name in roles if name is not None]
+    return [name for name in (*roles, config.time and config.id) if name is not None]
 
 
 def _identity(config: RunConfig) -> dict[str, object]:
