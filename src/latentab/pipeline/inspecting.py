@@ -12,11 +12,13 @@ from latentab.data.rows import Rows
 from latentab.data.split import TRAIN, sample_mask, split_method, split_rows
 from latentab.derived.derivation import Derivation
 from latentab.errors import InputError
-from latentab.inspection.hints import find_hints, flags, sentences
+from latentab.inspection.entities import find_repeated_entity
+from latentab.inspection.hints import Hint, find_hints, flags, sentences
 from latentab.inspection.template import config_text
 from latentab.pipeline.intake import check_request
 from latentab.pipeline.job import feature_set_of, log
 from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.repeats import mark_copies
 from latentab.preprocessing.treatment import Treatment, numbers_of, treatments
 from latentab.readers.source import Source, blaming
 
@@ -41,12 +43,25 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
     name = feature_set_of(config, home).path.name
     sample = _derived(Source.of(_sample(source), source.label), config)
     with blaming(source.label):
-        train = _training_rows(Rows.of(sample, config, target), config, len(sample) < source.n_rows)
+        rows, repeats = mark_copies(Rows.of(sample, config, target), config)
+        train = _training_rows(rows, config, len(sample) < source.n_rows)
         treated = treatments(train.frame, feature_names(sample.columns, config), config)
         hints = find_hints(train, treated, config)
+        entity = find_repeated_entity(sample, config)
+    advice = [entity and entity.sentence, repeats.warning()]
+    hints = [
+        hint for hint in hints if not entity or hint.column != entity.column or hint.kind == "leak"
+    ]
+    advice += sentences(hints, limit=20)
+    options = [flags([hint]) for hint in hints]
+    if entity:
+        hints.append(Hint("group", entity.column, entity.evidence, entity.setting))
+        options.append(entity.flags)
     if not any(found.role for found in treated.values()):
         log.warning("no column is left to use as a feature, so a run would stop.")
     dates = [column for column, found in treated.items() if found.role == "datetime"]
+    if entity and entity.time:
+        dates = list(dict.fromkeys([entity.time, *dates]))
     path = out or Path(f"{name}.yaml")
     written = _write_new(path, config_text(config, hints, dates, path))
     if not written and out:
@@ -67,11 +82,11 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
         "hints": [
             {
                 **{key: getattr(hint, key) for key in ("kind", "column", "evidence", "setting")},
-                "flags": flags([hint]),
+                "flags": option,
             }
-            for hint in hints
+            for hint, option in zip(hints, options, strict=True)
         ],
-        "advice": sentences(hints, limit=20),
+        "advice": [sentence for sentence in advice if sentence],
         "config": str(path),
         "config_written": written,
     }

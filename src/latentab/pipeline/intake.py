@@ -15,6 +15,7 @@ from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.derived import worded_names
 from latentab.derived.derivation import Derivation
 from latentab.errors import InputError, quoted
+from latentab.inspection.entities import find_repeated_entity
 from latentab.models import check_model_name
 from latentab.models.metrics import choose_metric
 from latentab.names import BOOKKEEPING, given_name
@@ -133,6 +134,9 @@ def validate_snapshot(job: Job, training: bool) -> None:
     if critical := [finding.message for finding in findings if finding.critical]:
         remedy = [f"If the change is meant, edit {stored}, or delete it to infer a new suite."]
         lines = _first(critical) + (remedy if stored.exists() else [])
+        if training and config.id:
+            entity = find_repeated_entity(next(source.batches()), config)
+            lines += [entity.sentence] if entity else []
         raise InputError("\n  ".join([f"{source.label} failed validation:", *lines]))
     for message in _first([finding.message for finding in findings]):
         job.warn(message)
