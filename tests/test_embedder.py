@@ -109,6 +109,25 @@ class TestLeaks:
         scores = embedder.fit_transform(rows, labels, groups=groups)[:, -1]
         assert roc_auc_score(labels, scores) < 0.62
 
+    def test_a_repeated_row_is_embedded_without_the_label_of_any_copy(self):
+        rng, thrice = np.random.default_rng(0), np.arange(900) // 3
+        rows, labels = rng.normal(size=(300, 8))[thrice], rng.integers(0, 2, 300)[thrice]
+        embedder = tiny(settings=MEMORISING)
+        with pytest.warns(UserWarning, match="600 rows repeat"):
+            scores = embedder.fit_transform(rows, labels)[:, -1]
+        assert roc_auc_score(labels, scores) < 0.6
+        with pytest.warns(LeakWarning):
+            assert roc_auc_score(labels, embedder.transform(rows)[:, -1]) > 0.75
+
+    def test_no_row_is_embedded_with_a_label_that_had_not_arrived(self):
+        times, labels = np.arange(len(X)), (Y == "yes").to_numpy()
+        embedder = tiny(settings={"pretrain.patience": None, "label_delay": 10}, scores=False)
+        before = embedder.fit_transform(X, labels, times=times)
+        assert_array_equal(before, embedder.fit_transform(X, labels ^ (times > 50), times=times))
+        assert not np.array_equal(
+            before, embedder.fit_transform(X, labels ^ (times == 50), times=times)
+        )
+
     def test_in_time_no_row_is_embedded_with_later_labels(self):
         times, labels = np.arange(len(X)), (Y == "yes").to_numpy()
         embedder = tiny(settings={"pretrain.patience": None}, scores=False)

@@ -16,7 +16,15 @@ from latentab.names import renamings
 
 # The settings of a run that bear on the learned columns and have no parameter of their own.
 SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
-_SETTINGS = (*SECTIONS, "ignore", "target_transform", "refit", "split.validation", "split.gap")
+_SETTINGS = (
+    *SECTIONS,
+    "ignore",
+    "target_transform",
+    "refit",
+    "split.validation",
+    "split.gap",
+    "label_delay",
+)
 
 
 def role_rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) -> Rows:

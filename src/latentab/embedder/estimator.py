@@ -36,6 +36,7 @@ from latentab.home import find_home
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import encoder_settings
 from latentab.learned.whole_table import fit_whole_table
+from latentab.preprocessing.repeats import mark_copies
 from latentab.progress import without_progress_bars
 from latentab.readers.arrays import (
     Table,
@@ -260,14 +261,20 @@ class Embedder(TransformerMixin, BaseEstimator):
         }
         config, refit = self._config(table, names, roles, holds_classes(y))
         rows = replace(role_rows(roles, config, len(frame)), frame=frame)
+        rows, repeats = mark_copies(rows, config)
+        if rows.target and (message := repeats.warning()):
+            warnings.warn(message, stacklevel=3)
         with without_progress_bars():
             model, folds = fit_whole_table(rows, config, refit)
         columns = model.preprocessor.columns
         if columns.dropped:
             causes = "; ".join(f"{name!r}, since {why}" for name, why in columns.dropped.items())
             warnings.warn(f"Not used as a feature: {causes}.", stacklevel=3)
-        # Features that recur among these rows will recur in new ones, and so prove nothing.
-        hashes, counts = np.unique(columns.hashes(frame.filter(rows.labelled)), return_counts=True)
+        # Features that recur by chance will recur in new rows too, and so prove nothing.
+        known = rows.where(rows.labelled)
+        if known.copies is not None:
+            known = known.where(np.unique(known.copies, return_index=True)[1])
+        hashes, counts = np.unique(columns.hashes(known.frame), return_counts=True)
         self._training_hashes: np.ndarray = hashes[counts == 1]
         self._model: FeatureModel = model if self.scores else replace(model, scorer=None)
         self._set_inputs(given_names, len(names))
