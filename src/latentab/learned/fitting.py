@@ -12,7 +12,7 @@ from latentab.config import RunConfig
 from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
 from latentab.encoders.training.loop import History
-from latentab.learned.folds import NO_FOLD, FoldPlan, is_cross_fitted, plan_folds
+from latentab.learned.folds import NO_FOLD, FoldPlan, for_each_member, is_cross_fitted, plan_folds
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import Network, encoder_settings
 from latentab.learned.scorer import Scorer
@@ -81,7 +81,7 @@ def fit_features(
     typed = preprocessor.columns.transform(train.frame)
     validation, held_out, stop_at, earlier = None, None, None, None
     if isinstance(guide, Choices):
-        stop_at, earlier = guide.stop_at, guide.scorer
+        stop_at, earlier = guide.stop_at and for_each_member(guide.stop_at, plan), guide.scorer
     else:
         held_out = preprocessor.columns.transform(guide.frame)
         validation = (guide, preprocessor.for_encoder(held_out))
@@ -115,7 +115,7 @@ def fit_features(
         rows = validation[0]
         stopping = Sample(Matrix.raw(held_out), rows.fit_labels, rows.weights)[rows.labelled]
     with progress_bar("Cross-fitting the scores") as advance:
-        rounds = earlier.rounds if earlier else None
+        rounds = for_each_member(earlier.rounds, plan) if earlier else None
         scorer = Scorer.fit(sample, stopping, plan.members, target, boosting, rounds, advance)
     if earlier:
         scorer = replace(scorer, network_share=earlier.network_share)
