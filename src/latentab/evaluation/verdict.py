@@ -1,7 +1,7 @@
 """The lift, its interval, and the sentence that ends a run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,13 @@ from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.evaluation.comparison import Comparison
 from latentab.evaluation.cross_validation import cross_validate, wants_cross_validation
-from latentab.evaluation.intervals import corrected_t, paired_bootstrap, resampling_units
+from latentab.evaluation.intervals import (
+    corrected_t,
+    gain_bounds,
+    interval_notes,
+    paired_bootstrap,
+    resampling_units,
+)
 from latentab.learned.fitting import NO_AIDS, Aids
 from latentab.models.metrics import Metric
 from latentab.progress import progress_bar
@@ -31,6 +37,8 @@ class Lift:
     from_scores: float
     """The rest."""
     method: str
+    notes: tuple[str, ...] = ()
+    """Sentences on what the interval does not cover."""
 
     @property
     def verdict(self) -> Verdict:
@@ -39,13 +47,16 @@ class Lift:
         return "hurts" if self.high is not None and self.high < 0 else "no clear difference"
 
     def sentence(self, metric: Metric) -> str:
+        return " ".join([self._finding(metric), *self.notes])
+
+    def _finding(self, metric: Metric) -> str:
         opening = {
             "helps": "The learned columns help",
             "no clear difference": "The learned columns make no clear difference",
             "hurts": "The learned columns hurt",
         }[self.verdict]
         if self.low is None or self.high is None:
-            return f"{opening}: the test rows hold too few groups, or rows of a class, to tell."
+            return f"{opening}: the test rows hold too few independent rows to tell."
         digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
         # The verdict rests on a bound's sign, so a bound is never rounded to zero.
         while any(bound and not round(bound, digits) for bound in (self.low, self.high)):
@@ -82,9 +93,10 @@ def measure_lift(
         config.evaluation.resamples,
         config.seed,
     )
-    return _lift(
-        *_gains(comparison), half_width, f"paired bootstrap of test {resampling_units(test)[1]}"
-    )
+    method = f"paired bootstrap of test {resampling_units(test)[1]}"
+    lift, metric = _lift(*_gains(comparison), half_width, method), comparison.metric
+    low, high = gain_bounds(metric, lift.value, half_width, comparison.best_raw.test[metric.name])
+    return replace(lift, low=low, high=high, notes=tuple(interval_notes(test, metric)))
 
 
 def _gains(comparison: Comparison) -> tuple[float, float]:
