@@ -29,6 +29,9 @@ DESIGNS = {
     "snapshots": (1350, {"id": "customer", "time": "day", "label_delay": "28d"}),
 }
 N_CUSTOMERS = 150
+# Training the networks is nearly all of a run's cost. The splits, the other models, the choice
+# among them and the interval keep their defaults.
+NETWORKS = {"small": {"pretrain.width": 64, "pretrain.epochs": 15}, "default": {}}
 
 
 def noise_table(design: str, seed: int) -> pl.DataFrame:
@@ -64,7 +67,8 @@ def noise_table(design: str, seed: int) -> pl.DataFrame:
 
 def measure(case: Record) -> Record:
     frame, settings = noise_table(case["design"], case["seed"]), DESIGNS[case["design"]][1]
-    config = load_config({"data": "noise", "target": "y", "seed": case["seed"], **settings})
+    roles = {"data": "noise", "target": "y", "seed": case["seed"], **settings}
+    config = load_config(roles, NETWORKS[case["networks"]])
     rows, _ = mark_copies(Rows.of(frame, config, Target.infer(frame["y"])), config)
     _, comparison = fit_and_compare(rows, split_rows(rows, config), config)
     lift = measure_lift(comparison, rows, config)
@@ -75,12 +79,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=40, help="for each design")
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
+    parser.add_argument("--networks", choices=NETWORKS, default="small")
     parser.add_argument("--first-run", type=int, default=0, help="use 500 or more for development")
     parser.add_argument("--out", type=Path, default=RESULTS / "noise.jsonl")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
+    first = {design: 1000 * i + options.first_run for i, design in enumerate(DESIGNS)}
     cases = [
-        {"design": design, "seed": 1000 * list(DESIGNS).index(design) + options.first_run + run}
+        {"design": design, "seed": first[design] + run, "networks": options.networks}
         for design in options.designs
         for run in range(options.runs)
     ]
