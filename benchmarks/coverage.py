@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import RESULTS, Record, run_cases
+from harness import RESULTS, Record, read_results, run_cases
+from pages import fill, markdown
 
 from latentab.data.rows import Rows
 from latentab.data.target import Target
@@ -99,6 +100,21 @@ def measure(case: Record) -> Record:
     }
 
 
+def results_table(results: list[Record]) -> str:
+    header = ["design", "metric", "runs with an interval", "lift covered, %", "score covered, %"]
+    lines = (
+        [
+            found["case"]["design"],
+            METRICS[found["case"]["metric"]].title,
+            f"{found['with_interval']:,} of {found['case']['runs']:,}",
+            100 * found["gain_coverage"],
+            100 * found["score_coverage"],
+        ]
+        for found in results
+    )
+    return markdown(header, lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="for each design and metric")
@@ -113,6 +129,8 @@ def main() -> None:
         for metric in ("auroc", "rmse")
     ]
     run_cases(measure, cases, options.out, options.jobs)
+    if options.out == parser.get_default("out"):
+        fill("splits.md", {"coverage": results_table(read_results(options.out))})
 
 
 if __name__ == "__main__":

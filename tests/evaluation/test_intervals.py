@@ -32,7 +32,7 @@ def test_with_two_dates_one_customer_more_or_less_hardly_changes_the_interval():
     )
     assert others == pytest.approx([whole] * 3, rel=0.2)
     assert resampling_units(rows)[1] == "entities"
-    (note,) = interval_notes(rows, AUROC)
+    (note,) = interval_notes(rows)
     assert "only 2 dates, so the interval does not cover change over time" in note
 
 
@@ -46,7 +46,7 @@ def test_with_many_dates_errors_shared_by_a_customer_or_a_date_are_covered(share
         covered.append(np.ptp(scores) <= paired_bootstrap(RMSE, rows, first, second, 50, seed))
     assert np.mean(covered) >= 0.9
     assert resampling_units(rows)[1] == "entities and time blocks"
-    assert interval_notes(rows, RMSE) == []
+    assert interval_notes(rows) == []
 
 
 def test_copies_of_the_test_rows_do_not_narrow_the_interval():
@@ -73,7 +73,7 @@ def test_one_dominant_weight_gives_no_interval_and_says_why():
     rows = rows_of(table().with_columns(w=np.r_[1e6, np.ones(399)]), config_of(weight="w"))
     assert paired_bootstrap(AUROC, rows, *two_guesses(400), 100, 0) is None
     assert metric_interval(AUROC, rows, two_guesses(400)[0], 100, 0).low is None
-    assert "400 scored rows count as about 1, so there is no" in interval_notes(rows, AUROC)[0]
+    assert "400 scored rows count as about 1, so there is no" in interval_notes(rows)[0]
 
 
 def test_a_gain_is_bounded_by_what_the_metric_allows():

@@ -39,13 +39,13 @@ def metric_interval(
     The value is NaN if the metric is undefined on these rows, as AUROC is with one class.
     """
     score = metric.bind(rows.labels, predictions)
-    value, half_width = score(rows.weights), _half_width(score, metric, rows, n_resamples, seed)
+    value, half_width = score(rows.weights), _half_width(score, rows, n_resamples, seed)
     if half_width is None:
         return Estimate(value, None, None)
     if _is_share(metric):
         if not 1e-9 < value < 1 - 1e-9:
             # No resample differs, so use the binomial bound for "no exception in n trials".
-            n_units = _effective_count(_entity_units(rows)[0], metric, rows)
+            n_units = _effective_count(_entity_units(rows)[0], rows)
             bound = (1 - _QUANTILE) ** (1 / n_units)
             return Estimate(value, bound, 1.0) if value > 0.5 else Estimate(value, 0.0, 1 - bound)
         # On the logit scale the interval is lopsided near 0 and 1, as the score's errors are.
@@ -70,7 +70,7 @@ def paired_bootstrap(
     as fewer than two independent ones: one group, one row of a class, or one dominant weight.
     """
     first, second = metric.bind(rows.labels, better), metric.bind(rows.labels, baseline)
-    return _half_width(lambda w: first(w) - second(w), metric, rows, n_resamples, seed)
+    return _half_width(lambda w: first(w) - second(w), rows, n_resamples, seed)
 
 
 def gain_bounds(
@@ -110,7 +110,7 @@ def resampling_units(rows: Rows) -> tuple[np.ndarray, str]:
     return blocks, "time blocks"
 
 
-def interval_notes(rows: Rows, metric: Metric) -> list[str]:
+def interval_notes(rows: Rows) -> list[str]:
     """Return sentences on what an interval from these labelled rows does not cover."""
     notes = []
     if rows.times is not None and (n_times := len(np.unique(rows.times))) < _MIN_TIME_BLOCKS:
@@ -119,7 +119,7 @@ def interval_notes(rows: Rows, metric: Metric) -> list[str]:
             f"The scored rows are from {dates}, so the interval does not cover change over time."
         )
     if (n_effective := _kish(rows.weights)) < len(rows) / 10:
-        count = _effective_count(_entity_units(rows)[0], metric, rows)
+        count = _effective_count(_entity_units(rows)[0], rows)
         result = "there is no interval" if count < 2 else "the interval is wide"
         notes.append(
             f"The weights are so uneven that the {len(rows):,} scored rows count as about "
@@ -128,11 +128,9 @@ def interval_notes(rows: Rows, metric: Metric) -> list[str]:
     return notes
 
 
-def _half_width(
-    statistic: ByWeights, metric: Metric, rows: Rows, n_resamples: int, seed: int
-) -> float | None:
+def _half_width(statistic: ByWeights, rows: Rows, n_resamples: int, seed: int) -> float | None:
     def resampling(units: np.ndarray) -> float:
-        return _one_way(statistic, metric, rows, units, n_resamples, seed)
+        return _one_way(statistic, rows, units, n_resamples, seed)
 
     (units, _), blocks = _entity_units(rows), _time_blocks(rows)
     width = resampling(units)
@@ -148,10 +146,10 @@ def _half_width(
 
 
 def _one_way(
-    statistic: ByWeights, metric: Metric, rows: Rows, units: np.ndarray, n_resamples: int, seed: int
+    statistic: ByWeights, rows: Rows, units: np.ndarray, n_resamples: int, seed: int
 ) -> float:
     """Return the half-width from resampling one kind of cluster; NaN if they are too few."""
-    if (count := _effective_count(units, metric, rows)) < 2:
+    if (count := _effective_count(units, rows)) < 2:
         return np.nan
     n_units, rng, values = int(units.max()) + 1, np.random.default_rng(seed), []
     for _ in range(n_resamples):
@@ -164,15 +162,21 @@ def _one_way(
     return float(stats.t.ppf(_QUANTILE, count - 1) * error)
 
 
-def _effective_count(units: np.ndarray, metric: Metric, rows: Rows) -> float:
+def _effective_count(units: np.ndarray, rows: Rows) -> float:
     """Return how many clusters of equal weight would give as precise a score.
 
     A few heavy rows decide a weighted score however many light ones there are. With two classes
     the count is that of the class with fewer.
     """
-    is_binary = rows.target is not None and rows.target.task == "binary"
-    masks = [rows.labels == 0, rows.labels == 1] if is_binary else [np.ones(len(rows), bool)]
-    return min(_kish(np.bincount(units[mask], rows.weights[mask])) for mask in masks)
+    if rows.target and rows.target.task == "binary":
+        masks = rows.labels == 0, rows.labels == 1
+        return min(_kish(np.bincount(units[mask], rows.weights[mask])) for mask in masks)
+    totals = np.bincount(units, rows.weights)
+    if (count := _kish(totals)) < 2:
+        return count
+    # A cluster adds to the variance by the square of its weight, so Kish's count is too high here.
+    shares = totals / totals.sum()
+    return max(float((shares**2).sum() / (shares**3).sum()), 2.0)
 
 
 def _kish(weights: np.ndarray) -> float:
