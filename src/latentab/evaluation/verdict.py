@@ -96,7 +96,7 @@ def measure_lift(
     method = f"paired bootstrap of test {resampling_units(test)[1]}"
     lift, metric = _lift(*_gains(comparison), half_width, method), comparison.metric
     low, high = gain_bounds(metric, lift.value, half_width, comparison.best_raw.test[metric.name])
-    return replace(lift, low=low, high=high, notes=tuple(interval_notes(test, metric)))
+    return replace(lift, low=low, high=high, notes=tuple(interval_notes(test)))
 
 
 def _gains(comparison: Comparison) -> tuple[float, float]:
