@@ -69,6 +69,11 @@ class VersionFolder:
     def training_hashes(self) -> Path:
         return self.path / "training_rows.npy"
 
+    @property
+    def learned_keys(self) -> Path:
+        """The ``_key`` of each row whose label was learned from. Format 1 has no such file."""
+        return self.path / "learned_keys.npy"
+
 
 class Version(VersionFolder):
     """A published version, which never changes."""

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from latentab.config import RunConfig, load_config
 from latentab.errors import InputError, check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Record(BaseModel):
@@ -69,6 +69,8 @@ class SplitRecord(Record):
     rows: dict[str, int]
     """The number of rows in each split."""
     unlabelled: int
+    repeated: int = 0
+    """The number of rows that are copies of an earlier row."""
 
 
 class MemoryRecord(Record):
@@ -141,13 +143,19 @@ class Score(Record):
         return f"{self.model} on {self.features}"
 
 
-class LiftRecord(Record):
+class Gain(Record):
+    """A difference between two scores, positive when better, with its 95% interval."""
+
     value: float
     low: float | None
     high: float | None
+
+
+class LiftRecord(Gain):
     from_embeddings: float
     from_scores: float
     method: str
+    notes: list[str] = []
 
 
 class Evaluation(Record):
@@ -157,6 +165,9 @@ class Evaluation(Record):
     best_raw: Score
     best_learned: Score
     lift: LiftRecord
+    stored_lift: Gain | None = None
+    usage: dict[str, Any] | None = None
+    """The recommended way of using the store, as ``report/snippets.py`` needs it."""
     verdict: str
     sentence: str
     boosting: dict[str, Any]
@@ -171,6 +182,7 @@ class Promotion(Record):
     score: float | None = None
     current_score: float | None = None
     n_rows: int | None = None
+    shortfall: float = 0
 
 
 class Reading(Record):
@@ -181,6 +193,19 @@ class Reading(Record):
     columns: dict[str, float]
     action: Literal["warn", "retrain", "block"] | None
     limit: float | None
+
+
+class Performance(Record):
+    """The champion's score on labels that arrived after it was trained, with its 95% interval."""
+
+    metric: str
+    value: float
+    low: float
+    high: float
+    rows: int
+    at_training: float
+    """Its score on the test rows."""
+    measured_at: str
 
 
 class LookupRecord(Record):
@@ -232,7 +257,14 @@ class Description(Record):
     lookups: dict[str, LookupRecord]
     evaluation: Evaluation | None
     promotion: Promotion | None = None
+    shortfall: float = 0
+    """What promotions up to this version have lost in the metric, and not won back. A version that
+    was held back has none, since whoever promotes it accepts it as the new standard."""
     monitor: list[Reading] = []
+    performance: Performance | None = None
+    """On the labels that this update brought."""
+    performance_history: list[Performance] = []
+    """The same for the latest updates with this encoder, this one included."""
     warnings: list[str]
 
     @cached_property

@@ -63,14 +63,14 @@ def _make_version(snapshot: "Snapshot", config: RunConfig) -> int:
         learned = learn(snapshot, config)
         table, splits = learned.table, learned.splits
         encoder, trained = learned.encoder, learned.trained
-        promotion = steps.decide(table, splits, encoder, trained, config)
+        decided = steps.decide(table, splits, encoder, trained, config)
         fit = steps.Fit(encoder, learned.embedded, trained)
         if config.refit and trained:
             refitted = steps.refit(table, splits, encoder, config)
             rows = steps.embed(table, splits, refitted, config)
             champion = steps.refit_champion(table, splits, encoder, trained, refitted, rows, config)
             fit = steps.Fit(refitted, rows, champion)
-    staged = steps.stage(learned, fit, promotion, config)
+    staged = steps.stage(learned, fit, decided, config)
     tracked = steps.track(staged, encoder, trained)
     return steps.publish(snapshot, staged, tracked)
 
@@ -78,6 +78,7 @@ def _make_version(snapshot: "Snapshot", config: RunConfig) -> int:
 def _build(config: RunConfig, home: str | None, with_history: bool) -> Any:
     from latentab.tasks import steps
 
+    config = steps.for_retraining(config) if with_history else config
     config = with_name(config, folder := find_home(home))
     with publishing_work(folder, str(config.name), resumable=True) as work:
         snapshot = steps.take_snapshot(work, config, with_history)

@@ -9,6 +9,7 @@ from latentab.pipeline.steps.pretrain import pretrain as _pretrain
 from latentab.pipeline.steps.pretrain import refit as _refit
 from latentab.pipeline.steps.publish import publish as _publish
 from latentab.pipeline.steps.snapshot import find_unchanged as _find_unchanged
+from latentab.pipeline.steps.snapshot import for_retraining as for_retraining
 from latentab.pipeline.steps.snapshot import take_snapshot as _take_snapshot
 from latentab.pipeline.steps.split import split as _split
 from latentab.pipeline.steps.stage import Fit as Fit
@@ -37,7 +38,7 @@ embed = cached(_embed)
 train = cached(_train)
 refit = cached(_refit)
 refit_champion = cached(_refit_champion)
-decide = retried(_decide)
+decide = cached(_decide)
 stage = cached(_stage)
 track = cached(_track)
 # A second try could publish the version twice.

@@ -17,6 +17,7 @@ from latentab.report.snippets import reading_snippets
 Document = dict[str, Any]
 _MAX_WEIGHTS = 20
 _MAX_COLUMNS = 60
+_MAX_SNIPPET_LINES = 80
 _ROLES = {None: "not a feature", "datetime": "date", "text": "free text"}
 
 
@@ -54,7 +55,7 @@ def _written(result: Document) -> str:
 
 def _updated(result: Document) -> str:
     counts = f"Added {result['added']:,} rows and changed {result['changed']:,}"
-    advice = " The drift calls for 'latentab retrain'." if result["retrain"] else ""
+    advice = " A monitor's limit calls for 'latentab retrain'." if result["retrain"] else ""
     return f"{counts}; {result['name']} is at version {result['version']}.{advice}"
 
 
@@ -101,6 +102,8 @@ _LINES: dict[str, Callable[[Document], str]] = {
 
 
 def _show_version(console: Console, result: Document) -> None:
+    if usage := result["usage"]:
+        _show_usage(console, usage, result)
     if result["scores"]:
         console.print(_scores_table(result))
     state = "current" if result["current"] else "not current"
@@ -133,6 +136,15 @@ def _show_version(console: Console, result: Document) -> None:
             numbers.parts_of_lift(lift["from_embeddings"], lift["from_scores"], lift["method"])
         )
         console.print(result["sentence"], style="bold")
+
+
+def _show_usage(console: Console, usage: Document, result: Document) -> None:
+    score = f"Its test {result['metric']} at training was {numbers.score(usage['test'])}."
+    if usage["snippet"].count("\n") > _MAX_SNIPPET_LINES:
+        console.print(f"{usage['advice']} The report has the script. {score}")
+    else:
+        console.print(f"{usage['advice']} This script does that. {score}\n")
+        console.print(usage["snippet"], style="dim")
 
 
 def _show_inspection(console: Console, result: Document) -> None:

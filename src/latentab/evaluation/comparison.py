@@ -17,7 +17,7 @@ from latentab.evaluation.candidates import (
     list_candidates,
     plain_candidates,
 )
-from latentab.evaluation.intervals import paired_bootstrap
+from latentab.evaluation.intervals import gain_bounds, paired_bootstrap
 from latentab.evaluation.predictor import Given, Predictor
 from latentab.learned.model import FeatureModel, Features
 from latentab.models import FINE_TUNED
@@ -105,6 +105,15 @@ class Comparison:
         """Return half the width of that gain's 95% interval, or None if there is no interval."""
         predictions = trial.test_predictions, (baseline or self.best_raw).test_predictions
         return self._half_width(self.test_rows, *predictions)
+
+    def bounds(
+        self, trial: Trial, baseline: Trial | None = None
+    ) -> tuple[float | None, float | None]:
+        """Return that gain's 95% interval, cut to the gains that the metric allows."""
+        base = (baseline or self.best_raw).test[self.metric.name]
+        return gain_bounds(
+            self.metric, self.gain(trial, baseline), self.margin(trial, baseline), base
+        )
 
     def _half_width(self, rows: Rows, first: np.ndarray, second: np.ndarray) -> float | None:
         seed = self.boosting.seed

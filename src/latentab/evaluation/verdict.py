@@ -11,7 +11,7 @@ from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison
 from latentab.evaluation.cross_validation import cross_validate, wants_cross_validation
-from latentab.evaluation.intervals import corrected_t, resampling_units
+from latentab.evaluation.intervals import corrected_t, interval_notes, resampling_units
 from latentab.learned.fitting import NO_AIDS, Aids
 from latentab.models.metrics import Metric
 from latentab.progress import progress_bar
@@ -60,6 +60,8 @@ class Lift(Gain):
     stored: Gain | None = None
     """The gain of a plain LightGBM on raw and stored columns over the same on raw columns."""
     champion: Candidate | None = None
+    notes: tuple[str, ...] = ()
+    """Sentences on what the intervals do not cover."""
 
     @property
     def disagrees_with_champion(self) -> bool:
@@ -77,7 +79,7 @@ class Lift(Gain):
     def sentence(self, metric: Metric) -> str:
         """Return the verdict, both lifts and what the champion uses, in plain words."""
         parts = self._about_lift(metric), self._about_stored(), self._about_champion()
-        return " ".join(part for part in parts if part)
+        return " ".join(part for part in (*parts, *self.notes) if part)
 
     def record(self, metric: Metric) -> dict[str, Any]:
         """Return the keys that the manifest and ``run --json`` hold."""
@@ -96,7 +98,7 @@ class Lift(Gain):
             "hurts": "The learned columns hurt",
         }[self.verdict]
         if self.low is None:
-            return f"{opening}: the test rows hold too few groups, or rows of a class, to tell."
+            return f"{opening}: the test rows hold too few independent rows to tell."
         value, interval = self.formatted()
         doubt = ", but the validation rows disagree" if self.disagrees_with_champion else ""
         return (
@@ -132,22 +134,24 @@ def measure_lift(
     if len(folds) >= 2:
         n_folds, repeats = config.evaluation.folds, config.evaluation.repeats
         total, stored, embeddings = np.mean(folds, axis=0).tolist()
-        margin: float | None = corrected_t([fold[0] for fold in folds], n_folds)
-        stored_margin: float | None = corrected_t([fold[1] for fold in folds], n_folds)
-        method = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap"
+        margins = (corrected_t([fold[i] for fold in folds], n_folds) for i in (0, 1))
+        bounds, stored_bounds = map(_interval, (total, stored), margins)
+        method, notes = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap", []
     else:
         total, stored, embeddings = _gains(comparison)
-        margin = comparison.margin(comparison.best_learned)
-        stored_margin = comparison.margin(comparison.plain_stored, comparison.plain_raw)
+        bounds = comparison.bounds(comparison.best_learned)
+        stored_bounds = comparison.bounds(comparison.plain_stored, comparison.plain_raw)
         method = f"paired bootstrap of test {resampling_units(comparison.test_rows)[1]}"
+        notes = interval_notes(comparison.test_rows)
     return Lift(
         total,
-        *_interval(total, margin),
+        *bounds,
         from_embeddings=embeddings,
         from_scores=total - embeddings,
         method=method,
-        stored=Gain(stored, *_interval(stored, stored_margin)),
+        stored=Gain(stored, *stored_bounds),
         champion=comparison.champion.predictor.candidate,
+        notes=tuple(notes),
     )
 
 

@@ -12,7 +12,7 @@ from scipy import special
 
 from latentab.data.target import Target
 from latentab.errors import check_format
-from latentab.learned.folds import NO_FOLD, FoldPlan
+from latentab.learned.folds import NO_FOLD, FoldPlan, for_each_member
 from latentab.learned.target_statistics import TargetStatistics
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.lightgbm_model import LightGBM
@@ -65,12 +65,13 @@ class Scorer:
         first, fitted = plan.members.serving[0], {}
         categories: Categories = earlier.categories if earlier and statistics else "codes"
         settings = earlier.tree_settings if earlier else {}
+        rounds = for_each_member(earlier.rounds, plan) if earlier else None
         if validation:
             categories, fitted[first], settings = fitting.choose(first)
         for member, sees in enumerate(plan.members.sees):
             if member not in fitted and (sees.sum() >= 2 or member in plan.members.serving):
                 own = replace(fitting.boosting_of(member), **settings)
-                own = replace(own, max_rounds=earlier.rounds[member]) if earlier else own
+                own = replace(own, max_rounds=rounds[member]) if rounds else own
                 fitted[member] = LightGBM.fit(*fitting.samples(member, categories), target, own)
             on_progress((member + 1) / len(plan.members.sees))
         return cls(

@@ -4,8 +4,18 @@ from typing import Any
 
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.state import State
+from latentab.report.snippets import usage_advice, usage_snippet
 
-_EVALUATION = ("metric", "champion", "best_raw", "best_learned", "lift", "verdict", "sentence")
+_EVALUATION = (
+    "metric",
+    "champion",
+    "best_raw",
+    "best_learned",
+    "lift",
+    "stored_lift",
+    "verdict",
+    "sentence",
+)
 
 
 def summarise(feature_set: FeatureSet, version: Version) -> dict[str, Any]:
@@ -29,6 +39,14 @@ def summarise(feature_set: FeatureSet, version: Version) -> dict[str, Any]:
         "refitted": manifest.encoder.refitted,
         "scores": evaluation.get("scores", []),
         **{key: evaluation.get(key) for key in _EVALUATION},
+        "usage": (usage := evaluation.get("usage"))
+        and {
+            "way": usage["way"],
+            "test": usage["test"],
+            "advice": usage_advice(usage),
+            "snippet": usage_snippet(version.data, usage),
+        },
+        "repeated_rows": manifest.split.repeated,
         "promotion": manifest.promotion and manifest.promotion.as_json(),
         "validation": manifest.validation.as_json(),
         "report": str(feature_set.storage.path(version.report)),

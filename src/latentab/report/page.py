@@ -19,7 +19,7 @@ from latentab.learned.warm_start import lookups_of
 from latentab.loaded_version import LoadedVersion
 from latentab.models.metrics import METRICS
 from latentab.report import numbers, plots
-from latentab.report.snippets import reading_snippets
+from latentab.report.snippets import reading_snippets, usage_advice, usage_snippet
 
 _MAP_ROWS, _MAP_PARTS = 2000, 4
 _COLUMNS, _VALUES, _NEIGHBOURS = 6, 6, 3
@@ -31,10 +31,13 @@ def render(version: Version) -> str:
     metric = METRICS[evaluation.metric].title if evaluation else ""
     if evaluation:
         figures["gains"] = plots.plot_gains(evaluation, metric)
+    if history := manifest.performance_history:
+        figures["performance"] = plots.plot_performance(history, metric)
     if curves := manifest.curves:
         figures["curves"] = plots.plot_curves(curves)
     if weights := manifest.encoder.input_weights:
         figures["weights"] = plots.plot_input_weights(weights)
+    usage = evaluation.usage if evaluation else None
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
@@ -44,6 +47,8 @@ def render(version: Version) -> str:
         numbers=numbers,
         figures={name: _data_url(figure) for name, figure in figures.items()},
         neighbours=list(_neighbours(model)),
+        advice=usage and usage_advice(usage),
+        script=usage and usage_snippet(version.data, usage),
         snippets=reading_snippets(version.data),
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from latentab.feature_store.manifest import Evaluation
+from latentab.feature_store.manifest import Evaluation, Performance
 
 _MAX_BARS, _MAX_LABEL = 40, 40
 _BLUE, _GREY, _ORANGE = "#1f63b5", "#6b7280", "#d9730d"
@@ -29,6 +29,10 @@ def plot_gains(evaluation: Evaluation, metric: str) -> Figure:
     """Draw the lift, and below it each candidate's gain over the best raw model."""
     lift = evaluation.lift
     bars = [("the lift", lift.value, lift.low, lift.high, _ORANGE)]
+    if stored := evaluation.stored_lift:
+        title = "the stored lift (over plain LightGBM)"
+        bars.append((title, stored.value, stored.low, stored.high, _ORANGE))
+    n_lifts = len(bars)
     for score in evaluation.scores:
         colour = _GREY if score.features == "raw" else _BLUE
         roles = [key for key in ("champion", "best_raw") if getattr(evaluation, key) == score]
@@ -39,14 +43,32 @@ def plot_gains(evaluation: Evaluation, metric: str) -> Figure:
     axes = figure.subplots()
     axes.axvline(0, color="black", linewidth=0.8)
     for place, (_, value, low, high, colour) in enumerate(bars):
-        error = None if low is None or high is None else (high - low) / 2
+        error = None if low is None or high is None else [[value - low], [high - value]]
         axes.errorbar(value, place, xerr=error, fmt="o", color=colour, capsize=3)
     axes.set_yticks(range(len(bars)), [bar[0] for bar in bars])
     axes.locator_params(axis="x", nbins=6)
-    axes.axhline(0.5, color=_GREY, linewidth=0.4)
+    axes.axhline(n_lifts - 0.5, color=_GREY, linewidth=0.4)
     axes.get_yticklabels()[0].set(fontweight="bold", color=_ORANGE)
     axes.set(ylim=(len(bars) - 0.4, -0.6), xlabel=f"test {metric} gained over the best raw model")
     axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def plot_performance(history: Sequence[Performance], metric: str) -> Figure:
+    """Draw the champion's score on each update's new labels, beside its score at training."""
+    figure = Figure((10.3, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(history[-1].at_training, color=_GREY, linestyle="--", label="at training")
+    values = np.array([[point.low, point.value, point.high] for point in history]).T
+    errors = np.abs(values[[0, 2]] - values[1])
+    places = range(len(history))
+    axes.errorbar(
+        places, values[1], errors, fmt="o-", color=_BLUE, capsize=3, label="on new labels"
+    )
+    named = places[:: -(-len(history) // 6)]
+    axes.set_xticks(named, [history[i].measured_at[:16].replace("T", "\n") for i in named])
+    axes.set(xlim=(-0.5, len(history) - 0.5), xlabel="time of the update (UTC)", ylabel=metric)
+    axes.legend()
     return figure
 
 

@@ -54,7 +54,7 @@ def _views(trained_as: int, metric: str) -> dict[str, tuple[str, dict[str, Any]]
     )
     versions = _view(
         "tags.latentab.verdict LIKE '%' and tags.latentab.version LIKE '%'",
-        ["lift", "lift_low", "lift_high", score],
+        ["lift", "lift_low", "lift_high", "stored_lift", score],
         "latentab.verdict",
     )
     by_gain = {"orderByKey": "metrics.`gain_over_raw`", "orderByAsc": False}

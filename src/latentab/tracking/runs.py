@@ -14,6 +14,7 @@ from latentab.feature_store.manifest import (
     ChildRun,
     Description,
     Evaluation,
+    Performance,
     Score,
     TrackingRecord,
 )
@@ -63,6 +64,7 @@ def log_update(home: Path, description: Description, base: TrackingRecord) -> Tr
         home, description.name, "unpublished", _identity(home, description) | tags
     ) as run:
         values = {reading.name: reading.value for reading in description.monitor}
+        values |= _performance_metrics(description.performance)
         run.log_metrics(values | {"rows_added": data.added or 0, "rows_changed": data.changed or 0})
     return _record(home, run, base.models, [])
 
@@ -82,13 +84,33 @@ def link_to_version(home: Path, version: Version, report: str) -> None:
     tags = {"latentab.version": str(manifest.version), "latentab.path": str(version.data)}
     for run_id in (tracked.run_id, *(child.run_id for child in tracked.children)):
         Run(client, tracked.experiment_id, run_id).set_tags(tags)
+    if manifest.performance:
+        # The run that trained the champion gets the series, with the version's number as the step.
+        model = found_by(
+            client.get_logged_model, tracked.models["champion"].removeprefix("models:/")
+        )
+        if model and client.get_run(model.source_run_id).info.lifecycle_stage == "active":
+            trained = Run(client, model.experiment_id, model.source_run_id)
+            trained.log_metrics(_performance_metrics(manifest.performance), step=manifest.version)
 
 
 def headline_metrics(evaluation: Evaluation) -> dict[str, float]:
-    """Return the lift and the champion's metrics."""
-    lift = {f"lift_{key}".removesuffix("_value"): value for key, value in evaluation.lift}
+    """Return both lifts and the champion's metrics."""
+    gains = {"lift": evaluation.lift, "stored_lift": evaluation.stored_lift}
+    lift = {
+        f"{name}_{key}".removesuffix("_value"): value
+        for name, gain in gains.items()
+        for key, value in gain or ()
+    }
     numbers = {key: value for key, value in lift.items() if isinstance(value, float)}
     return numbers | _metrics(evaluation.champion)
+
+
+def _performance_metrics(found: Performance | None) -> dict[str, float]:
+    if found is None:
+        return {}
+    names = ("low", "high", "rows", "at_training")
+    return {"performance": found.value} | {f"performance_{n}": getattr(found, n) for n in names}
 
 
 def _log_training(run: Run, description: Description) -> None:
@@ -167,4 +189,6 @@ def _tags(description: Description) -> dict[str, str]:
     if evaluation := description.evaluation:
         tags["latentab.verdict"] = evaluation.verdict
         tags["mlflow.note.content"] = evaluation.sentence
+        if evaluation.usage:
+            tags["latentab.usage"] = evaluation.usage["way"]
     return tags

@@ -37,7 +37,7 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
     findings: list[Finding] = []
     broken: set[str] = set()
     for found in sorted(suite, key=lambda found: not is_type(found)):
-        absent = [name for name in _columns(found) if name not in source.schema]
+        absent = [name for name in columns_of(found) if name not in source.schema]
         if set(absent) - broken:
             problem = f"is missing. {did_you_mean(absent[0], source.schema)}"
         elif not absent and is_type(found):
@@ -46,12 +46,12 @@ def check(source: Source, suite: Sequence[Expectation]) -> list[Finding]:
             continue
         if problem:
             findings.append(_finding(found, problem))
-            broken.update(absent or _columns(found))
+            broken.update(absent or columns_of(found))
 
     engine, outcomes = Engine(), []
     streamed, whole = [], defaultdict(list)
     for found in suite:
-        if not is_type(found) and not broken.intersection(_columns(found)):
+        if not is_type(found) and not broken.intersection(columns_of(found)):
             if is_row_wise(found) and "row_condition" not in found["kwargs"]:
                 streamed.append(found)
             elif (outcome := summarised(engine, source, found)) is not None:
@@ -83,7 +83,7 @@ def _stream(
         {**dict.fromkeys(counts, 0), "partial_unexpected_list": [], "error": None}
         for _ in expectations
     ]
-    names = [name for found in expectations for name in _columns(found)]
+    names = [name for found in expectations for name in columns_of(found)]
     for batch in source.batches(names) if names else ():
         outcomes = engine.run(pl.DataFrame([canonical(values) for values in batch]), expectations)
         for total, outcome in zip(totals, outcomes, strict=True):
@@ -99,7 +99,7 @@ def _stream(
     return totals
 
 
-def _columns(found: Expectation) -> list[str]:
+def columns_of(found: Expectation) -> list[str]:
     """Return the columns that an expectation names."""
     if found["type"].startswith("expect_table_columns"):
         return []
@@ -114,7 +114,7 @@ def _needed(found: Expectation, source: Source) -> tuple[str, ...]:
         return tuple(source.schema)
     if found["type"].startswith("expect_table_column"):
         return ()
-    return tuple(_columns(found)) or tuple(source.schema)[:1]
+    return tuple(columns_of(found)) or tuple(source.schema)[:1]
 
 
 def _type_problem(source: Source, found: Expectation) -> str:
@@ -169,7 +169,7 @@ def _problem(found: Expectation, outcome: dict[str, Any]) -> str:
 
 
 def _finding(found: Expectation, problem: str) -> Finding:
-    columns = _columns(found)
+    columns = columns_of(found)
     subject = f"column {' + '.join(map(repr, columns))}" if columns else "the table"
     critical = str(found.get("severity", "critical")).lower() not in ("warning", "info")
     return Finding(found["type"], columns, critical, f"{subject} {problem}")

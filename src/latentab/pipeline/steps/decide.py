@@ -1,5 +1,7 @@
 """The decide step: whether the new version becomes current, or is published but held back."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 
@@ -12,9 +14,11 @@ from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Promotion
 from latentab.loaded_version import LoadedVersion
 from latentab.models.metrics import choose_metric
+from latentab.pipeline.state.result import StepResult
+from latentab.pipeline.steps.challenger import fit_challenger, rows_after
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.pretrain import Encoder
-from latentab.pipeline.steps.split import Splits, read_rows
+from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.train import Trained
 from latentab.pipeline.stored.seen_rows import seen_by
 from latentab.readers.source import Source
@@ -22,10 +26,22 @@ from latentab.readers.source import Source
 _MIN_ROWS, _MAX_ROWS = 10, 100_000
 
 
+@dataclass(frozen=True)
+class Decided(StepResult):
+    promotion: Promotion
+
+
 def decide(
     table: Table, splits: Splits, encoder: Encoder, trained: Trained | None, config: RunConfig
-) -> Promotion:
+) -> Decided:
     """``encoder`` and ``trained`` are those from before any refit, which sees the test rows."""
+    promotion = _promotion(table, splits, encoder, trained, config)
+    return Decided(table.work, table.work.new_folder("decide"), [], promotion)
+
+
+def _promotion(
+    table: Table, splits: Splits, encoder: Encoder, trained: Trained | None, config: RunConfig
+) -> Promotion:
     if config.require_lift and trained:
         if (verdict := trained.evaluation.verdict) != "helps":
             return held_back(f"--require-lift is set, and the verdict is '{verdict}'.")
@@ -66,34 +82,58 @@ def _compare(
     assert target is not None
     assert old.champion is not None
     metric = choose_metric(config.metric, target)
-    unseen = (splits.codes == TEST) & ~seen_by(current, table.source, config)
+    seen, challenger = seen_by(current, table.source, config), trained.load(encoder)
+    unseen = (splits.codes == TEST) & ~seen
+    if table.snapshot.needs_challenger(config):
+        later, start = rows_after(seen, unseen, table, splits, config)
+        if later.sum() >= _MIN_ROWS:
+            unseen = later
+            challenger = fit_challenger(table, splits, encoder, trained, start, config)
     mask = sample_mask(unseen, _MAX_ROWS, config.seed)
-    rows = read_rows(table, config, mask)
+    rows = splits.read(table, config, mask)
     theirs = _as_derived_by(old, table).take(mask).filter(rows.labelled)
     rows = rows.where(rows.labelled)
     if len(rows) < _MIN_ROWS or (target.classes and not np.ptp(rows.labels)):
-        raise InputError(f"the {len(rows)} labelled rows that neither has trained on are too few.")
+        raise InputError(
+            f"the {len(rows)} labelled rows that neither has trained on are too few. Retrain when "
+            "more labels have arrived."
+        )
     before = _aligned(old.champion.predict(theirs), target)
-    after = _aligned(trained.load(encoder).predict(rows.frame), target)
+    after = _aligned(challenger.predict(rows.frame), target)
     score, current_score = (metric.score(rows.labels, p, rows.weights) for p in (after, before))
     if np.isnan([score, current_score]).any():
         raise InputError(f"the rows that neither has trained on have no {metric.title}.")
     if (tolerance := config.promotion.tolerance) is None:
-        # About one standard error: an equal version then passes five times in six.
-        tolerance = (paired_bootstrap(metric, rows, after, before, 200, config.seed) or 0) / 2
-    loss = metric.sign * (current_score - score)
+        n_resamples = config.evaluation.resamples
+        # Half of a 95% interval's half-width is about one standard error.
+        tolerance = (
+            paired_bootstrap(metric, rows, after, before, n_resamples, config.seed) or 0
+        ) / 2
+    evaluation = current.manifest.evaluation
+    used = current.manifest.shortfall if evaluation and evaluation.metric == metric.name else 0
     told = (
         f"{metric.title} {score:.5g} against {current_score:.5g} for version {current.number}, on "
         f"{len(rows):,} rows that neither has trained on"
     )
-    if loss > tolerance:
-        decision = held_back(f"It is worse: {told} (tolerance {tolerance:.2g}).")
-    else:
-        allowance = f" (tolerance {tolerance:.2g})" if loss > 0 else ""
-        decision = _promoted(f"It is no worse{allowance}: {told}.")
-    return decision.replace(
+    return weigh_loss(metric.sign * (current_score - score), used, tolerance, told).replace(
         score=score, current_score=current_score, n_rows=len(rows), compared_with=current.number
     )
+
+
+def weigh_loss(loss: float, shortfall: float, tolerance: float, told: str) -> Promotion:
+    """Promote a version unless it would take the total loss beyond the tolerance.
+
+    Args:
+        loss: How much worse it is than the current version; negative if it is better.
+        shortfall: What earlier promotions have lost, and later ones have not won back.
+        told: The scores, in words.
+    """
+    earlier = f", of which earlier retrains have used {shortfall:.2g}" if shortfall else ""
+    allowance = f" (tolerance {tolerance:.2g}{earlier})" if loss > 0 else ""
+    if loss > 0 and shortfall + loss > tolerance:
+        return held_back(f"It is worse: {told}{allowance}.")
+    reason = f"It is no worse{allowance}: {told}."
+    return Promotion(promoted=True, reason=reason, shortfall=max(shortfall + loss, 0))
 
 
 def _as_derived_by(old: LoadedVersion, table: Table) -> Source:

@@ -10,6 +10,7 @@ from latentab.data.split import TRAIN
 from latentab.errors import quoted
 from latentab.evaluation.cross_validation import n_fits
 from latentab.feature_store.manifest import WarmStartRecord
+from latentab.inspection.entities import RepeatedEntity, find_repeated_entity
 from latentab.inspection.hints import find_hints, sentences
 from latentab.learned.fitting import Aids
 from latentab.pipeline import warm_start
@@ -42,7 +43,9 @@ def prepare(table: Table, splits: Splits, config: RunConfig) -> Prepared:
     for cause in dict.fromkeys(columns.dropped.values()):
         names = quoted(name for name, why in columns.dropped.items() if why == cause)
         warn(f"stored, but not a feature since {cause}: {names}.")
-    for sentence in advice(train, config):
+    # From the table itself, since the training rows lack the ignored columns.
+    entity = None if config.id else find_repeated_entity(next(table.source.batches()), config)
+    for sentence in advice(train, config, entity):
         warn(sentence)
     n_columns, n_categories = f"{len(columns.names):,}", len(columns.categories)
     log.info("Prepared %s columns, %d of them categories", n_columns, n_categories)
@@ -51,10 +54,14 @@ def prepare(table: Table, splits: Splits, config: RunConfig) -> Prepared:
     return Prepared(work, folder, warn, warm)
 
 
-def advice(train: Rows, config: RunConfig) -> list[str]:
+def advice(train: Rows, config: RunConfig, entity: RepeatedEntity | None = None) -> list[str]:
     """Return one sentence for each kind of hint, such as columns that look like leaks."""
     treated = treatments(train.frame, feature_names(train.frame.columns, config), config)
-    return sentences(find_hints(train, treated, config))
+    hints = find_hints(train, treated, config)
+    if entity is None:
+        return sentences(hints)
+    others = [hint for hint in hints if hint.column != entity.column or hint.kind == "leak"]
+    return [entity.sentence, *sentences(others)]
 
 
 def aids_for(table: Table, config: RunConfig) -> Aids:
@@ -67,7 +74,8 @@ def for_one_fit(table: Table, splits: Splits, config: RunConfig) -> RunConfig:
     """Return the config with one fit's share of the time budget. A run may fit several times."""
     if config.time_budget is None or config.target is None:
         return config
-    share = config.time_budget / n_fits(splits.sample(table, config), config)
+    count = n_fits(splits.sample(table, config), config) + table.snapshot.needs_challenger(config)
+    share = config.time_budget / count
     return config.model_copy(update={"time_budget": share})
 
 

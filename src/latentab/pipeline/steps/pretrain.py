@@ -3,6 +3,7 @@ refit step, which fits them again on every row."""
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -14,7 +15,7 @@ import numpy as np
 from latentab.config import RunConfig
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
-from latentab.data.split import TRAIN, VALIDATION
+from latentab.data.split import SPLIT_NAMES, TRAIN, VALIDATION
 from latentab.feature_store.manifest import EncoderRecord, WarmStartRecord
 from latentab.learned.fitting import Aids, Choices, Fitted, fit_features
 from latentab.learned.folds import NO_FOLD, FoldPlan, is_cross_fitted, plan_folds, uses_labels
@@ -23,7 +24,7 @@ from latentab.loaded_version import LoadedVersion
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.prepare import Prepared, aids_for, for_one_fit
-from latentab.pipeline.steps.split import Splits, read_rows
+from latentab.pipeline.steps.split import Splits
 from latentab.readers.source import blaming
 
 log = logging.getLogger("latentab")
@@ -68,6 +69,7 @@ def pretrain(table: Table, splits: Splits, prepared: Prepared, config: RunConfig
             "label, and models fitted on those rows will trust it too much."
         )
     _save(folder := table.work.new_folder("pretrain"), fitted.model, table, train, is_train, plan)
+    _save_learned_keys(folder, table, splits, config, (TRAIN, VALIDATION))
     return Encoder(table.work, folder, warn, record, fitted.history.checks)
 
 
@@ -82,6 +84,7 @@ def refit(table: Table, splits: Splits, first: Encoder, config: RunConfig) -> En
     warm = _with_layers(first.record.warm_start, fitted.model, aids)
     record = _describe(fitted, [rows], warm, config, warn, refitted=True)
     _save(folder := table.work.new_folder("refit"), fitted.model, table, rows, every, plan)
+    _save_learned_keys(folder, table, splits, config, range(len(SPLIT_NAMES)))
     return Encoder(table.work, folder, warn, record, first.curves)
 
 
@@ -91,7 +94,7 @@ def _deal_folds(table: Table, splits: Splits, mask: np.ndarray, config: RunConfi
     with blaming(config.data):
         if splits.in_sample[mask].all():
             return plan_folds(splits.sample(table, config).where(mask[splits.in_sample]), config)
-        return plan_folds(read_rows(table, config, mask, features=False), config)
+        return plan_folds(splits.read(table, config, mask, features=False), config)
 
 
 def _resuming(table: Table, splits: Splits, config: RunConfig, fit: str) -> Aids:
@@ -109,6 +112,15 @@ def _save(
     folds = np.full(len(mask), NO_FOLD, np.int8)
     folds[mask] = plan.folds
     np.save(folder / _FOLDS, folds)
+
+
+def _save_learned_keys(
+    folder: Path, table: Table, splits: Splits, config: RunConfig, codes: Sequence[int]
+) -> None:
+    """Record whose labels were used. The stored rows cannot tell, once more labels have arrived."""
+    used = splits.sample(table, config).labelled & np.isin(splits.codes[splits.in_sample], codes)
+    keys = splits.keys()["_key"].to_numpy()[splits.in_sample][used]
+    np.save(files_in_step(folder).learned_keys, np.unique(keys))
 
 
 def _with_layers(

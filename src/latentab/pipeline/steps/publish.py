@@ -25,5 +25,5 @@ def publish(snapshot: Snapshot, staged: Staged, tracked: Tracked) -> int:
                 f"Version {feature_set.current()} was made current by a promote or rollback while "
                 "this one was being trained."
             )
-            description = description.replace(promotion=held_back(reason))
+            description = description.replace(promotion=held_back(reason), shortfall=0)
     return publishing.publish(feature_set, staged.files, description, tracked.record, promote=False)

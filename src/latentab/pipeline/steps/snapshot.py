@@ -10,6 +10,7 @@ from typing import Any
 
 from latentab import __version__
 from latentab.config import RunConfig
+from latentab.data.split import split_method
 from latentab.data.target import Target
 from latentab.derived import declared_steps
 from latentab.derived.join import Join
@@ -59,6 +60,19 @@ class Snapshot(InputCopy):
         """The version that was current, unless it has been removed since."""
         feature_set = self.work.feature_set
         return feature_set.find(self.current) if self.current in feature_set.numbers() else None
+
+    def needs_challenger(self, config: RunConfig) -> bool:
+        """Whether promotion needs a fit of its own. ``challenger.py`` says why it may."""
+        wanted = config.refit and config.promotion.compare and split_method(config) == "time"
+        return bool(wanted and self.base and self.base.manifest.encoder.refitted)
+
+
+def for_retraining(config: RunConfig) -> RunConfig:
+    """Turn ``refit`` on for a split by time, unless it is set. Otherwise the newest labels, which
+    are the validation and test rows, would never be learned from."""
+    if config.refit is None and config.target and split_method(config) == "time":
+        return config.model_copy(update={"refit": True})
+    return config
 
 
 def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> Snapshot:

@@ -1,7 +1,8 @@
 """The split step: give each row its key, and put it in the training, validation or test rows."""
 
 import logging
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,18 +10,21 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.identity import KEY, batch_hashes, key_columns, with_copies
+from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
+from latentab.data.split_warnings import split_warnings
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.manifest import MemoryRecord, SplitRecord
 from latentab.pipeline.state.result import StepResult, Warnings
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.sample import choose_sample
 from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.repeats import repeats_in
 from latentab.readers.source import blaming
 
 log = logging.getLogger("latentab")
-_KEYS, _CODES, _SAMPLE = "keys.parquet", "codes.npy", "sample.npy"
+_KEYS, _CODES, _SAMPLE, _COPIES = "keys.parquet", "codes.npy", "sample.npy", "copies.npy"
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Splits(StepResult):
 
     record: SplitRecord
     memory: MemoryRecord
+    labels_as_of: float | None
+    """Labels that ``label_delay`` puts after this moment count as missing in every step."""
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -49,8 +55,17 @@ class Splits(StepResult):
 
         They are read once, and later steps share them.
         """
-        rows = self._once("rows", lambda: read_rows(table, config, self.in_sample))
+        rows = self._once("rows", lambda: self.read(table, config, self.in_sample))
         return rows if split is None else rows.where(self.codes[self.in_sample] == split)
+
+    def read(
+        self, table: Table, config: RunConfig, mask: np.ndarray, features: bool = True
+    ) -> Rows:
+        """Read any rows of the table, with or without their features."""
+        rows = _read_rows(table, config, mask, features)
+        if (self.folder / _COPIES).exists():
+            rows = replace(rows, copies=np.load(self.folder / _COPIES)[mask])
+        return rows.as_of(self.labels_as_of) if self.labels_as_of else rows
 
 
 def split(table: Table, config: RunConfig) -> Splits:
@@ -60,16 +75,15 @@ def split(table: Table, config: RunConfig) -> Splits:
     )
     earlier = _earlier_splits(keys, work.feature_set, config)
     with blaming(source.label):
-        rows = read_rows(table, config, features=False)
+        rows, now = _without_future_labels(_read_rows(table, config, None, False), config, warn)
+        repeats = repeats_in(source, rows, config)
+        rows = replace(rows, copies=repeats.copies)
         codes = split_rows(rows, config, earlier)
-    if rows.times is not None and rows.groups is not None and (codes == TEST).any():
-        early = (rows.times[codes == TEST] < rows.times[codes == TRAIN].max()).mean()
-        if early:
-            warn(
-                f"groups span the split by time, so {early:.0%} of test rows are older than the "
-                "last training row, and folds overlap too. For a strict order, drop --group."
-            )
+    for message in filter(None, [repeats.warning(), *split_warnings(rows, codes, earlier, config)]):
+        warn(message)
     folder = work.new_folder("split")
+    if repeats.copies is not None:
+        np.save(folder / _COPIES, repeats.copies)
     keys.write_parquet(folder / _KEYS, compression="lz4")
     del keys
     record = SplitRecord(
@@ -78,29 +92,45 @@ def split(table: Table, config: RunConfig) -> Splits:
         group=config.group,
         rows={SPLIT_NAMES[code]: int(n) for code, n in enumerate(np.bincount(codes)) if n},
         unlabelled=int((~rows.labelled).sum()),
+        repeated=repeats.n_copies,
     )
     told = [f"{n:,} {name}" for name, n in record.rows.items()]
     if rows.target and record.unlabelled:
         told.append(f"{record.unlabelled:,} of these are unlabelled")
+    if repeats.n_by_chance:
+        told.append(f"{repeats.n_by_chance:,} equal another row by chance and are split freely")
     if n_kept := (earlier != UNASSIGNED).sum():
         told.append(f"{n_kept:,} keep their split from earlier versions")
     log.info("Split (%s): %s", record.method, ", ".join(told))
     in_sample, memory = choose_sample(source, rows, codes, config, warn)
     np.save(folder / _CODES, codes.astype(np.uint8))
     np.save(folder / _SAMPLE, in_sample)
-    return Splits(work, folder, warn, record, memory)
+    return Splits(work, folder, warn, record, memory, now)
 
 
-def read_rows(
-    table: Table, config: RunConfig, mask: np.ndarray | None = None, features: bool = True
-) -> Rows:
+def _read_rows(table: Table, config: RunConfig, mask: np.ndarray | None, features: bool) -> Rows:
     """Read the masked rows' target, weight, group and time and, if asked, their features."""
     source = table.source
     roles = (config.target, config.weight, config.group, config.time, config.split.column)
     names = feature_names(list(source.schema), config) if features else []
-    names = [*names, *filter(None, roles)] or list(source.schema)[:1]
+    names = [*names, *filter(None, (*roles, config.time and config.id))] or list(source.schema)[:1]
     frame = source.read(names) if mask is None else source.take(mask, names)
     return Rows.of(frame, config, table.snapshot.target)
+
+
+def _without_future_labels(
+    rows: Rows, config: RunConfig, warn: Warnings
+) -> tuple[Rows, float | None]:
+    """Drop the labels that cannot be known yet. Also return the moment that was taken for now."""
+    if not (config.time and rows.label_delay) or kind_of(rows.frame[config.time].dtype) == "number":
+        return rows, None
+    known = rows.as_of(now := time.time())
+    if n_early := rows.labelled.sum() - known.labelled.sum():
+        warn(
+            f"{n_early:,} rows have a value in {config.target!r} although label_delay has not "
+            "passed for them. They are treated as unlabelled."
+        )
+    return known, now
 
 
 def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConfig) -> np.ndarray:

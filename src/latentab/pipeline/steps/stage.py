@@ -9,9 +9,10 @@ from latentab import __version__
 from latentab.config import RunConfig
 from latentab.feature_store.files import describe, share_folder
 from latentab.feature_store.layout import SUITE, VersionFolder
-from latentab.feature_store.manifest import ColumnsRecord, Description, LookupRecord, Promotion
+from latentab.feature_store.manifest import ColumnsRecord, Description, LookupRecord
 from latentab.learned.warm_start import lookups_of
 from latentab.pipeline.state.result import StepResult, files_in_step
+from latentab.pipeline.steps.decide import Decided
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.embed import Embedded
 from latentab.pipeline.steps.lookups import write_lookups
@@ -53,7 +54,7 @@ class Staged(StepResult):
     description: Description
 
 
-def stage(learned: Learned, fit: Fit, promotion: Promotion, config: RunConfig) -> Staged:
+def stage(learned: Learned, fit: Fit, decided: Decided, config: RunConfig) -> Staged:
     table, snapshot, encoder = learned.table, learned.table.snapshot, fit.encoder
     files = files_in_step(folder := table.work.new_folder("stage"))
     for result in (learned.validated, table, encoder, fit.embedded, fit.champion):
@@ -91,7 +92,8 @@ def stage(learned: Learned, fit: Fit, promotion: Promotion, config: RunConfig) -
         curves=encoder.curves,
         lookups=_lookups(files, table, encoder, space),
         evaluation=evaluation,
-        promotion=promotion,
+        promotion=decided.promotion,
+        shortfall=decided.promotion.shortfall,
         warnings=list(dict.fromkeys(text for each in results if each for text in each.warnings)),
     )
     return Staged(table.work, folder, [], description)

@@ -14,8 +14,9 @@ from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison, Contest, Trial
 from latentab.evaluation.cross_validation import wants_cross_validation
 from latentab.evaluation.predictor import Predictor
+from latentab.evaluation.usage import recommend_usage
 from latentab.evaluation.verdict import measure_lift
-from latentab.feature_store.manifest import Evaluation, LiftRecord, Score
+from latentab.feature_store.manifest import Evaluation, Score
 from latentab.learned.model import FeatureModel, Features
 from latentab.models.base import Boosting
 from latentab.pipeline.state.result import StepResult, files_in_step
@@ -58,6 +59,7 @@ def train(
         drafts = spread(try_candidate, [(*inputs, each, folder) for each in contest.candidates])
         trials = (_read_trial(draft, encoder.model) for draft in drafts)
     comparison = contest.decide(trials)
+    usage = recommend_usage(contest, comparison)
     del contest
     seconds = sum(trial.seconds for trial in comparison.trials)
     log.info("Trained %d models in %.0f s", len(comparison.trials), seconds)
@@ -77,9 +79,8 @@ def train(
         champion=scores[id(comparison.champion)],
         best_raw=scores[id(comparison.best_raw)],
         best_learned=scores[id(comparison.best_learned)],
-        lift=LiftRecord(**asdict(lift)),
-        verdict=lift.verdict,
-        sentence=lift.sentence(comparison.metric),
+        **lift.record(comparison.metric),
+        usage=asdict(usage),
         boosting=asdict(comparison.boosting),
     )
     return Trained(table.work, folder, [], evaluation)
@@ -151,15 +152,15 @@ def _stored_sample(
 def _score(comparison: Comparison, trial: Trial) -> Score:
     name, predictor = comparison.metric.name, trial.predictor
     scores = {"validation": trial.validation, "test": trial.test}
-    gain, margin = comparison.gain(trial), comparison.margin(trial)
+    low, high = comparison.bounds(trial)
     return Score(
         model=predictor.candidate.model,
         features=predictor.candidate.features,
         validation=trial.validation[name],
         test=trial.test[name],
-        gain_over_raw=gain,
-        gain_low=None if margin is None else gain - margin,
-        gain_high=None if margin is None else gain + margin,
+        gain_over_raw=comparison.gain(trial),
+        gain_low=low,
+        gain_high=high,
         rounds=predictor.model.n_rounds if predictor.model else 0,
         seconds=round(trial.seconds, 2),
         metrics={

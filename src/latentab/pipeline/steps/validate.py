@@ -8,10 +8,11 @@ from latentab.config import RunConfig
 from latentab.errors import InputError
 from latentab.feature_store.layout import SUITE
 from latentab.feature_store.manifest import ValidationRecord
+from latentab.inspection.entities import find_repeated_entity
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.steps.snapshot import InputCopy, Snapshot
 from latentab.readers.source import blaming
-from latentab.validation.checking import check
+from latentab.validation.checking import check, columns_of
 from latentab.validation.suite import infer_suite, read_suite, role_expectations, write_suite
 
 log = logging.getLogger("latentab")
@@ -23,12 +24,12 @@ class Validated(StepResult):
     record: ValidationRecord
 
 
-def validate(given: InputCopy, config: RunConfig) -> Validated:
+def validate(given: InputCopy, config: RunConfig, partial: bool = False) -> Validated:
     """Refuse the input if a critical expectation fails, and warn of the others.
 
     A run infers a suite if the feature set has none. An update may have any number of rows, and
     needs only the columns that the encoder reads, so the expectations of the whole table are left
-    out for it.
+    out for it. With ``partial``, so are those that name a column which the input lacks.
     """
     work, source, warn = given.work, given.source, Warnings()
     training, stored = isinstance(given, Snapshot), work.feature_set.storage.path(SUITE)
@@ -41,11 +42,16 @@ def validate(given: InputCopy, config: RunConfig) -> Validated:
     suite = role_expectations(config, training) + [
         found for found in suite if training or not found["type"].startswith("expect_table_")
     ]
+    if partial:
+        suite = [found for found in suite if set(columns_of(found)) <= set(source.schema)]
     with blaming(source.label):
         findings = check(source, suite)
     if critical := [finding.message for finding in findings if finding.critical]:
         remedy = [f"If the change is meant, edit {stored}, or delete it to infer a new suite."]
         lines = _first(critical) + (remedy if stored.exists() else [])
+        if training and config.id:
+            entity = find_repeated_entity(next(source.batches()), config)
+            lines += [entity.sentence] if entity else []
         raise InputError("\n  ".join([f"{source.label} failed validation:", *lines]))
     messages = _first([finding.message for finding in findings])
     for message in messages:

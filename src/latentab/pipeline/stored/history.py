@@ -23,6 +23,7 @@ from latentab.pipeline.stored.column_types import (
     retyped,
     without_extras,
 )
+from latentab.pipeline.stored.labels import holds_only_labels, without_unmatched
 from latentab.preprocessing.columns import feature_names
 from latentab.readers.source import Source, blaming, open_source
 
@@ -38,7 +39,8 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
             f"{manifest.name!r} is keyed by {manifest.split.key or 'content'}, so its "
             f"rows cannot be matched by {key or 'content'}. Use run to change the key."
         )
-    for name in (*key, *feature_names(list(schema), config)):
+    labels_only = holds_only_labels(given, config, list(schema))
+    for name in (*key, *([] if labels_only else feature_names(list(schema), config))):
         given.require(name, f"which {manifest.name!r} has")
     given = without_extras(given, schema)
     with blaming(given.label):
@@ -46,6 +48,9 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
         changes = Changes.find(
             base, in_stored_types(given, schema, scratch / "cast"), key, list(schema)
         )
+        notes = list(given.notes)
+        if labels_only:
+            changes = without_unmatched(changes, key, notes.append)
 
     def parts() -> Iterator[pl.DataFrame]:
         for position, part in enumerate(base.parts):
@@ -62,7 +67,7 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
         manifest.version,
         f"{changes.added.sum():,}",
     )
-    return replace(open_source(merged, label=given.label), files=given.files, notes=given.notes)
+    return replace(open_source(merged, label=given.label), files=given.files, notes=notes)
 
 
 @dataclass(frozen=True)

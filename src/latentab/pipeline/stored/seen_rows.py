@@ -1,6 +1,7 @@
 """Which rows of a table an earlier version has learned from."""
 
 import numpy as np
+import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.identity import lasting_columns, loose_hashes
@@ -8,15 +9,23 @@ from latentab.feature_store.layout import Version
 from latentab.readers.source import Source, open_source
 
 
+def learned_from(version: Version, stored: pl.DataFrame) -> np.ndarray:
+    """Return a mask of the version's own rows whose labels trained its models or stopped them."""
+    if version.learned_keys.exists():
+        return np.isin(stored["_key"].to_numpy(), np.load(version.learned_keys))
+    # Without that record, assume that every label was there at the time of training.
+    manifest, split = version.manifest, stored["_split"]
+    used = split != "new" if manifest.encoder.refitted else split.is_in(["train", "validation"])
+    return (used & stored.get_column(str(manifest.settings.target)).is_not_null()).to_numpy()
+
+
 def seen_by(version: Version, table: Source, config: RunConfig) -> np.ndarray:
-    """Return a mask of the rows whose labels trained the version's encoder or stopped it early."""
+    """Return a mask of the rows of another table that the version has learned from."""
     manifest, theirs = version.manifest, version.manifest.settings
     shared = set(manifest.columns.source) & set(table.schema)
     if not (identity := lasting_columns(config, theirs, shared)):
         return np.zeros(table.n_rows, bool)
-    rows = open_source(version.data).read([*identity, str(theirs.target), "_split"])
-    split = rows["_split"]
-    used = split != "new" if manifest.encoder.refitted else split.is_in(["train", "validation"])
-    labelled = rows.filter(used & rows.get_column(str(theirs.target)).is_not_null())
+    rows = open_source(version.data).read([*identity, str(theirs.target), "_split", "_key"])
+    labelled = rows.filter(learned_from(version, rows))
     known = loose_hashes(labelled[:, : len(identity)])
     return np.concatenate([np.isin(loose_hashes(part), known) for part in table.batches(identity)])

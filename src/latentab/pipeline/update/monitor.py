@@ -1,19 +1,28 @@
-"""The monitor step: compare the new rows with those that the encoder was evaluated on."""
+"""The monitor step: compare the new rows, and the score on new labels, with those at training."""
 
+import logging
 from dataclasses import dataclass
 
 from latentab.config import RunConfig
 from latentab.errors import BlockedError
-from latentab.feature_store.manifest import Reading
+from latentab.feature_store.manifest import Performance, Reading
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.update.embed import Written
+from latentab.pipeline.update.performance import (
+    describe_performance,
+    drop_beyond_chance,
+    measure_performance,
+)
 from latentab.pipeline.update.read import Batch
 from latentab.validation.drift import Profile, judge, sentence
+
+log = logging.getLogger("latentab")
 
 
 @dataclass(frozen=True)
 class Monitored:
     readings: list[Reading]
+    performance: Performance | None
     warnings: list[str]
 
     @property
@@ -24,11 +33,16 @@ class Monitored:
 def monitor(batch: Batch, written: Written, config: RunConfig) -> Monitored:
     """Warn of each reading that is above its limit, or raise ``BlockedError`` if it blocks."""
     measured, warn = {}, Warnings()
-    if batch.base.profile.exists():
+    if batch.base.profile.exists() and (sample := written.sample()) is not None:
         profile = Profile.load(batch.base.profile)
-        measured = profile.measure(batch.loaded.model, written.sample(), config.monitor.ignore)
+        measured = profile.measure(batch.loaded.model, sample, config.monitor.ignore)
     measured["non_finite_share"] = {"": written.non_finite_share}
+    if performance := measure_performance(batch, written.newly_labelled(), config):
+        log.info("%s", describe_performance(performance))
+        n_test_rows = batch.base.manifest.split.rows["test"]
+        measured["performance_drop"] = {"": drop_beyond_chance(performance, n_test_rows)}
     readings = judge(measured, config.monitor)
+    readings = [found for found in readings if performance or found["name"] != "performance_drop"]
     if blocking := [sentence(found) for found in readings if found["action"] == "block"]:
         raise BlockedError(
             f"{batch.label}: not published, since {' And '.join(blocking)}", readings
@@ -36,4 +50,4 @@ def monitor(batch: Batch, written: Written, config: RunConfig) -> Monitored:
     for found in readings:
         if found["action"]:
             warn(sentence(found))
-    return Monitored([Reading(**found) for found in readings], warn)
+    return Monitored([Reading(**found) for found in readings], performance, warn)

@@ -64,12 +64,14 @@ def update(
         version = feature_set.find(published)
         summary = step(announce)(home, feature_set, version.number)
     manifest, readings = version.manifest, version.manifest.monitor if published else []
+    performance = manifest.performance if published else None
     return {
         **summary,
         "added": manifest.data.added if published else 0,
         "changed": manifest.data.changed if published else 0,
         "skipped": not published,
         "monitor": [reading.as_json() for reading in readings],
+        "performance": performance.as_json() if performance else None,
         "retrain": any(reading.action == "retrain" for reading in readings),
     }
 
@@ -93,7 +95,7 @@ def _publish_changes(
     config = config_for(base.manifest, data, overrides, monitored=True)
     if (batch := step(read)(work, base, config, overrides)) is None:
         return None
-    validated = step(validate)(batch, config)
+    validated = step(validate)(batch, config, batch.labels_only)
     if (matched := step(match)(batch, config)) is None:
         return None
     written = step(embed)(batch, matched, config)

@@ -13,6 +13,9 @@ from latentab.pipeline.update.monitor import Monitored
 from latentab.pipeline.update.read import Batch
 from latentab.tracking.runs import log_update
 
+# The report plots these. MLflow keeps them all.
+_MAX_HISTORY = 100
+
 
 def stage(
     batch: Batch, validated: Validated, matched: Matched, written: Written, monitored: Monitored
@@ -24,10 +27,11 @@ def stage(
         share_folder(result.files.path, files.path)
     for path in (base.encoder, base.champion, base.lookups):
         share_folder(path, files.path / path.name)
-    for path in (base.training_hashes, base.profile):
+    for path in (base.training_hashes, base.learned_keys, base.profile):
         if path.exists():
             share(path, files.path / path.name)
     counts = {**manifest.split.rows, "new": manifest.split.rows.get("new", 0) + changes.n_added}
+    history = [*manifest.performance_history, *filter(None, [monitored.performance])]
     description = manifest.description().replace(
         made_by="update",
         latentab_version=__version__,
@@ -40,6 +44,8 @@ def stage(
         derivation=matched.derivation,
         split=manifest.split.replace(rows=counts),
         monitor=monitored.readings,
+        performance=monitored.performance,
+        performance_history=history[-_MAX_HISTORY:],
         promotion=None,
         warnings=[*validated.warnings, *matched.warnings, *monitored.warnings],
     )
