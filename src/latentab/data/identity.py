@@ -2,7 +2,7 @@
 
 - Two rows are the same stored row if ``key_columns`` agree. Their hash is the store's ``_key``.
 - A model cannot tell two rows apart if their features agree. ``Columns.hashes`` hashes the features
-  in the form in which the model reads them.
+  in the form in which the model reads them, and ``copies.py`` tells copies from chance repeats.
 - A row of one table is a row that another version has learned from if ``lasting_columns`` agree,
   whatever their types (``loose_hashes``).
 

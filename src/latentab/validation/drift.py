@@ -29,7 +29,7 @@ _WORDS = {
     "embedding_drift": "embedding drift",
     "unseen_share": "the share of unseen categories",
     "non_finite_share": "the share of rows with non-finite learned values",
-    "performance_drop": "the drop in the champion's score on the new labels",
+    "performance_drop": "the drop in the champion's score on the new labels, beyond chance,",
     "collapsed_share": "the share of collapsed dimensions",
 }
 Reading = dict[str, Any]

@@ -21,7 +21,7 @@ MIN_ROWS = 30
 def measure_performance(
     batch: Batch, labelled: pl.DataFrame | None, config: RunConfig
 ) -> Performance | None:
-    """Return None if the rows are too few for an interval, or if the metric is undefined on them."""
+    """Return None if the rows are too few for an interval, or the metric is undefined on them."""
     evaluation = batch.base.manifest.evaluation
     if labelled is None or len(labelled) < MIN_ROWS or evaluation is None:
         return None
