@@ -71,7 +71,6 @@ def measure(folder: Path, case: Record) -> Record:
     scorer = fitted.model.scorer
     return {
         "seconds": round(seconds, 1),
-        "encoder_seconds": round(fitted.history.seconds, 1),
         "errors": errors if "rows" in case else errors | simple_errors(fitted, rows, split),
         "champion": _name(comparison.champion),
         "champion_half_width": comparison.margin(comparison.champion, fixed[0]),
