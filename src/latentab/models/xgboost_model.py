@@ -21,7 +21,7 @@ class XGBoost(Model):
     tunable = frozenset({"leaves", "l2"})
 
     def __init__(self, booster: xgboost.Booster) -> None:
-        booster.set_param("nthread", thread_count())
+        booster.set_param({"nthread": thread_count()})
         self.booster = booster
 
     @classmethod
