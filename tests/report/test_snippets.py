@@ -8,6 +8,8 @@ from dataclasses import asdict, replace
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from polars.testing.parametric import dataframes
 
 from latentab import FeatureStore
 from latentab.data.split import SPLIT_NAMES, TRAIN, split_rows
@@ -18,6 +20,8 @@ from latentab.learned.folds import NO_FOLD
 from latentab.report.snippets import usage_snippet
 from support import config_of, rows_of, table
 
+NESTED = [pl.List, pl.Array, pl.Struct, pl.Object]
+
 
 def test_the_snippet_of_a_published_version_runs_without_latentab(published):
     version = published / "store" / "shop" / "v0001"
@@ -27,6 +31,28 @@ def test_the_snippet_of_a_published_version_runs_without_latentab(published):
     assert printed.returncode == 0, printed.stderr
     assert float(printed.stdout.split()[-1]) == pytest.approx(usage["test"], rel=1e-9)
     assert set(usage["numbers"]) <= set(FeatureStore(published).read("shop").collect_schema())
+
+
+def train_and_store(frame, config, folder):
+    rows = rows_of(frame, config)
+    split, folds = split_rows(rows, config), np.full(len(rows), NO_FOLD)
+    fitted, comparison = fit_and_compare(rows, split, config)
+    folds[split == TRAIN] = fitted.folds
+    features = fitted.model.features(frame, folds)
+    stored = frame.hstack(fitted.model.as_columns(features))
+    stored.with_columns(_split=np.array(SPLIT_NAMES)[split]).write_parquet(folder / "0.parquet")
+    return Contest.of(fitted.model, rows, features, split, config), comparison
+
+
+@settings(max_examples=20)
+@given(dataframes(min_cols=3, max_cols=6, min_size=40, max_size=40, excluded_dtypes=NESTED))
+def test_the_snippet_takes_columns_of_any_type(tmp_path_factory, frame):
+    frame = frame.with_columns(x=np.arange(40) % 7, y=np.arange(40) % 7 > 3)
+    config = config_of(models="lightgbm", pretrain__epochs=1, boosting__max_rounds=2)
+    folder = tmp_path_factory.mktemp("data")
+    usage = asdict(recommend_usage(*train_and_store(frame, config, folder)))
+    exec(usage_snippet(folder, usage), found := {})
+    assert found["score"] == pytest.approx(usage["test"])
 
 
 def awkward(task):
@@ -47,7 +73,7 @@ def awkward(task):
 
 
 @pytest.mark.parametrize(
-    ("task", "settings"),
+    ("task", "options"),
     [
         ("binary", {"weight": "w", "categorical": '"size, cm"'}),
         ("binary", {"metric": "accuracy", "balance_classes": 1, "time": "day"}),
@@ -58,19 +84,12 @@ def awkward(task):
         ("regression", {"encoder": "recontab-self"}),
     ],
 )
-def test_each_way_gives_its_reported_score(tmp_path, task, settings):
-    frame, config = awkward(task), config_of(models="lightgbm", id="id", **settings)
-    rows = rows_of(frame, config)
-    split, folds = split_rows(rows, config), np.full(len(rows), NO_FOLD)
-    fitted, comparison = fit_and_compare(rows, split, config)
-    folds[split == TRAIN] = fitted.folds
-    features = fitted.model.features(frame, folds)
-    contest = Contest.of(fitted.model, rows, features, split, config)
-    stored = frame.hstack(fitted.model.as_columns(features))
-    stored.with_columns(_split=np.array(SPLIT_NAMES)[split]).write_parquet(tmp_path / "0.parquet")
+def test_each_way_gives_its_reported_score(tmp_path, task, options):
+    config = config_of(models="lightgbm", id="id", **options)
+    contest, comparison = train_and_store(awkward(task), config, tmp_path)
 
     # Wrong validation predictions for the other ways make each one the clear winner in turn.
-    labels, target = comparison.validation_rows.labels, rows.target
+    labels, target = comparison.validation_rows.labels, contest.model.target
     right = np.eye(len(target.classes))[labels.astype(int)] if target.classes else labels[:, None]
     wrong = np.roll(right, 1, axis=1) if target.classes else 2 * right
 

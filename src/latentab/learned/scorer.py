@@ -215,6 +215,6 @@ def _joined(
     raw: Matrix, values: np.ndarray, statistics: TargetStatistics, categories: Categories
 ) -> Matrix:
     """Return the raw columns and the statistics, less any codes that the statistics replace."""
-    replaced = statistics.columns if categories == "statistics" else []
+    replaced: list[int] = statistics.columns.tolist() if categories == "statistics" else []
     kept = np.delete(raw.values, replaced, axis=1)
     return Matrix(np.hstack([kept, values]), raw.n_categories - len(replaced))

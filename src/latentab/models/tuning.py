@@ -19,11 +19,12 @@ TreeSettings = dict[str, Any]
 def alternatives(boosting: Boosting) -> list[TreeSettings]:
     """Return the settings to try after the default, the most useful first."""
     leaves, rows = boosting.leaves, boosting.min_leaf_rows
-    return [
+    every: list[TreeSettings] = [
         {"leaves": max(leaves // 5, 3), "l2": 3.0},
         {"leaves": max(leaves // 4, 4), "random_thresholds": True},
         {"leaves": 2 * leaves, "min_leaf_rows": max(rows // 4, 2)},
-    ][: boosting.n_settings - 1]
+    ]
+    return every[: boosting.n_settings - 1]
 
 
 def fit_best(
