@@ -1,9 +1,10 @@
-"""``prefect.yaml`` and ``mlflow/MLproject``, run by the real tools."""
+"""``serve``, ``prefect.yaml``, the example alerts and ``MLproject``, run by the real tools."""
 
 import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from datetime import UTC, datetime, timedelta
 
@@ -11,11 +12,15 @@ import polars as pl
 import pytest
 import yaml
 from mlflow import MlflowClient
-from prefect.client.orchestration import get_client
+from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import DeploymentFilter
 from prefect.client.schemas.sorting import ArtifactSort
-from prefect.states import Scheduled
+from prefect.events import emit_event
+from prefect.events.related import tags_as_related_resources
+from prefect.events.schemas.automations import AutomationCore
+from prefect.states import Cancelled, Completed, Pending, Running, Scheduled
 
+from latentab.flows.recovery import AUTOMATION, crash_silent_runs
 from support import ROOT, free_port, running, table, wait_for
 
 
@@ -32,7 +37,39 @@ def client(prefect_server):
         yield opened
 
 
-def test_a_worker_catches_up_once_and_drift_starts_the_retrain(
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def runs_of(client, deployment):
+    return client.read_flow_runs(deployment_filter=DeploymentFilter(id={"any_": [deployment.id]}))
+
+
+def run_through(client, deployment_id, *states):
+    """Return a new run that has gone through these states, with no process behind it."""
+    run = client.create_flow_run_from_deployment(deployment_id, state=Scheduled())
+    for state in states:
+        client.set_flow_run_state(run.id, state)
+    return client.read_flow_run(run.id)
+
+
+def assert_a_killed_run_stops_blocking_its_deployment(client, deployment):
+    [automation] = client.read_automations_by_name(AUTOMATION)
+    assert automation.trigger.within == timedelta(minutes=5)
+    assert crash_silent_runs("latentab", 10) == {"automation_id": str(automation.id)}
+    killed = run_through(client, deployment.id, Pending(), Running())
+    assert run_through(client, deployment.id, Pending()).state.is_cancelled()
+    emit_event(
+        "prefect.flow-run.heartbeat",
+        {"prefect.resource.id": f"prefect.flow-run.{killed.id}"},
+        related=tags_as_related_resources(killed.tags),
+    )
+    wait_for(lambda: client.read_flow_run(killed.id).state.is_crashed(), seconds=120)
+    client.delete_automation(automation.id)
+
+
+def test_a_worker_recovers_from_a_killed_run_catches_up_once_and_retrains_on_drift(
     client, shop, tmp_path, home, read, write, job_file
 ):
     write(table(200, seed=1).with_columns(pl.col("x") + 3))
@@ -53,21 +90,20 @@ def test_a_worker_catches_up_once_and_drift_starts_the_retrain(
     ]
     for deployment in (refresh, retrain):
         client.delete_deployment_schedule(deployment.id, deployment.schedules[0].id)
+    assert_a_killed_run_stops_blocking_its_deployment(client, refresh)
     # What an hour without a worker leaves behind.
     for minutes in (15, 30, 45, 60):
         due = Scheduled(scheduled_time=datetime.now(UTC) - timedelta(minutes=minutes))
         client.create_flow_run_from_deployment(refresh.id, state=due)
 
     def ended(deployment):
-        runs = client.read_flow_runs(
-            deployment_filter=DeploymentFilter(id={"any_": [deployment.id]})
-        )
+        runs = runs_of(client, deployment)
         return sorted(run.state.name for run in runs if run.state.is_final())
 
     log = tmp_path / "worker.log"
     with running(["prefect", "worker", "start", "--pool", "tests"], log):
         assert wait_for(lambda: ended(retrain), log.read_text) == ["Completed"]
-    assert ended(refresh) == ["Cancelled"] * 3 + ["Completed"]
+    assert ended(refresh) == ["Cancelled"] * (1 + 3) + ["Completed", "Crashed"]
     assert (len(read(2)), len(read(3))) == (600, 600)
     artifacts = client.read_artifacts(sort=ArtifactSort.CREATED_DESC)
     tables = {a.key: json.loads(a.data) for a in reversed(artifacts) if a.type == "table"}
@@ -75,33 +111,95 @@ def test_a_worker_catches_up_once_and_drift_starts_the_retrain(
     assert sum(row["champion"] for row in tables["shop-scores"]) == 1
 
 
-def test_the_example_automation_fires_on_a_blocked_refresh(client, shop, home, write, job_file):
-    from prefect.events.schemas.automations import AutomationCore
+@pytest.fixture
+def alert(client):
+    """Creates an example automation, and returns a function that lists what has made it fire."""
+    created = []
 
+    def create(file, **trigger):
+        example = yaml.safe_load((ROOT / "examples" / "alerts" / file).read_text())
+        example["trigger"] |= trigger
+        created.append(automation := client.create_automation(AutomationCore(**example)))
+        wanted = {
+            "event": {"name": ["prefect.automation.triggered"]},
+            "resource": {"id": [f"prefect.automation.{automation}"]},
+        }
+        return lambda: client.request("POST", "/events/filter", json={"filter": wanted}).json()[
+            "events"
+        ]
+
+    yield create
+    for automation in created:
+        client.delete_automation(automation)
+
+
+@pytest.fixture
+def refresh_id(client, request):
+    """The id of a deployment of the refresh flow that no worker serves."""
+    return client.create_deployment(
+        client.create_flow_from_name("latentab-refresh"), request.node.name
+    )
+
+
+def causes(firings):
+    events = [firing["payload"]["triggering_event"] for firing in firings]
+    return [event and event["event"].removeprefix("prefect.flow-run.") for event in events]
+
+
+def test_the_example_alert_fires_on_a_blocked_and_on_a_cancelled_refresh(
+    client, alert, refresh_id, shop, home, write, job_file
+):
     from latentab.flows import refresh_features
 
-    example = yaml.safe_load((ROOT / "examples" / "alerts" / "automation.yaml").read_text())
-    automation = client.create_automation(AutomationCore(**example))
+    firings = alert("automation.yaml")
     write(table(200, seed=1).with_columns(pl.col("x") + 3))
     refresh_features(str(job_file(monitor__block__input_drift=0.5)), str(home), return_state=True)
-    wanted = {"filter": {"event": {"name": ["prefect.automation.triggered"]}}}
-    [event] = wait_for(
-        lambda: client.request("POST", "/events/filter", json=wanted).json()["events"], seconds=120
-    )
-    assert event["payload"]["triggering_event"]["event"] == "prefect.flow-run.Blocked"
-    client.delete_automation(automation)
+    run_through(client, refresh_id, Pending(), Running(), Completed(name="Unchanged"))
+    run_through(client, refresh_id, Cancelled())
+    wait_for(lambda: len(firings()) >= 2, seconds=120)
+    assert sorted(causes(firings())) == ["Blocked", "Cancelled"]
 
 
-def test_serve_publishes_on_its_schedule_with_nothing_else_started(
-    shop, tmp_path, home, read, write, job_file
+def test_the_example_alert_fires_when_no_refresh_has_succeeded_for_a_while(
+    client, alert, refresh_id
+):
+    firings = alert("no-refresh.yaml", within=10)  # the shortest wait that Prefect allows
+    last = run_through(client, refresh_id, Pending(), Running(), Completed(name="Unchanged"))
+
+    def fired_although_runs_keep_coming():
+        run_through(client, refresh_id, Cancelled())
+        return [firing for firing in firings() if causes([firing]) == ["Unchanged"]]
+
+    [firing] = wait_for(fired_although_runs_keep_coming, seconds=120)
+    waited = datetime.fromisoformat(firing["occurred"]) - last.state.timestamp
+    assert waited >= timedelta(seconds=10)
+
+
+def test_serve_publishes_on_its_schedule_after_it_was_killed_during_a_refresh(
+    cli, shop, tmp_path, home, read, write, job_file
 ):
     write(table(20, seed=1))
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
-    command = ["latentab", "serve", job_file(), "--cron", "* * * * *", "--home", home]
+    url = f"http://127.0.0.1:{(port := free_port())}/api"
+    command = ["latentab", "serve", job_file(), "--home", home, "--port", str(port), "--cron"]
     log, report = tmp_path / "serve.log", home / "store" / "shop" / "reports" / "v0002.html"
-    with running([*command, "--port", str(free_port())], log, env=environment) as server:
+    options = {"url": f"{url}/health", "env": environment, "start_new_session": True}
+
+    with running([*command, "0 0 1 1 *"], log, **options) as server, SyncPrefectClient(url) as own:
+        wait_for(lambda: len(own.read_deployments()) == 2, log.read_text)
+        killed = run_through(own, own.read_deployment_by_name("latentab-refresh/shop").id)
+        wait_for(lambda: own.read_flow_run(killed.id).state.is_running(), log.read_text)
+        os.killpg(server.pid, signal.SIGKILL)
+    wait_for(lambda: not is_listening(port), seconds=60)
+    assert len(read()) == 400
+
+    with running([*command, "* * * * *"], log, **options) as server, SyncPrefectClient(url) as own:
+        refused = cli("serve", job_file(), "--cron", "* * * * *", status=2)
+        assert "is already serving shop" in refused["error"]
         wait_for(lambda: report.exists() or server.poll() is not None, log.read_text)
         assert len(read()) == 420, log.read_text()
+        runs = runs_of(own, own.read_deployment_by_name("latentab-refresh/shop"))
+        assert [run.id for run in runs if run.state.is_crashed()] == [killed.id]
         server.send_signal(signal.SIGINT)
         assert server.wait(120) == 0, log.read_text()
 
