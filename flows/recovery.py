@@ -6,7 +6,6 @@ it would cancel every later run. Marking the killed run as crashed lets the next
 
 from datetime import timedelta
 
-from prefect.automations import Automation
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import (
@@ -17,7 +16,7 @@ from prefect.client.schemas.filters import (
     FlowRunFilterStateType,
 )
 from prefect.client.schemas.objects import StateType
-from prefect.events import EventTrigger, Posture, ResourceSpecification
+from prefect.events import AutomationCore, EventTrigger, Posture, ResourceSpecification
 from prefect.events.actions import ChangeFlowRunState
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed, State
@@ -60,7 +59,7 @@ def crash_silent_runs(tag: str, seconds: float) -> dict[str, str]:
     its heartbeats show that it is alive. It creates or updates one automation, and returns its id.
     """
     signs_of_life = {f"prefect.flow-run.{name}" for name in ("Pending", "Submitting", "heartbeat")}
-    automation = Automation(
+    automation = AutomationCore(
         name=AUTOMATION,
         description="Lets the next scheduled run start after a worker or its host was killed.",
         trigger=EventTrigger(
@@ -82,7 +81,10 @@ def crash_silent_runs(tag: str, seconds: float) -> dict[str, str]:
         ],
     )
     with get_client(sync_client=True) as client:
-        if existing := client.read_automations_by_name(AUTOMATION):
-            client.update_automation(existing[0].id, automation)
-            return {"automation_id": str(existing[0].id)}
-        return {"automation_id": str(client.create_automation(automation))}
+        if not (found := client.read_automations_by_name(AUTOMATION)):
+            return {"automation_id": str(client.create_automation(automation))}
+        # An update makes the server forget which runs it is watching, and a start-up script may
+        # well deploy again after the very reboot that killed one.
+        if found[0].trigger != automation.trigger:
+            client.update_automation(found[0].id, automation)
+        return {"automation_id": str(found[0].id)}

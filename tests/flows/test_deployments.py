@@ -65,6 +65,9 @@ def assert_a_killed_run_stops_blocking_its_deployment(client, deployment):
         {"prefect.resource.id": f"prefect.flow-run.{killed.id}"},
         related=tags_as_related_resources(killed.tags),
     )
+    before = client.request("GET", f"/automations/{automation.id}").json()
+    crash_silent_runs("latentab", 10)  # deploying again must not make the server forget the run
+    assert client.request("GET", f"/automations/{automation.id}").json() == before
     wait_for(lambda: client.read_flow_run(killed.id).state.is_crashed(), seconds=120)
     client.delete_automation(automation.id)
 
