@@ -8,8 +8,6 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from latentab.cli.processes import child_server
@@ -64,19 +62,31 @@ def test_a_run_ignores_the_proxy_and_takes_its_server_with_it_when_killed(
     wait_for(lambda: not alive([server]), seconds=120)
 
 
-def test_sigterm_leaves_no_temporary_files(prefect_server, tmp_path, home, job_file):
-    # polars cannot read this time zone, so the file is converted into a temporary folder.
-    times = pa.array(range(400), pa.timestamp("ms", "+05:30"))
-    pq.write_table(table().to_arrow().append_column("at", times), tmp_path / "shop.parquet")
+# Runs a command that gets SIGTERM when it first opens a file in a temporary folder.
+TERMINATED = """
+import os, signal, sys
+from pathlib import Path
+from latentab.cli.main import main
+
+waiting, temporary = [signal.SIGTERM], Path(os.environ["TMPDIR"])
+
+def watch(event, details):
+    if waiting and event == "open" and temporary in Path(str(details[0])).parents[1:]:
+        os.kill(os.getpid(), waiting.pop())
+
+sys.addaudithook(watch)
+sys.exit(main())
+"""
+
+
+def test_sigterm_leaves_no_temporary_files(prefect_server, tmp_path, home, write, job_file):
+    write(table())
     (temporary := tmp_path / "temporary").mkdir()
-    command, log = ["latentab", "run", job_file(ignore="at"), "--home", home], tmp_path / "log"
+    command = [sys.executable, "-c", TERMINATED, "run", job_file(), "--home", home]
     environment = os.environ | {"TMPDIR": str(temporary), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
-    with running(command, log, env=environment) as run:
-        wait_for(lambda: list(temporary.rglob("*.parquet")), log.read_text)
-        run.terminate()
-        assert run.wait(120) == 1, log.read_text()
-    assert "error: interrupted." in log.read_text()
-    assert list(temporary.iterdir()) == []
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, list(temporary.iterdir())) == (1, []), done.stderr
+    assert done.stderr.endswith("error: interrupted.\n")
 
 
 def test_a_servers_own_children_stop_with_it():
