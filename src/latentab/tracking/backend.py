@@ -49,7 +49,7 @@ def _check_database(home: Path) -> None:
     except (ImportError, exc.ArgumentError) as error:
         raise InputError(
             f"there is no database driver for MLFLOW_TRACKING_URI, {shown_uri(home)} ({error}). "
-            "Install the driver, or name an installed one as in postgresql+psycopg2://."
+            "Install it in the same environment as latentab."
         ) from error
     except exc.DBAPIError as error:
         cause = " ".join(str(error.orig).split())
