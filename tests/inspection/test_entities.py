@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from latentab.inspection.entities import find_repeated_entity
+from latentab.readers.source import Source
 from support import config_of, snapshots, table
 
 PANEL = snapshots(100)
@@ -27,7 +28,7 @@ PANEL = snapshots(100)
     ],
 )
 def test_an_id_with_many_rows_gets_the_options_that_split_it(frame, settings, flags):
-    found = find_repeated_entity(frame, config_of(**settings))
+    found = find_repeated_entity(Source.of(frame, "t"), config_of(**settings))
     assert found.sentence.endswith(f": {flags}")
     assert "about 8 rows" in found.sentence
 
@@ -44,4 +45,11 @@ def test_an_id_with_many_rows_gets_the_options_that_split_it(frame, settings, fl
     ],
 )
 def test_other_tables_get_no_suggestion(frame, settings):
-    assert find_repeated_entity(frame, config_of(**settings)) is None
+    assert find_repeated_entity(Source.of(frame, "t"), config_of(**settings)) is None
+
+
+def test_ids_are_found_in_a_long_table_sorted_by_date():
+    period, customer = np.divmod(np.arange(450_000), 150_000)
+    source = Source.of(pl.DataFrame({"user_id": customer, "month": period}), "t")
+    assert source.batch_rows < 150_000
+    assert find_repeated_entity(source, config_of()).flags == "--id user_id --time month"

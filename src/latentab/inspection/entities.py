@@ -2,15 +2,17 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.kinds import as_text, kind_of, parse_iso
+from latentab.readers.source import Source, blaming
 
 _MIN_ENTITIES, _MIN_ROWS_EACH = 20, 1.5
-_MAX_CANDIDATES, _MAX_TIME_COLUMNS = 50, 5
+_MAX_CANDIDATES, _MAX_TIME_COLUMNS, _MAX_SAMPLES = 50, 5, 3
 # A panel has a row for at least this share of all pairs of an entity and a time.
 _MIN_PANEL_DENSITY, _MIN_PANEL_ENTITIES = 0.3, 50
 # Ids with more rows each than this, such as a shop's or a product's, are usually meant as features.
@@ -60,13 +62,41 @@ class RepeatedEntity:
         )
 
 
-def find_repeated_entity(frame: pl.DataFrame, config: RunConfig) -> RepeatedEntity | None:
+def find_repeated_entity(source: Source, config: RunConfig) -> RepeatedEntity | None:
     """Return the likeliest such column, unless the config already says how to split.
 
     The id column is checked if there is one. Otherwise a column must be named like an id, or
     form a panel with a time column: many entities, each seen once at most of the times.
     """
     if config.time or config.split.column or (config.group and not config.id):
+        return None
+    found = (_find_in(sample, config) for sample in _samples(source, config))
+    return next(filter(None, found), None)
+
+
+def _samples(source: Source, config: RunConfig) -> Iterator[pl.DataFrame]:
+    """Yield the table's first batch, and for a longer table all rows of some of its ids.
+
+    In a long table that is sorted by date, no id need repeat within the first batch.
+    """
+    if source.n_rows > source.batch_rows:
+        one_in = -(-source.n_rows // source.batch_rows)
+        positions = [
+            position
+            for position, (name, dtype) in enumerate(source.schema.items())
+            if (name == config.id if config.id else _is_named_like_an_id(name))
+            and not dtype.is_nested()
+        ]
+        for position in positions[:_MAX_SAMPLES]:
+            some = source.rows.filter(pl.nth(position).hash(0) % one_in == 0)
+            with blaming(source.label):
+                sample = some.head(2 * source.batch_rows).collect(engine="streaming")
+            yield sample
+    yield next(source.batches())
+
+
+def _find_in(frame: pl.DataFrame, config: RunConfig) -> RepeatedEntity | None:
+    if frame.is_empty():
         return None
     roles = {config.target, config.weight}
     columns = [values for values in frame if values.name not in roles]
