@@ -170,6 +170,7 @@ def test_a_run_is_told_in_a_few_lines_however_wide_the_table(tmp_path):
     y = np.random.default_rng(0).normal(size=100)
     frame = pl.DataFrame({"y": y, **{f"copy {i}": y for i in range(1000)}, "row": range(100)})
     job = Job(config := config_of(), tmp_path, tmp_path)
+    frame.write_parquet(job.snapshot)
     advise(job, rows_of(frame, config))
     leaks, ids = job.warnings()
     assert "and 995 more" in leaks

@@ -14,7 +14,7 @@ def advise(job: Job, train: Rows) -> None:
     treated = treatments(train.frame, feature_names(train.frame.columns, config), config)
     hints = find_hints(train, treated, config)
     # From the table itself, since the training rows lack the ignored columns.
-    if not config.id and (entity := find_repeated_entity(next(job.source().batches()), config)):
+    if not config.id and (entity := find_repeated_entity(job.source(), config)):
         job.warn(entity.sentence)
         hints = [hint for hint in hints if hint.column != entity.column or hint.kind == "leak"]
     for sentence in sentences(hints):

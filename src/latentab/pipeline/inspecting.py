@@ -47,7 +47,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
         train = _training_rows(rows, config, len(sample) < source.n_rows)
         treated = treatments(train.frame, feature_names(sample.columns, config), config)
         hints = find_hints(train, treated, config)
-        entity = find_repeated_entity(sample, config)
+    entity = find_repeated_entity(source, config)
     advice = [entity and entity.sentence, repeats.warning()]
     hints = [
         hint for hint in hints if not entity or hint.column != entity.column or hint.kind == "leak"

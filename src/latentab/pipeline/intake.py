@@ -135,7 +135,7 @@ def validate_snapshot(job: Job, training: bool) -> None:
         remedy = [f"If the change is meant, edit {stored}, or delete it to infer a new suite."]
         lines = _first(critical) + (remedy if stored.exists() else [])
         if training and config.id:
-            entity = find_repeated_entity(next(source.batches()), config)
+            entity = find_repeated_entity(source, config)
             lines += [entity.sentence] if entity else []
         raise InputError("\n  ".join([f"{source.label} failed validation:", *lines]))
     for message in _first([finding.message for finding in findings]):
