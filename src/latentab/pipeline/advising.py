@@ -16,6 +16,6 @@ def advise(job: Job, train: Rows) -> None:
     # From the table itself, since the training rows lack the ignored columns.
     if not config.id and (entity := find_repeated_entity(job.source(), config)):
         job.warn(entity.sentence)
-        hints = [hint for hint in hints if hint.column != entity.column or hint.kind == "leak"]
+        hints = [hint for hint in hints if (hint.kind, hint.column) != ("group", entity.column)]
     for sentence in sentences(hints):
         job.warn(sentence)

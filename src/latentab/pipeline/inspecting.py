@@ -49,14 +49,13 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
         hints = find_hints(train, treated, config)
     entity = find_repeated_entity(source, config)
     advice = [entity and entity.sentence, repeats.warning()]
-    hints = [
-        hint for hint in hints if not entity or hint.column != entity.column or hint.kind == "leak"
-    ]
+    if entity:
+        hints = [hint for hint in hints if (hint.kind, hint.column) != ("group", entity.column)]
     advice += sentences(hints, limit=20)
     options = [flags([hint]) for hint in hints]
     if entity:
-        hints.append(Hint("group", entity.column, entity.evidence, entity.setting))
-        options.append(entity.flags)
+        hints.insert(0, Hint("group", entity.column, entity.evidence, entity.setting))
+        options.insert(0, entity.flags)
     if not any(found.role for found in treated.values()):
         log.warning("no column is left to use as a feature, so a run would stop.")
     dates = [column for column, found in treated.items() if found.role == "datetime"]
