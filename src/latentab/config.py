@@ -148,7 +148,7 @@ class TextSettings(Section):
     detect: bool = True
     """Whether other columns that look like free text are read as such, or stay categories."""
     model: str | None = None
-    """A sentence-transformers model, by name or folder, in place of skrub's string encoder."""
+    """A sentence-transformers model, by name or folder, in place of the n-gram encoder."""
     dimensions: int = Field(default=30, ge=1, le=1024)
     """The most numbers that one column becomes."""
     sample_rows: int = Field(default=5_000, ge=20)

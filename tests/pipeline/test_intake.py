@@ -45,7 +45,8 @@ def test_a_feature_sets_name_cannot_leave_the_home(home, name):
 
 @pytest.mark.parametrize("file", ["...parquet", "売上 (1).csv", "a@2.parquet"])
 def test_any_files_name_gives_a_feature_set_in_the_store(home, file):
-    assert feature_set_of(config_of(data=file), home).path.resolve().parent == home / "store"
+    folder = feature_set_of(config_of(data=file), home).storage.path("")
+    assert folder.resolve().parent == home / "store"
 
 
 def test_only_names_that_cannot_be_stored_change():

@@ -80,11 +80,12 @@ class TabNet(ArrayModel):
 
 def _network(n_inputs: int, n_outputs: int, seed: int) -> torch.nn.Module:
     # Each input is a group of its own. Sparse, since 10,000 inputs would make it 400 MB.
-    groups = torch.sparse.spdiags(torch.ones(1, n_inputs), torch.tensor([0]), (n_inputs, n_inputs))
+    ones = torch.ones(1, n_inputs, dtype=torch.float32)
+    groups = torch.sparse.spdiags(ones, torch.tensor([0]), (n_inputs, n_inputs))
     # The package draws its first weights from torch's global generator.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return TabNetNoEmbeddings(n_inputs, n_outputs, group_attention_matrix=groups)
+        return TabNetNoEmbeddings(n_inputs, n_outputs, group_attention_matrix=groups).float()
 
 
 @torch.no_grad()

@@ -44,7 +44,7 @@ def prepare(table: Table, splits: Splits, config: RunConfig) -> Prepared:
         names = quoted(name for name, why in columns.dropped.items() if why == cause)
         warn(f"stored, but not a feature since {cause}: {names}.")
     # From the table itself, since the training rows lack the ignored columns.
-    entity = None if config.id else find_repeated_entity(next(table.source.batches()), config)
+    entity = None if config.id else find_repeated_entity(table.source, config)
     for sentence in advice(train, config, entity):
         warn(sentence)
     n_columns, n_categories = f"{len(columns.names):,}", len(columns.categories)
@@ -60,7 +60,7 @@ def advice(train: Rows, config: RunConfig, entity: RepeatedEntity | None = None)
     hints = find_hints(train, treated, config)
     if entity is None:
         return sentences(hints)
-    others = [hint for hint in hints if hint.column != entity.column or hint.kind == "leak"]
+    others = [hint for hint in hints if (hint.kind, hint.column) != ("group", entity.column)]
     return [entity.sentence, *sentences(others)]
 
 

@@ -50,7 +50,7 @@ def validate(given: InputCopy, config: RunConfig, partial: bool = False) -> Vali
         remedy = [f"If the change is meant, edit {stored}, or delete it to infer a new suite."]
         lines = _first(critical) + (remedy if stored.exists() else [])
         if training and config.id:
-            entity = find_repeated_entity(next(source.batches()), config)
+            entity = find_repeated_entity(source, config)
             lines += [entity.sentence] if entity else []
         raise InputError("\n  ".join([f"{source.label} failed validation:", *lines]))
     messages = _first([finding.message for finding in findings])
