@@ -23,7 +23,7 @@ log = logging.getLogger("latentab")
 @flow(name="latentab-update", persist_result=False)
 def update_features(name: str, data: str, home: str, settings: dict[str, Any]) -> Any:
     """What ``latentab update`` runs where a Prefect server is configured."""
-    from latentab.tasks.update import update_in_tasks
+    from latentab.tasks.update_steps import update_in_tasks
 
     result = update_in_tasks(Path(home), name, data, settings)
     return Completed(name="Unchanged", data=result) if result["skipped"] else result
@@ -43,7 +43,7 @@ def refresh_features(
         retrain_deployment: ``FLOW/NAME`` to start when drift calls for a retrain. Without it, the
             retrain is part of this run.
     """
-    from latentab.tasks.update import refresh_overrides, update_in_tasks
+    from latentab.tasks.update_steps import refresh_overrides, update_in_tasks
 
     settings, folder = load_config(config), find_home(home)
     feature_set = feature_set_of(settings, folder)

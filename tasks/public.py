@@ -50,7 +50,7 @@ def update(
         settings: What the command takes with ``--set``, such as the ``monitor.*`` limits.
     """
     FeatureSet.existing(folder := find_home(home), name)
-    from latentab.tasks.update import update_in_tasks
+    from latentab.tasks.update_steps import update_in_tasks
 
     # This task is retried as a whole, so its steps are not.
     return update_in_tasks(folder, name, os.fspath(data), settings or {}, retry_steps=False)

@@ -27,7 +27,7 @@ def test_the_report_stands_alone_and_names_stay_text(cli, write, page, tmp_path)
     assert ATTACK in page.inner_text("#neighbours")
     assert "warn" in page.inner_text("#drift")
     widths = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")
-    assert len(widths) == 4
+    assert len(widths) == 5
     assert all(widths)
     for snippet in page.locator(".snippet").all_inner_texts():
         exec(snippet, names := {})

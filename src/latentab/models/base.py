@@ -1,6 +1,7 @@
 """The interface of a downstream model, and the matrices that it is given."""
 
 import gzip
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,7 +86,7 @@ class Boosting:
         tree settings that are tried.
         """
         n_rows, n_features = raw.values.shape
-        column_share = min(0.8, 3 / np.sqrt(n_features)) if n_features > 100 else 0.8
+        column_share = min(0.8, 3 / math.sqrt(n_features)) if n_features > 100 else 0.8
         work = n_features * (n_rows * column_share + _COLUMN_OVERHEAD) * target.n_outputs
         rate = settings.learning_rate or min(0.05 * max(work / _EASY_WORK, 1) ** 0.5, 0.2)
         return cls(
@@ -94,7 +95,7 @@ class Boosting:
             patience=settings.patience or max(round(2.5 / rate), 10),
             leaves=min(max(n_rows // 16, 8), 31) if n_rows < 100_000 else 127,
             min_leaf_rows=min(max(n_rows // 25, 2), 20),
-            column_share=float(column_share),
+            column_share=column_share,
             max_bins=255 if n_features <= 100 else min(max(n_rows // 8, 15), 63),
             seed=seed,
             n_settings=1 + (work <= 4 * _EASY_WORK) + 2 * (work <= _EASY_WORK),

@@ -63,9 +63,9 @@ def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> 
     del ledger, past
     starts, names = range(0, source.n_rows, size), PartNames(files.data)
     if spread := cluster.get():
-        drafts = spread(embed_part, [(table, encoder, config, folder, i) for i in starts])
+        drafts = spread(embed_part, [(table, encoder, config, folder, i, size) for i in starts])
     else:
-        drafts = (_write_part(table, model, folder, start) for start in starts)
+        drafts = (_write_part(table, model, folder, start, size) for start in starts)
     with progress_bar("Embedding") as advance:
         for n_done, draft in enumerate(drafts, 1):
             draft.rename(names.next())
@@ -77,9 +77,12 @@ def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> 
     return Embedded(table.work, folder, warn)
 
 
-def embed_part(table: Table, encoder: Encoder, config: RunConfig, folder: Path, start: int) -> Path:
+def embed_part(
+    table: Table, encoder: Encoder, config: RunConfig, folder: Path, start: int, size: int
+) -> Path:
     """Embed one batch on a Dask worker, which loads the model for itself."""
-    return _write_part(table, encoder.model_on(str(choose_device(config.device))), folder, start)
+    model = encoder.model_on(str(choose_device(config.device)))
+    return _write_part(table, model, folder, start, size)
 
 
 def stored_rows(model: FeatureModel, batch: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:
@@ -88,11 +91,11 @@ def stored_rows(model: FeatureModel, batch: pl.DataFrame, ledger: pl.DataFrame) 
     return batch.hstack(learned).hstack(ledger.cast({"_split": pl.String}))
 
 
-def _write_part(table: Table, model: FeatureModel, folder: Path, start: int) -> Path:
+def _write_part(table: Table, model: FeatureModel, folder: Path, start: int, size: int) -> Path:
     """Write under a new name, so that what a lost worker leaves never enters the version."""
     source = table.source
     with blaming(source.label):
-        batch = source.rows.slice(start, source.batch_rows).collect()
+        batch = source.rows.slice(start, size).collect()
     ledger = pl.scan_parquet(folder / _LEDGER, glob=False).slice(start, len(batch)).collect()
     stored_rows(model, batch, ledger).write_parquet(draft := folder / f"{unique_name()}.parquet")
     return draft
