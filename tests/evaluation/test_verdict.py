@@ -127,6 +127,25 @@ def test_a_lift_that_the_validation_rows_dispute_is_not_called_help():
     )
 
 
+def test_a_lift_over_a_raw_model_that_has_fitted_noise_is_not_called_a_help():
+    frame = table(task="regression").with_columns(y=np.random.default_rng(0).normal(size=400))
+    comparison, _ = judge(frame, config := config_of(models="lightgbm"))
+    assert comparison.constant == pytest.approx(np.full((80, 1), frame["y"].mean()), abs=0.1)
+
+    def worsened(trial):
+        scores = {"rmse": METRICS["rmse"].score(labels, trial.test_predictions + 3, np.ones(80))}
+        return replace(
+            trial, test_predictions=trial.test_predictions + 3, test=scores, validation=scores
+        )
+
+    labels = comparison.test_rows.labels
+    trials = [worsened(t) if t.predictor.candidate.is_raw else t for t in comparison.trials]
+    lift = measure_lift(replace(comparison, trials=trials), rows_of(frame, config), config)
+    assert lift.low > 0
+    assert lift.verdict == "no clear difference"
+    assert "they predict no better than a constant" in lift.sentence(comparison.metric)
+
+
 def judge(frame, config):
     rows = rows_of(frame, config)
     _, comparison = fit_and_compare(rows, split_rows(rows, config), config)

@@ -52,6 +52,8 @@ class Comparison:
     """LightGBM on the raw columns. It is among ``trials`` only if ``models`` lists LightGBM."""
     plain_stored: Trial
     """The same on the raw columns and every learned column."""
+    constant: np.ndarray
+    """The test predictions of a model with no features: the training mean or class shares."""
 
     def leader(self, among: Callable[[Candidate], bool]) -> Trial:
         """Return the trial with the best validation score among the candidates that match."""
@@ -114,6 +116,13 @@ class Comparison:
         return gain_bounds(
             self.metric, self.gain(trial, baseline), self.margin(trial, baseline), base
         )
+
+    def over_constant(self, trial: Trial) -> tuple[float, float | None]:
+        """Return the gain on test rows over ``constant``, and half the width of its interval."""
+        rows = self.test_rows
+        score = self.metric.score(rows.labels, self.constant, rows.weights)
+        gain = self.metric.sign * (trial.test[self.metric.name] - score)
+        return gain, self._half_width(rows, trial.test_predictions, self.constant)
 
     def _half_width(self, rows: Rows, first: np.ndarray, second: np.ndarray) -> float | None:
         seed = self.boosting.seed
@@ -185,7 +194,17 @@ class Contest:
             self.test[0],
             self.config.evaluation.resamples,
             *(known.get(each) or self.trial(each) for each in plain_candidates(self.has_scores)),
+            constant=np.tile(_constant(self.train[0]), (len(self.test[0]), 1)),
         )
+
+
+def _constant(train: Rows) -> np.ndarray:
+    target = train.target
+    assert target is not None
+    if not target.classes:
+        return target.untransformed(np.average(train.fit_labels[:, None], 0, train.weights))
+    sizes = np.bincount(train.labels.astype(int), train.weights, len(target.classes))
+    return sizes[-target.n_outputs :] / sizes.sum()
 
 
 def _scored(

@@ -62,6 +62,9 @@ class Lift(Gain):
     champion: Candidate | None = None
     notes: tuple[str, ...] = ()
     """Sentences on what the intervals do not cover."""
+    beats_constant: bool = True
+    """Whether the best learned model is clearly better than one with no features. If it is not, a
+    lift only shows that the raw model has fitted more noise."""
 
     @property
     def disagrees_with_champion(self) -> bool:
@@ -71,8 +74,12 @@ class Lift(Gain):
         return self.champion.is_raw if self.direction > 0 else self.champion.is_learned
 
     @property
+    def is_hollow(self) -> bool:
+        return self.direction > 0 and not self.beats_constant
+
+    @property
     def verdict(self) -> Verdict:
-        if not self.direction or self.disagrees_with_champion:
+        if not self.direction or self.disagrees_with_champion or self.is_hollow:
             return "no clear difference"
         return "helps" if self.direction > 0 else "hurts"
 
@@ -83,7 +90,8 @@ class Lift(Gain):
 
     def record(self, metric: Metric) -> dict[str, Any]:
         """Return the keys that the manifest and ``run --json`` hold."""
-        lift = {k: v for k, v in vars(self).items() if k not in ("stored", "champion")}
+        keys = ("value", "low", "high", "from_embeddings", "from_scores", "method", "notes")
+        lift = {key: getattr(self, key) for key in keys}
         return {
             "lift": lift,
             "stored_lift": self.stored and asdict(self.stored),
@@ -101,6 +109,8 @@ class Lift(Gain):
             return f"{opening}: the test rows hold too few independent rows to tell."
         value, interval = self.formatted()
         doubt = ", but the validation rows disagree" if self.disagrees_with_champion else ""
+        if self.is_hollow:
+            doubt = ", but they predict no better than a constant"
         return (
             f"{opening}: a lift of {value} in {metric.title} over the best raw model "
             f"({interval}){doubt}."
@@ -110,7 +120,8 @@ class Lift(Gain):
         if self.stored is None or self.stored.low is None:
             return ""
         value, interval = self.stored.formatted()
-        reading = {1: "a clear gain", 0: "which may be chance", -1: "a clear loss"}
+        gain = "a clear gain" if self.beats_constant else "probably by fitting less noise"
+        reading = {1: gain, 0: "which may be chance", -1: "a clear loss"}
         return (
             f"Simply added to a plain LightGBM, they give it a lift of {value} ({interval}), "
             f"{reading[self.stored.direction]}."
@@ -133,12 +144,14 @@ def measure_lift(
     folds = _cross_validated_gains(rows, config, aids)
     if len(folds) >= 2:
         n_folds, repeats = config.evaluation.folds, config.evaluation.repeats
-        total, stored, embeddings = np.mean(folds, axis=0).tolist()
+        total, stored, embeddings, skill = np.mean(folds, axis=0).tolist()
+        skill_margin: float | None = corrected_t([fold[3] for fold in folds], n_folds)
         margins = (corrected_t([fold[i] for fold in folds], n_folds) for i in (0, 1))
         bounds, stored_bounds = map(_interval, (total, stored), margins)
         method, notes = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap", []
     else:
         total, stored, embeddings = _gains(comparison)
+        skill, skill_margin = comparison.over_constant(comparison.best_learned)
         bounds = comparison.bounds(comparison.best_learned)
         stored_bounds = comparison.bounds(comparison.plain_stored, comparison.plain_raw)
         method = f"paired bootstrap of test {resampling_units(comparison.test_rows)[1]}"
@@ -152,19 +165,18 @@ def measure_lift(
         stored=Gain(stored, *stored_bounds),
         champion=comparison.champion.predictor.candidate,
         notes=tuple(notes),
+        beats_constant=skill_margin is not None and skill > skill_margin,
     )
 
 
-def _cross_validated_gains(
-    rows: Rows, config: RunConfig, aids: Aids
-) -> list[tuple[float, float, float]]:
+def _cross_validated_gains(rows: Rows, config: RunConfig, aids: Aids) -> list[tuple[float, ...]]:
     """Return the gains of each fold that can be scored; none if the table is large enough."""
     if not wants_cross_validation(rows, config):
         return []
     gains, n_fits = [], config.evaluation.folds * config.evaluation.repeats
     with progress_bar("Cross-validating") as advance:
         for fold in cross_validate(rows, config, aids):
-            gains.append(_gains(fold))
+            gains.append((*_gains(fold), fold.over_constant(fold.best_learned)[0]))
             advance(len(gains) / n_fits)
     return [gain for gain in gains if not np.isnan(gain).any()]
 
