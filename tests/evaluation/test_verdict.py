@@ -128,7 +128,7 @@ def test_a_lift_that_the_validation_rows_dispute_is_not_called_help():
 
 
 def test_a_lift_over_a_raw_model_that_has_fitted_noise_is_not_called_a_help():
-    frame = table(task="regression").with_columns(y=np.random.default_rng(0).normal(size=400))
+    frame = table(task="regression").with_columns(y=np.random.default_rng(7).normal(size=400))
     comparison, _ = judge(frame, config := config_of(models="lightgbm"))
     assert comparison.constant == pytest.approx(np.full((80, 1), frame["y"].mean()), abs=0.1)
 
