@@ -15,7 +15,12 @@ Settings = Mapping[str, Any]
 
 @retried(name="latentab-embed")
 def embed(
-    name: str, data: Place, out: Place, home: Place | None = None, settings: Settings | None = None
+    name: str,
+    data: Place,
+    out: Place,
+    home: Place | None = None,
+    settings: Settings | None = None,
+    at: str | None = None,
 ) -> dict[str, Any]:
     """Write the rows with their learned columns, as ``latentab embed`` does.
 
@@ -25,16 +30,22 @@ def embed(
         out: The Parquet file to write.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
         settings: What the command takes with ``--set``, such as ``{"csv.separator": ";"}``.
+        at: As for ``--at``: the time at which to score the entities that ``data`` lists.
     """
-    return _apply(name, data, out, home, settings, predict=False)
+    return _apply(name, data, out, home, settings, at, predict=False)
 
 
 @retried(name="latentab-predict")
 def predict(
-    name: str, data: Place, out: Place, home: Place | None = None, settings: Settings | None = None
+    name: str,
+    data: Place,
+    out: Place,
+    home: Place | None = None,
+    settings: Settings | None = None,
+    at: str | None = None,
 ) -> dict[str, Any]:
     """Write the champion's predictions, as ``latentab predict`` does. Arguments are ``embed``'s."""
-    return _apply(name, data, out, home, settings, predict=True)
+    return _apply(name, data, out, home, settings, at, predict=True)
 
 
 @retried(name="latentab-update")
@@ -57,9 +68,17 @@ def update(
 
 
 def _apply(
-    name: str, data: Place, out: Place, home: Place | None, settings: Settings | None, predict: bool
+    name: str,
+    data: Place,
+    out: Place,
+    home: Place | None,
+    settings: Settings | None,
+    at: str | None,
+    predict: bool,
 ) -> dict[str, Any]:
     _, version = find_version(find_home(home), name)
     from latentab.pipeline.commands.apply import apply_version
 
-    return apply_version(version, os.fspath(data), Path(out).expanduser(), settings or {}, predict)
+    return apply_version(
+        version, os.fspath(data), Path(out).expanduser(), settings or {}, predict, at
+    )

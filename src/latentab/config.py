@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from operator import attrgetter
 from pathlib import Path
@@ -39,6 +39,9 @@ _NEED_A_TARGET = (
     "refit",
     "label_delay",
 )
+
+# A log has stopped if it is silent for more than this many times its longest pause.
+USUAL_SILENCE = 2
 
 Task = Literal["binary", "multiclass", "regression"]
 Transform = Literal["log", "log1p"]
@@ -159,6 +162,11 @@ class TextSettings(Section):
     """A longer value is read up to here."""
 
 
+class HistoryChoiceSettings(Section):
+    max_columns: int = Field(default=60, ge=1)
+    """The most columns that are chosen from all the history steps together."""
+
+
 class CrossFitSettings(Section):
     enabled: bool = True
     folds: int = Field(default=5, ge=2, le=20)
@@ -196,6 +204,7 @@ class Limits(Section):
     non_finite_share: Limit = None
     collapsed_share: Limit = None
     performance_drop: Limit = None
+    log_silence: Limit = None
 
 
 class WarnLimits(Limits):
@@ -204,6 +213,7 @@ class WarnLimits(Limits):
     unseen_share: Limit = 0.1
     collapsed_share: Limit = 0.25
     performance_drop: Limit = 0
+    log_silence: Limit = USUAL_SILENCE
 
 
 class BlockLimits(Limits):
@@ -244,6 +254,7 @@ class RunConfig(Section):
     categorical: ColumnNames = []
     derive: list[dict[str, Any]] = []
     """Steps that add columns; ``latentab.derived`` declares their settings."""
+    history: HistoryChoiceSettings = HistoryChoiceSettings()
     known_in_advance: ColumnNames = []
     encoder: str = "auto"
     warm_start: Names = []
@@ -320,10 +331,17 @@ class RunConfig(Section):
 
 
 def load_config(
-    source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+    source: str | Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    events: Sequence[str] = (),
 ) -> RunConfig:
-    """Read a YAML file or a mapping, then apply overrides, whose keys may be dotted."""
+    """Read a YAML file or a mapping, then apply overrides, whose keys may be dotted.
+
+    Each file in ``events`` adds a history step with the default settings.
+    """
     values = dict(source) if isinstance(source, Mapping) else _read_yaml(Path(source))
+    if events and isinstance(steps := values.get("derive") or [], list):
+        values["derive"] = [*steps, *({"kind": "history", "table": path} for path in events)]
     where = "" if isinstance(source, Mapping) else f"{source}: "
     return parse(RunConfig, with_overrides(values, overrides or {}), where=where)
 
@@ -416,6 +434,8 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
         return str(folder / Path(value).expanduser()) if isinstance(value, str) else value
 
     steps = values["derive"] if isinstance(values.get("derive"), list) else []
+    nested = (step.get("lookups") for step in steps if isinstance(step, dict))
+    steps = [*steps, *(each for found in nested if isinstance(found, list) for each in found)]
     for section, key in ((values, "data"), *((step, "table") for step in steps)):
         if isinstance(section, dict) and key in section:
             section[key] = anchored(section[key])

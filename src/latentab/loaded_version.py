@@ -8,7 +8,7 @@ import polars as pl
 
 from latentab.derived.base import Warn
 from latentab.derived.derivation import Derivation
-from latentab.derived.rows import DerivedRows
+from latentab.derived.rows import DerivedRows, derived_frame
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.layout import VersionFolder
 from latentab.learned.model import FeatureModel
@@ -63,7 +63,7 @@ class LoadedVersion:
     def apply(self, frame: pl.DataFrame, warn: Warn) -> pl.DataFrame:
         """Return for each source row its prediction or, without a champion, its learned columns."""
         if self.derivation:
-            frame = self.derive(Source.of(frame, "the input"), warn).one_per_member().read()
+            frame = derived_frame(self.derivation, frame, warn)
         return self.champion.predict(frame) if self.champion else self.model.transform(frame)
 
 

@@ -17,16 +17,16 @@ Document = dict[str, Any]
 
 
 def demo(options: Namespace) -> Document:
-    from latentab.demo import SETTINGS as DEMO
+    from latentab.demo import DEMOS
 
-    return _run(DEMO, options)
+    return _run(DEMOS[options.example], options)
 
 
 def inspect(options: Namespace) -> Document:
     from latentab.config import load_config
     from latentab.pipeline.commands.inspect import inspect_table
 
-    config = load_config(_given_settings(options), _overrides(options))
+    config = load_config(_given_settings(options), _overrides(options), options.events)
     out = Path(options.out).expanduser() if options.out else None
     return inspect_table(config, _home(options), out)
 
@@ -51,7 +51,7 @@ def sweep(options: Namespace) -> Document:
     from latentab.pipeline.steps.sweep import plan_sweep
 
     config, home, vary = (
-        load_config(_given_settings(options), _overrides(options)),
+        load_config(_given_settings(options), _overrides(options), options.events),
         _home(options),
         {},
     )
@@ -218,7 +218,7 @@ def _run(settings: str | Document, options: Namespace, with_history: bool = Fals
     from latentab.pipeline.request import check_request, open_input
     from latentab.tracking.backend import check_reachable
 
-    config, home = load_config(settings, _overrides(options)), _home(options)
+    config, home = load_config(settings, _overrides(options), options.events), _home(options)
     # So that a typing slip does not wait for Prefect.
     with importing():
         _ = open_input(config) if with_history else check_request(config, home)
@@ -244,7 +244,7 @@ def _apply(options: Namespace, predict: bool) -> Document:
         from latentab.pipeline.commands.apply import apply_version
 
     out = Path(options.out).expanduser()
-    return apply_version(version, options.data, out, _overrides(options), predict)
+    return apply_version(version, options.data, out, _overrides(options), predict, options.at)
 
 
 def _home(options: Namespace) -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from latentab import __version__
+from latentab.demo import DEMOS
 from latentab.encoders import ENCODERS
 from latentab.errors import InputError
 from latentab.models import FINE_TUNED, MODELS
@@ -68,7 +69,12 @@ def build_parser() -> argparse.ArgumentParser:
         _add_common(added)
         return added
 
-    _add_settings(command("demo", "run the whole pipeline on a sample of New York flights"))
+    demo = command("demo", "run the whole pipeline on a sample of New York flights")
+    which = "departures, which learns from an event log, or flights, one flat table (the default)"
+    demo.add_argument(
+        "example", nargs="?", choices=DEMOS, default="flights", metavar="EXAMPLE", help=which
+    )
+    _add_settings(demo)
     inspect = command("inspect", "show how each column will be treated, and write a config to edit")
     out = "the YAML file to write; never overwritten (default: NAME.yaml)"
     inspect.add_argument("--out", metavar="CONFIG", help=out)
@@ -92,8 +98,12 @@ def build_parser() -> argparse.ArgumentParser:
             applying.add_argument(
                 "--out", required=True, metavar="FILE", help="the Parquet file to write"
             )
+            at = "score the entities listed in DATA as of this time, such as 2025-01-31 or now"
+            applying.add_argument("--at", metavar="TIME", help=at)
         applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
-        settable = "a setting: csv.* to read a CSV, or derive.NAME.table to replace a side table"
+        settable = (
+            "a setting: csv.* to read a CSV, or derive.NAME.table to replace a side table or log"
+        )
         _add_set(applying, settable + "; also monitor.* for drift limits" * (name == "update"))
     command("versions", "list a feature set's versions").add_argument("reference", metavar="NAME")
     _add_store_commands(command)
@@ -212,6 +222,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     for key, (metavar, summary) in SETTINGS.items():
         action = "append" if metavar == "A,B" else "store"
         parser.add_argument(flag(key), metavar=metavar, help=summary, action=action)
+    events = "an event log to make history features from; needs --id and --time; may be repeated"
+    parser.add_argument("--events", action="append", default=[], metavar="FILE", help=events)
     for key, summary in SWITCHES.items():
         parser.add_argument(flag(key), action="store_const", const=True, help=summary)
     _add_set(parser, "any other setting, such as pretrain.epochs=20")

@@ -1,5 +1,7 @@
 """A table in memory, with its labels, weights, groups and times as arrays."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -122,6 +124,21 @@ class Rows:
             entities=None if self.entities is None else self.entities[mask],
             copies=None if self.copies is None else self.copies[mask],
         )
+
+
+def without_future_labels(
+    rows: Rows, config: RunConfig, warn: Callable[[str], None]
+) -> tuple[Rows, float | None]:
+    """Drop the labels that cannot be known yet. Also return the moment that was taken for now."""
+    if not (config.time and rows.label_delay) or kind_of(rows.frame[config.time].dtype) == "number":
+        return rows, None
+    known = rows.as_of(now := time.time())
+    if n_early := rows.labelled.sum() - known.labelled.sum():
+        warn(
+            f"{n_early:,} rows have a value in {config.target!r} although label_delay has not "
+            "passed for them. They are treated as unlabelled."
+        )
+    return known, now
 
 
 def consecutive(codes: np.ndarray) -> np.ndarray:

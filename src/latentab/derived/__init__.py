@@ -13,6 +13,7 @@ from latentab.derived.base import Step
 from latentab.derived.cross import Cross
 from latentab.derived.date_parts import DateParts
 from latentab.derived.events import Flag, Holidays
+from latentab.derived.history.settings import HistorySettings
 from latentab.derived.join import Join
 from latentab.derived.missing import Missing, cleaned_name
 from latentab.errors import InputError, did_you_mean
@@ -27,6 +28,8 @@ STEPS: dict[str, type[Step]] = {
     "cross": Cross,
     "aggregate": Aggregate,
 }
+# This kind is no Step: it runs after the others, and its columns are chosen with the labels.
+HISTORY = "history"
 
 
 def parse_step(values: Mapping[str, Any], position: int) -> Step:
@@ -34,13 +37,23 @@ def parse_step(values: Mapping[str, Any], position: int) -> Step:
     where, kind = f"derive[{position}]", values.get("kind")
     if not isinstance(kind, str) or kind not in STEPS:
         problem = "needs a kind" if kind is None else f"has the unknown kind {kind!r}"
-        raise InputError(f"{where} {problem}. {did_you_mean(str(kind or ''), STEPS)}")
+        raise InputError(f"{where} {problem}. {did_you_mean(str(kind or ''), [*STEPS, HISTORY])}")
     return parse(STEPS[kind], values, where)
 
 
 def declared_steps(config: RunConfig) -> list[Step]:
-    """Return the config's steps that are enabled, in order."""
-    steps = (parse_step(values, position) for position, values in enumerate(config.derive))
+    """Return the config's steps that are enabled, in order, without the history steps."""
+    steps = (parse_step(v, i) for i, v in enumerate(config.derive) if v.get("kind") != HISTORY)
+    return [step for step in steps if step.enabled]
+
+
+def history_steps(config: RunConfig) -> list[HistorySettings]:
+    """Return the config's history steps that are enabled."""
+    steps = (
+        parse(HistorySettings, values, f"derive[{position}]")
+        for position, values in enumerate(config.derive)
+        if values.get("kind") == HISTORY
+    )
     return [step for step in steps if step.enabled]
 
 

@@ -14,12 +14,14 @@ from latentab.data.kinds import as_flag, as_text
 from latentab.derived import declared_steps, parse_step
 from latentab.derived.aggregate import Aggregate
 from latentab.derived.base import DatedStep, Step, Warn
+from latentab.derived.history.fitted import History
 from latentab.derived.join import Join
 from latentab.derived.workspace import Workspace
 from latentab.errors import InputError, check_format, quoted
-from latentab.readers.source import Source, blaming
+from latentab.readers.source import Source, blaming, find_files
 
-FORMAT_VERSION = 1
+# Format 2 added ``histories``, each with a folder of events.
+FORMAT_VERSION = 2
 _DESCRIPTION, _SIZES = "derivation.json", "group_sizes.parquet"
 
 
@@ -45,13 +47,17 @@ class Derivation:
     """The number of rows in each group seen so far, if groups are aggregated or collapsed."""
     dated: Sequence[str] = ()
     """The derived columns that change with the date, and so are expected to drift. Not saved."""
+    histories: Sequence[History] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.steps or self.group)
+        return bool(self.steps or self.group or self.histories)
 
     @classmethod
     def declared(cls, config: RunConfig, source: Source, warn: Warn) -> tuple[Self, pl.DataFrame]:
-        """Resolve the config's steps on ``source``, and return the derivation and its columns."""
+        """Resolve the config's steps on ``source``, and return the derivation and its columns.
+
+        History steps are left to ``with_histories``.
+        """
         group = config.group if config.groups.collapse else None
         work, steps, references = Workspace(source, warn), [], dict[int, pl.DataFrame]()
         dated: list[str] = []
@@ -96,7 +102,14 @@ class Derivation:
             sizes = pl.concat([_sizes(source, name), sizes]).unique(
                 pl.first(), keep="first", maintain_order=True
             )
-        return replace(self, references=references, sizes=sizes), work.frame
+        rows, made, histories = source.beside(work.frame), work.frame, []
+        for history in self.histories:
+            with blaming(rows.label):
+                histories.append(
+                    history := history.including(rows) if history.is_own_past else history
+                )
+                made = pl.DataFrame([*made, *history.columns(history.place(rows))])
+        return replace(self, references=references, sizes=sizes, histories=histories), made
 
     def missing_members(self, source: Source) -> str | None:
         """Return a message if any known group has fewer rows in ``source`` than it had before."""
@@ -116,17 +129,65 @@ class Derivation:
             "of its rows together."
         )
 
-    def with_tables(self, paths: Mapping[int, str]) -> Self:
-        """Return a copy that reads these side tables from new files. Keys are step positions."""
-        steps = list(self.steps)
-        for position, path in paths.items():
-            steps[position] = steps[position].model_copy(
-                update={"table": str(Path(path).expanduser().absolute())}
-            )
-        kept = {
-            position: table for position, table in self.references.items() if position not in paths
-        }
-        return replace(self, steps=steps, references=kept)
+    def with_histories(self, histories: Sequence[History], source: Source) -> Self:
+        """Return the derivation with history steps, which follow all of its other steps."""
+        read = (name for history in histories for name in history.reads if name in source.schema)
+        return replace(
+            self,
+            histories=histories,
+            needs={**self.needs, **{name: str(source.schema[name]) for name in read}},
+            columns=[*self.columns, *history_columns(histories)],
+        )
+
+    def reread(self, paths: Mapping[str, str | None], scratch: Path, warn: Warn) -> Self:
+        """Return a copy with some steps' side tables and logs as they are now.
+
+        ``paths`` gives the file for each of those steps' names, or None for the file that it had.
+        """
+        steps, references, histories = list(self.steps), dict(self.references), []
+        for position, step in enumerate(self.steps):
+            if not isinstance(step, Join) or step.name not in paths:
+                continue
+            if (path := paths[step.name]) is None and not find_files(step.table):
+                warn(f"the side table {step.table} is gone, so the saved copy is used.")
+                continue
+            table = str(Path(path or step.table).expanduser().absolute())
+            steps[position] = step = step.model_copy(update={"table": table})
+            with blaming(step.label):
+                references[position] = step.reread(references[position])
+        for position, history in enumerate(self.histories):
+            if history.definition.name in paths and not history.is_own_past:
+                with blaming(history.definition.label):
+                    folder = scratch / f"log-{position}"
+                    history = history.reread(paths[history.definition.name], folder, warn)
+            histories.append(history)
+        return replace(self, steps=steps, references=references, histories=histories)
+
+    def has_tables_of(self, earlier: Self) -> bool:
+        """Whether ``reread`` found every side table and log as it was in ``earlier``."""
+        pairs = zip(self.histories, earlier.histories, strict=True)
+        return all(now.log is before.log for now, before in pairs) and all(
+            table.equals(earlier.references[position])
+            for position, table in self.references.items()
+        )
+
+    def without_own_past(self) -> Self:
+        """Return a copy for a replay that is given the whole table, and so needs no saved rows."""
+        return replace(
+            self, histories=[h.forgetting() if h.is_own_past else h for h in self.histories]
+        )
+
+    @property
+    def table_names(self) -> list[str]:
+        """The names of the steps that read a side table or a log."""
+        joins = (str(step.name) for step in self.steps if isinstance(step, Join))
+        return [*joins, *(h.definition.name for h in self.histories if not h.is_own_past)]
+
+    @property
+    def optional(self) -> list[str]:
+        """The source columns that rows may bring for the sake of later rows' history."""
+        names = (n for h in self.histories if h.is_own_past for n in h.definition.inputs)
+        return [name for name in dict.fromkeys(names) if name not in self.columns]
 
     def needed_for(self, features: Mapping[str, str]) -> dict[str, str]:
         """Return the source columns, with their types, that are needed to compute ``features``."""
@@ -154,6 +215,8 @@ class Derivation:
     def describe(self) -> dict[str, Any]:
         """Return the steps and their columns in a JSON-serialisable form."""
         fields = {key: getattr(self, key) for key in ("needs", "columns", "group", "lead")}
+        if self.histories:
+            fields["histories"] = [history.describe() for history in self.histories]
         return {"steps": [step.model_dump(mode="json") for step in self.steps], **fields}
 
     def save(self, folder: Path) -> None:
@@ -162,6 +225,8 @@ class Derivation:
             folder.mkdir(parents=True)
             for position, table in self.references.items():
                 table.write_parquet(folder / f"step-{position}.parquet")
+            for position, history in enumerate(self.histories):
+                history.log.save(folder / f"history-{position}")
             if self.sizes is not None:
                 self.sizes.write_parquet(folder / _SIZES)
             stored = {
@@ -183,8 +248,16 @@ class Derivation:
             i: pl.read_parquet(folder / f"step-{i}.parquet", glob=False)
             for i in stored["references"]
         }
+        stored["histories"] = [
+            History.load(described, folder / f"history-{i}")
+            for i, described in enumerate(stored.get("histories", ()))
+        ]
         sizes = pl.read_parquet(folder / _SIZES, glob=False) if (folder / _SIZES).exists() else None
         return cls(**stored, sizes=sizes)
+
+
+def history_columns(histories: Sequence[History]) -> list[str]:
+    return [feature.name for history in histories for feature in history.definition.features]
 
 
 def _sizes(source: Source, group: str) -> pl.DataFrame:

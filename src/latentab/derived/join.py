@@ -98,6 +98,10 @@ class Join(Step):
                 )
         return table
 
+    def reread(self, saved: pl.DataFrame) -> pl.DataFrame:
+        """Return the side table as it is now, with its keys in the types of the ``saved`` one."""
+        return self.reference({name: saved[f"key_{i}"] for i, name in enumerate(self.key)}, None)
+
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
         keys = {
             f"key_{i}": _as_key(columns[name], reference.schema[f"key_{i}"])

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import USUAL_SILENCE, RunConfig
 from latentab.data.kinds import as_flag, as_text
 from latentab.derived.base import Warn
 from latentab.derived.derivation import Derivation
@@ -65,6 +65,32 @@ class DerivedRows:
                     "label is used. groups.lead can name a column that flags the row to use."
                 )
 
+    def silences(self) -> dict[str, float]:
+        """Return, by step, how long its log has been silent at the newest row's time."""
+        found: dict[str, float] = {}
+        for history in self.derivation.histories:
+            if not history.is_own_past:
+                found[history.definition.prefix] = history.silence(history.place(self.members))
+        return found
+
+    def check_logs(self, warn: Warn, remedy: str = "") -> None:
+        """Warn if rows are so much later than a log's end that it must be lacking events."""
+        silences = self.silences()
+        for history in self.derivation.histories:
+            definition, end = history.definition, history.log.extent.last
+            if end is not None and silences.get(definition.prefix, 0) > USUAL_SILENCE:
+                warn(
+                    f"the events of {definition.name!r} end on {definition.shown(end)}, long before "
+                    f"the newest row, so the latest rows look inactive. {remedy}".strip()
+                )
+
     @cached_property
     def _leads(self) -> np.ndarray:
         return self.derivation.leads(self.members)
+
+
+def derived_frame(derivation: Derivation, frame: pl.DataFrame, warn: Warn) -> pl.DataFrame:
+    """Return, for each row of a frame, the row that a version's models are given."""
+    rows = DerivedRows.replayed(derivation, Source.of(frame, "the input"), warn)
+    rows.check_logs(warn, "Load a version that was updated since.")
+    return rows.one_per_member().read()

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from latentab.config import COLUMN_LISTS, RunConfig, load_config
+from latentab.config import COLUMN_LISTS, RunConfig, load_config, step_name
 from latentab.data.kinds import kind_of
 from latentab.data.limits import check_cells, check_width
 from latentab.data.target import MIN_LABELLED_ROWS, Target
-from latentab.derived import declared_steps, worded_names
+from latentab.derived import history_steps, worded_names
+from latentab.derived.base import Warn
 from latentab.derived.derivation import Derivation
-from latentab.derived.join import Join
+from latentab.derived.history.definition import Definition
+from latentab.derived.history.resolving import resolve
+from latentab.derived.missing import cleaned_name
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Manifest
@@ -66,14 +69,18 @@ def check_request(
             source.require(column, f"given as {setting}")
     header = Source.of(pl.DataFrame(schema=source.schema), source.label)
     header = header.beside(Derivation.declared(config, header, lambda message: None)[1])
+    histories = history_definitions(config, header, list(source.schema), None, lambda message: None)
+    prefixes = tuple(f"{definition.prefix}_" for definition in histories)
+    named = [pair for pair in config.named_columns if pair[1] in header.schema]
     for setting, column in config.named_columns:
-        header.require(column, f"given as {setting}")
+        if not column.startswith(prefixes):  # which history columns there will be is not known yet
+            header.require(column, f"given as {setting}")
     with blaming(source.label):
         if source.n_rows < MIN_LABELLED_ROWS:
             raise InputError(
                 f"it has {source.n_rows} rows, and at least {MIN_LABELLED_ROWS} are needed."
             )
-        for setting, column in config.named_columns:
+        for setting, column in named:
             is_uuid = setting in ("id", "group") and header.schema[column] == pl.Binary
             if setting != "ignore" and not is_uuid and kind_of(header.schema[column]) == "other":
                 raise InputError(
@@ -99,6 +106,15 @@ def check_request(
     return source, target
 
 
+def history_definitions(
+    config: RunConfig, rows: Source, own: Sequence[str], target: Target | None, warn: Warn
+) -> list[Definition]:
+    """Check the history steps against ``rows``, whose columns other than ``own`` are derived."""
+    sources = {*own, *map(cleaned_name, own)}
+    features = [name for name in feature_names(list(rows.schema), config) if name in sources]
+    return resolve(history_steps(config), config, rows, features, target, warn)
+
+
 def check_text(source: Source, features: Sequence[str]) -> None:
     text, n_before = [name for name in features if kind_of(source.schema[name]) == "text"], 0
     for batch in source.batches(text) if text else ():
@@ -117,19 +133,22 @@ def config_for(
             f"{fixed[0]} was fixed when the version was made; only {'.*, '.join(sections)}.* and "
             "derive.NAME.table can be set here."
         )
+    own_pasts = {step_name(step) for step in manifest.settings.derive if not step.get("table")}
+    if tableless := [name for name in own_pasts if f"derive.{name}.table" in overrides]:
+        raise InputError(f"derive step {tableless[0]!r} has no table to replace.")
     return load_config(manifest.config, {"data": data, "device": "auto", **overrides})
 
 
-def load_version(
-    version: Version, config: RunConfig, overrides: Mapping[str, Any]
-) -> "LoadedVersion":
-    """Load a version on the config's device, with any side tables that ``overrides`` replaces."""
+def load_version(version: Version, config: RunConfig) -> "LoadedVersion":
+    """Load a version on the config's device."""
     from latentab.encoders.devices import choose_device
     from latentab.loaded_version import LoadedVersion
 
-    loaded = LoadedVersion.of(version, str(choose_device(config.device)))
+    return LoadedVersion.of(version, str(choose_device(config.device)))
+
+
+def replaced_tables(config: RunConfig, overrides: Mapping[str, Any]) -> dict[str, str]:
+    """Return the side tables and logs that ``overrides`` gives, by the name of their step."""
+    paths = {step_name(step): step.get("table") for step in config.derive}
     names = {key.split(".")[1] for key in overrides if key.startswith("derive.")}
-    steps = enumerate(declared_steps(config))
-    tables = {i: s.table for i, s in steps if isinstance(s, Join) and s.name in names}
-    loaded.derivation = loaded.derivation.with_tables(tables)
-    return loaded
+    return {name: str(paths[name]) for name in names}

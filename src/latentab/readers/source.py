@@ -66,9 +66,11 @@ class Source:
     def batch_rows(self) -> int:
         return max(_CELLS_PER_BATCH // max(len(self.schema), 64), 256)
 
-    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, columns: Sequence[str] | None = None, size: int | None = None
+    ) -> Iterator[pl.DataFrame]:
         """Yield the rows in order, in batches of bounded size. There is always at least one."""
-        rows, size = self._select(columns), self.batch_rows
+        rows, size = self._select(columns), size or self.batch_rows
         starts = range(0, max(self.n_rows, 1), size)
         batches: Iterator[pl.DataFrame] = (rows.slice(start, size).collect() for start in starts)
         if self.parquet and not self.parquet.uniform and len(starts) > 1:

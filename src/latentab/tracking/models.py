@@ -67,6 +67,8 @@ def _save(
     extras = [f"{library}=={metadata.version(library)}" for library in libraries if library]
     needed = derivation.needed_for(features.preprocessor.columns.types)
     inputs = [spec for pair in needed.items() for spec in _input_specs(*pair)]
+    optional = dict.fromkeys(given_name(n) for n in derivation.optional if n not in needed)
+    inputs += [ColSpec(AnyType(), name, required=False) for name in optional]
     mlflow.pyfunc.save_model(
         scratch / "model",
         mlflow_model=described,

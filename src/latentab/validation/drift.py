@@ -31,6 +31,8 @@ _WORDS = {
     "non_finite_share": "the share of rows with non-finite learned values",
     "performance_drop": "the drop in the champion's score on the new labels, beyond chance,",
     "collapsed_share": "the share of collapsed dimensions",
+    "log_silence": "the log may have stopped growing: the time from its last event to the newest "
+    "row, as a multiple of its longest pause,",
 }
 Reading = dict[str, Any]
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from latentab.encoders.inputs import UNSEEN, Inputs
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import Version
 from latentab.names import SOURCE_SUFFIX
+from latentab.pipeline.commands.as_of import rows_as_of
 from latentab.pipeline.commands.out_file import writing_to
-from latentab.pipeline.request import config_for, load_version, open_input
+from latentab.pipeline.request import config_for, load_version, open_input, replaced_tables
 from latentab.progress import progress_bar
 from latentab.readers.source import blaming
 
@@ -26,23 +28,38 @@ log = logging.getLogger("latentab")
 
 
 def apply_version(
-    version: Version, data: str, out: Path, overrides: Mapping[str, Any], predict: bool
+    version: Version,
+    data: str,
+    out: Path,
+    overrides: Mapping[str, Any],
+    predict: bool,
+    at: str | None = None,
 ) -> dict[str, Any]:
-    """Write one row for each input row, in order. ``out`` appears whole or not at all."""
+    """Write one row for each input row, in order. ``out`` appears whole or not at all.
+
+    With ``at``, the input lists entities, which are scored as of that time.
+    """
     manifest, label = version.manifest, version.manifest.label
     config = config_for(manifest, data, overrides)
     if predict and not manifest.evaluation:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
-    loaded = load_version(version, config, overrides)
+    loaded = load_version(version, config)
     model, columns = loaded.model, loaded.model.preprocessor.columns
     used = set(columns.names)
     given = open_input(config, manifest.types)
     for note in given.notes:
         log.warning("%s", note)
+    warn = partial(log.warning, "%s")
+    if at is not None:
+        given = rows_as_of(given, at, version, loaded.needs, warn)
     loaded.require_columns(given, label)
     if problem := loaded.derivation.missing_members(given):
         log.warning("%s", problem)
-    derived = loaded.derive(given, partial(log.warning, "%s"))
+    with TemporaryDirectory() as scratch:
+        paths = replaced_tables(config, overrides)
+        loaded.derivation = loaded.derivation.reread(paths, Path(scratch), warn)
+        derived = loaded.derive(given, warn)
+    derived.check_logs(warn, "Give a newer log with --set derive.NAME.table=FILE, or run update.")
     source = derived.members
     # Where the store holds one row a group, every member gets its group's values.
     groups = derived.one_per_member(columns.names).read() if loaded.derivation.group else None

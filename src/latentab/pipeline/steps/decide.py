@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import RunConfig, step_name
 from latentab.data.split import TEST, sample_mask
 from latentab.data.target import Target
+from latentab.derived.rows import DerivedRows
 from latentab.errors import InputError
 from latentab.evaluation.intervals import paired_bootstrap
 from latentab.feature_store.layout import Version
@@ -91,7 +92,7 @@ def _compare(
             challenger = fit_challenger(table, splits, encoder, trained, start, config)
     mask = sample_mask(unseen, _MAX_ROWS, config.seed)
     rows = splits.read(table, config, mask)
-    theirs = _as_derived_by(old, table).take(mask).filter(rows.labelled)
+    theirs = _as_derived_by(old, table, config).take(mask).filter(rows.labelled)
     rows = rows.where(rows.labelled)
     if len(rows) < _MIN_ROWS or (target.classes and not np.ptp(rows.labels)):
         raise InputError(
@@ -136,13 +137,19 @@ def weigh_loss(loss: float, shortfall: float, tolerance: float, told: str) -> Pr
     return Promotion(promoted=True, reason=reason, shortfall=max(shortfall + loss, 0))
 
 
-def _as_derived_by(old: LoadedVersion, table: Table) -> Source:
-    """Return the run's rows with the derived columns that an earlier version expects."""
+def _as_derived_by(old: LoadedVersion, table: Table, config: RunConfig) -> Source:
+    """Return the run's rows with the derived columns that an earlier version expects.
+
+    It gets its logs as they are now. With its saved ones, it would lose for lack of new events.
+    """
     given, ours = table.snapshot.source, LoadedVersion.of(table.files).derivation
     if (ours.group, ours.lead) != (old.derivation.group, old.derivation.lead):
         raise InputError("their rows stand for different groups.")
     old.require_columns(given, "that version")
-    return old.derive(given, lambda message: None).one_per_group()
+    paths = {step_name(step): step.get("table") for step in config.derive}
+    logs = {h.definition.name: paths.get(h.definition.name) for h in old.derivation.histories}
+    derivation = old.derivation.reread(logs, table.work.new_folder("logs"), lambda message: None)
+    return DerivedRows.replayed(derivation, given, lambda message: None).one_per_group()
 
 
 def _aligned(predicted: pl.DataFrame, target: Target) -> np.ndarray:

@@ -6,8 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from latentab.config import RunConfig
+from latentab.derived import history_steps
+from latentab.derived.derivation import history_columns
 from latentab.derived.rows import DerivedRows
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
+from latentab.pipeline.steps.history import with_history
 from latentab.pipeline.steps.snapshot import Snapshot
 from latentab.readers.source import Source, open_source
 
@@ -24,6 +27,7 @@ class Table(StepResult):
     derived_columns: list[str]
     dated_columns: list[str]
     """The derived columns that follow the calendar."""
+    history_columns: list[str]
 
     @cached_property
     def source(self) -> Source:
@@ -40,8 +44,11 @@ class Table(StepResult):
 def derive(snapshot: Snapshot, config: RunConfig) -> Table:
     folder, warn = snapshot.work.new_folder("derive"), Warnings()
     rows = DerivedRows.declared(config, snapshot.source, warn)
+    if history_steps(config):
+        earlier = snapshot.base if snapshot.has_history else None
+        rows = with_history(rows, snapshot.source, snapshot.target, earlier, config, folder, warn)
     if not (derivation := rows.derivation):
-        return Table(snapshot.work, folder, warn, snapshot, None, [], [])
+        return Table(snapshot.work, folder, warn, snapshot, None, [], [], [])
     derivation.save(files_in_step(folder).derived)
     if derivation.columns:
         log.info("Derived %s columns", f"{len(derivation.columns):,}")
@@ -53,4 +60,5 @@ def derive(snapshot: Snapshot, config: RunConfig) -> Table:
         log.info("Collapsed %s rows to %s groups", f"{rows.members.n_rows:,}", f"{table.n_rows:,}")
     table.rows.sink_parquet(folder / _TABLE, compression="lz4", row_group_size=125_000)
     columns, dated = list(derivation.columns), list(derivation.dated)
-    return Table(snapshot.work, folder, warn, snapshot, derivation.describe(), columns, dated)
+    described, history = derivation.describe(), history_columns(derivation.histories)
+    return Table(snapshot.work, folder, warn, snapshot, described, columns, dated, history)

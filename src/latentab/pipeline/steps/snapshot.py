@@ -12,7 +12,8 @@ from latentab import __version__
 from latentab.config import RunConfig
 from latentab.data.split import split_method
 from latentab.data.target import Target
-from latentab.derived import declared_steps
+from latentab.derived import declared_steps, history_steps
+from latentab.derived.history.reading import files_fingerprint
 from latentab.derived.join import Join
 from latentab.feature_store.layout import SUITE, FeatureSet, Version
 from latentab.feature_store.manifest import DataRecord
@@ -154,6 +155,9 @@ def _fingerprint(rows: Source, config: RunConfig, warm: list[WarmSource]) -> str
         parts.append(step.model_dump(mode="json", exclude={"table"}))
         if isinstance(step, Join):
             parts.append(fingerprint_of(find_files(step.table)))
+    for history in history_steps(config):
+        places: Any = {"table": True, "lookups": {"__all__": {"table"}}}
+        parts += [history.model_dump(mode="json", exclude=places), files_fingerprint(history)]
     for source in warm:
         content = source.label if source.model else fingerprint_of(find_files(source.label))
         parts += [source.spaces, content]

@@ -1,7 +1,6 @@
 """The split step: give each row its key, and put it in the training, validation or test rows."""
 
 import logging
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,8 +9,7 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.identity import KEY, batch_hashes, key_columns, with_copies
-from latentab.data.kinds import kind_of
-from latentab.data.rows import Rows
+from latentab.data.rows import Rows, without_future_labels
 from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
 from latentab.data.split_warnings import split_warnings
 from latentab.feature_store.layout import FeatureSet
@@ -75,7 +73,7 @@ def split(table: Table, config: RunConfig) -> Splits:
     )
     earlier = _earlier_splits(keys, work.feature_set, config)
     with blaming(source.label):
-        rows, now = _without_future_labels(_read_rows(table, config, None, False), config, warn)
+        rows, now = without_future_labels(_read_rows(table, config, None, False), config, warn)
         repeats = repeats_in(source, rows, config)
         rows = replace(rows, copies=repeats.copies)
         codes = split_rows(rows, config, earlier)
@@ -116,21 +114,6 @@ def _read_rows(table: Table, config: RunConfig, mask: np.ndarray | None, feature
     names = [*names, *filter(None, (*roles, config.time and config.id))] or list(source.schema)[:1]
     frame = source.read(names) if mask is None else source.take(mask, names)
     return Rows.of(frame, config, table.snapshot.target)
-
-
-def _without_future_labels(
-    rows: Rows, config: RunConfig, warn: Warnings
-) -> tuple[Rows, float | None]:
-    """Drop the labels that cannot be known yet. Also return the moment that was taken for now."""
-    if not (config.time and rows.label_delay) or kind_of(rows.frame[config.time].dtype) == "number":
-        return rows, None
-    known = rows.as_of(now := time.time())
-    if n_early := rows.labelled.sum() - known.labelled.sum():
-        warn(
-            f"{n_early:,} rows have a value in {config.target!r} although label_delay has not "
-            "passed for them. They are treated as unlabelled."
-        )
-    return known, now
 
 
 def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConfig) -> np.ndarray:

@@ -18,6 +18,7 @@ from latentab.feature_store.scanning import pick, scan
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.stored.changes import Changes, replaced, widened
 from latentab.pipeline.stored.column_types import (
+    Types,
     in_stored_types,
     outgrown_types,
     retyped,
@@ -51,6 +52,18 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
         notes = list(given.notes)
         if labels_only:
             changes = without_unmatched(changes, key, notes.append)
+    merged = merged_rows(base, changes, schema, scratch / "merged")
+    log.info(
+        "Took %s rows from version %d, and %s new ones",
+        f"{manifest.n_rows:,}",
+        manifest.version,
+        f"{changes.added.sum():,}",
+    )
+    return replace(merged, files=given.files, notes=notes)
+
+
+def merged_rows(base: Version, changes: Changes, schema: Types, folder: Path) -> Source:
+    """Write the version's source columns, with the changes applied, to a new folder."""
 
     def parts() -> Iterator[pl.DataFrame]:
         for position, part in enumerate(base.parts):
@@ -58,16 +71,10 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
             yield replaced(old, *changes.in_part(position, old))
         yield from (widened(rows, schema) for rows in changes.given.marked_batches(changes.added))
 
-    (merged := scratch / "merged").mkdir()
+    folder.mkdir()
     for position, rows in enumerate(parts()):
-        rows.write_parquet(merged / f"{position:06}.parquet", compression="lz4")
-    log.info(
-        "Took %s rows from version %d, and %s new ones",
-        f"{manifest.n_rows:,}",
-        manifest.version,
-        f"{changes.added.sum():,}",
-    )
-    return replace(open_source(merged, label=given.label), files=given.files, notes=notes)
+        rows.write_parquet(folder / f"{position:06}.parquet", compression="lz4")
+    return open_source(folder, label=changes.given.label)
 
 
 @dataclass(frozen=True)
@@ -86,12 +93,14 @@ class Past:
         if base is None or base.manifest.split.key != config.stored_key:
             return cls(now)
         stored = open_source(base.data)
-        shared = [name for name in base.manifest.columns.source if name in table.schema]
+        # Without a key of its own, a row's key is a hash of its source columns already.
+        own = base.manifest.columns.source if config.stored_key else []
+        shared = [name for name in (*own, *base.manifest.columns.derived) if name in table.schema]
 
         def contents(rows: Source) -> np.ndarray:
-            if not config.stored_key:  # the key is a hash of the content already
-                return np.zeros(rows.n_rows, np.uint64)
-            return batch_hashes(rows.batches(shared))
+            return (
+                batch_hashes(rows.batches(shared)) if shared else np.zeros(rows.n_rows, np.uint64)
+            )
 
         before = stored.read([*KEY, "_written_at"]).with_columns(was=contents(stored))
         both = keys[KEY].join(

@@ -53,7 +53,7 @@ def embed(batch: Batch, matched: Matched, config: RunConfig) -> Written:
     for name, frames in ((_SAMPLE, writer.samples), (_LABELLED, writer.labelled)):
         if frames:
             pl.concat(frames).write_parquet(folder / name, compression="lz4")
-    return Written(batch.work, folder, [], writer.n_non_finite / writer.n_rows)
+    return Written(batch.work, folder, [], writer.n_non_finite / max(writer.n_rows, 1))
 
 
 class _Writer:
@@ -71,7 +71,7 @@ class _Writer:
         self.now, self.n_rows = datetime.now(UTC), self.changes.n_added + self.changes.n_changed
         self.samples: list[pl.DataFrame] = []
         self.labelled: list[pl.DataFrame] = []
-        self.n_non_finite, self.labels_only = 0, batch.labels_only
+        self.n_non_finite, self.labels_only = 0, matched.labels_only
         self.needs = list(batch.loaded.needs)
 
     def revise(self) -> None:

@@ -8,6 +8,7 @@ from latentab.errors import BlockedError
 from latentab.feature_store.manifest import Performance, Reading
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.update.embed import Written
+from latentab.pipeline.update.match import Matched
 from latentab.pipeline.update.performance import (
     describe_performance,
     drop_beyond_chance,
@@ -30,7 +31,7 @@ class Monitored:
         return any(reading.action == "retrain" for reading in self.readings)
 
 
-def monitor(batch: Batch, written: Written, config: RunConfig) -> Monitored:
+def monitor(batch: Batch, matched: Matched, written: Written, config: RunConfig) -> Monitored:
     """Warn of each reading that is above its limit, or raise ``BlockedError`` if it blocks."""
     measured, warn = {}, Warnings()
     if batch.base.profile.exists() and (sample := written.sample()) is not None:
@@ -41,8 +42,9 @@ def monitor(batch: Batch, written: Written, config: RunConfig) -> Monitored:
         log.info("%s", describe_performance(performance))
         n_test_rows = batch.base.manifest.split.rows["test"]
         measured["performance_drop"] = {"": drop_beyond_chance(performance, n_test_rows)}
-    readings = judge(measured, config.monitor)
-    readings = [found for found in readings if performance or found["name"] != "performance_drop"]
+    measured["log_silence"] = matched.silences
+    applies = {"performance_drop": bool(performance), "log_silence": bool(matched.silences)}
+    readings = [r for r in judge(measured, config.monitor) if applies.get(r["name"], True)]
     if blocking := [sentence(found) for found in readings if found["action"] == "block"]:
         raise BlockedError(
             f"{batch.label}: not published, since {' And '.join(blocking)}", readings

@@ -82,7 +82,7 @@ def refresh_overrides(feature_set: FeatureSet, config: RunConfig) -> dict[str, A
     tables = {
         f"derive.{step_name(step)}.table": step["table"]
         for step in config.derive
-        if "table" in step and step_name(step) in known
+        if step.get("table") and step_name(step) in known
     }
     return config.model_dump(mode="json", include={"csv", "device", "monitor"}) | tables
 
@@ -99,7 +99,7 @@ def _publish_changes(
     if (matched := step(match)(batch, config)) is None:
         return None
     written = step(embed)(batch, matched, config)
-    monitored = step(monitor)(batch, written, config)
+    monitored = step(monitor)(batch, matched, written, config)
     staged = step(stage)(batch, validated, matched, written, monitored)
     tracked = step(track)(batch, staged)
     if scheduled and monitored.wants_retrain:

@@ -10,7 +10,8 @@ from latentab.config import RunConfig
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import scan
 from latentab.loaded_version import LoadedVersion
-from latentab.pipeline.request import load_version, open_input
+from latentab.pipeline.request import load_version, open_input, replaced_tables
+from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.snapshot import InputCopy, copy_input
 from latentab.pipeline.stored.column_types import in_stored_types, outgrown_types, without_extras
@@ -27,19 +28,28 @@ class Batch(InputCopy):
     """The types in which the new version will store the source and derived columns."""
     labels_only: bool
     """Whether the rows have only a key and a label, which is added to a stored row."""
+    has_new_tables: bool
+    """Whether a side table or a log differs from the version's. ``loaded`` has the new ones."""
 
 
 def read(
     work: Work, base: Version, config: RunConfig, overrides: Mapping[str, Any]
 ) -> Batch | None:
-    """Return None if the version was made from the same files, read in the same way."""
+    """Return None if the version was made from the same files, read in the same way.
+
+    Side tables and logs are read again, as they are now.
+    """
     manifest = base.manifest
     source = open_input(config, manifest.types)
-    new_side_table = any(key.startswith("derive.") for key in overrides)
-    read_alike = config.csv == manifest.settings.csv and not new_side_table
+    loaded, folder, warn = load_version(base, config), work.new_folder("read"), Warnings()
+    saved = loaded.derivation
+    paths = dict.fromkeys(saved.table_names) | replaced_tables(config, overrides)
+    loaded.derivation = saved.reread(paths, folder, warn)
+    has_new_tables = not loaded.derivation.has_tables_of(saved)
+    read_alike = config.csv == manifest.settings.csv and not has_new_tables
     if read_alike and fingerprint_of(source.files) == manifest.data.fingerprint:
         return None
-    loaded, stored = load_version(base, config, overrides), scan(base.parts).collect_schema()
+    stored = scan(base.parts).collect_schema()
     types = {name: stored[name] for name in (*manifest.columns.source, *manifest.columns.derived)}
     if labels_only := holds_only_labels(source, config, manifest.columns.source):
         for column in config.stored_key:
@@ -48,9 +58,11 @@ def read(
         loaded.require_columns(source, repr(manifest.name))
         for column in config.key_columns:
             source.require(column, f"which {manifest.name!r} needs")
-    source, folder = without_extras(source, manifest.columns.source), work.new_folder("read")
+    source = without_extras(source, manifest.columns.source)
     with blaming(source.label):
         types |= outgrown_types(base, types, source)
         source = in_stored_types(source, types, folder / "typed")
     data = copy_input(source, config, folder)
-    return Batch(work, folder, [], config.data, data, base, loaded, types, labels_only)
+    return Batch(
+        work, folder, warn, config.data, data, base, loaded, types, labels_only, has_new_tables
+    )

@@ -47,7 +47,7 @@ def stage(
         performance=monitored.performance,
         performance_history=history[-_MAX_HISTORY:],
         promotion=None,
-        warnings=[*validated.warnings, *matched.warnings, *monitored.warnings],
+        warnings=[*batch.warnings, *validated.warnings, *matched.warnings, *monitored.warnings],
     )
     return Staged(batch.work, folder, [], description)
 

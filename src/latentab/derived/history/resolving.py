@@ -1,0 +1,210 @@
+"""Checking a history step against the tables' headers, and filling in its defaults."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.kinds import kind_of, parse_iso
+from latentab.data.target import Target
+from latentab.derived.base import Warn
+from latentab.derived.history.definition import Definition, Role, in_ticks
+from latentab.derived.history.reading import open_log
+from latentab.derived.history.settings import HistorySettings
+from latentab.errors import InputError, quoted
+from latentab.readers.source import CSV_SUFFIXES, Source, blaming
+
+MAX_DEFAULT_COLUMNS = 40
+_CODE_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|code)$|[a-z]I[dD]$")
+
+
+def resolve(
+    steps: Sequence[HistorySettings],
+    config: RunConfig,
+    rows: Source,
+    features: Sequence[str],
+    target: Target | None,
+    warn: Warn,
+) -> list[Definition]:
+    """Return the steps' definitions, as yet without features.
+
+    ``features`` names the table's columns whose past is summarised by default.
+    """
+    names = [step.name or Path(step.table or "history").stem for step in steps]
+    definitions: list[Definition] = []
+    for step, name in zip(steps, names, strict=True):
+        with blaming(f"derive step {name!r}"):
+            step = _with_key(step.model_copy(update={"name": name}), config, rows)
+            shared = names.count(name) > 1 and step.key != [config.id]
+            prefix = "_".join([name, "by", *step.key]) if shared else name
+            if any(other.prefix == prefix for other in definitions):
+                raise InputError("an earlier step has this name and key. Give it another name.")
+            if step.table is None:
+                own = _own_past(step, config, rows, features, target)
+            else:
+                own = _from_log(step, config, rows, warn)
+            _check_spans(own[0], config, rows)
+        delay = in_ticks(config.label_delay or 0.0)
+        definitions.append(
+            Definition(
+                settings=own[0],
+                prefix=prefix,
+                row_time=str(config.time),
+                row_id=config.id if step.table is None else None,
+                numeric_time=_is_numeric(rows, str(config.time)),
+                inputs=own[1],
+                target=config.target if config.target in own[1] else None,
+                label_delay=delay if config.target in own[1] else 0,
+            )
+        )
+    return definitions
+
+
+def _with_key(step: HistorySettings, config: RunConfig, rows: Source) -> HistorySettings:
+    if config.time is None:
+        raise InputError("history needs each row's time, so give --time.")
+    if config.groups.collapse:
+        raise InputError("history cannot be combined with groups.collapse.")
+    if not (key := step.key or list(filter(None, [config.id]))):
+        raise InputError(f"history needs a key. Give --id, or set derive.{step.name}.key.")
+    if step.side_key and len(step.side_key) != len(key):
+        raise InputError("side_key must name as many columns as key.")
+    for name in key:
+        rows.require(name, "given as the history's key")
+    if config.target in (*key, *step.filter):
+        raise InputError(f"the target {config.target!r} would leak as a key or in a filter.")
+    return step.model_copy(update={"key": key})
+
+
+def _own_past(
+    step: HistorySettings,
+    config: RunConfig,
+    rows: Source,
+    features: Sequence[str],
+    target: Target | None,
+) -> tuple[HistorySettings, dict[str, Role]]:
+    if step.time not in (None, config.time):
+        raise InputError("without a table, the events' time is the one given as --time.")
+    if config.label_delay is None and config.target in (step.columns or ()):
+        raise InputError(
+            f"the past of the target {config.target!r} can be used only once it is known. Set "
+            "label_delay to say when that is."
+        )
+    categorical = {*step.categorical, *config.categorical}
+    labels = [target.column] if target and config.label_delay is not None else []
+    if target and target.task == "multiclass":
+        categorical.add(target.column)
+    offered = [*labels, *(name for name in features if name not in (*step.key, config.time))]
+    return step, _roles(step, rows, offered, categorical, lambda message: None)
+
+
+def _from_log(
+    step: HistorySettings, config: RunConfig, rows: Source, warn: Warn
+) -> tuple[HistorySettings, dict[str, Role]]:
+    log, keys = open_log(step), step.side_key or step.key
+    for name in keys:
+        log.require(name, f"the key that links it to {rows.label}; side_key can name another")
+    _check_key_types(step, rows, log)
+    time = step.time or _time_column(step, config, rows, log)
+    log.require(time, "given as the events' time")
+    if _is_numeric(log, time) != _is_numeric(rows, str(config.time)):
+        raise InputError(
+            f"{time!r} in {log.label} has type {log.schema[time]}, and cannot be compared with "
+            f"{config.time!r} in {rows.label}, which has type {rows.schema[str(config.time)]}."
+        )
+    header, lookups = pl.DataFrame(schema=log.schema).to_dict(), []
+    for lookup in step.lookups:
+        for name in lookup.key:
+            if name not in header:
+                log.require(name, f"the key of the lookup {lookup.table}")
+        lookups.append(lookup := lookup.resolved(config.model_copy(update={"time": time}), header))
+        header |= lookup.apply(header, lookup.reference(header, None), warn)
+    if config.target in (step.columns or ()):
+        raise InputError(
+            f"{log.label} has a column {config.target!r}, like the target, and the target's past "
+            "may be used only by a step with no table. If it is something else, rename it."
+        )
+    if config.target in header and step.columns is None:
+        warn(f"{log.label}: {config.target!r} has the target's name, so it is not summarised.")
+    offered = [name for name in header if name not in (*keys, time, config.target)]
+    codes = {*step.categorical, *(name for lookup in lookups for name in lookup.key)}
+    roles = _roles(step, Source.of(pl.DataFrame(header), log.label), offered, codes, warn)
+    table = str(Path(str(step.table)).expanduser().absolute())
+    return step.model_copy(update={"table": table, "time": time, "lookups": lookups}), roles
+
+
+def _roles(
+    step: HistorySettings, events: Source, offered: list[str], categorical: set[str], warn: Warn
+) -> dict[str, Role]:
+    """Give each column its role by its name and type alone, so that no event can change it.
+
+    Dates are left out: one such as a delivery date is often filled in long after its event.
+    """
+    for name in (*(step.columns or ()), *step.categorical, *step.filter):
+        events.require(name, "named in the history's settings")
+    kinds = {name: kind_of(dtype) for name, dtype in events.schema.items()}
+    usable = [name for name, kind in kinds.items() if kind in ("number", "boolean", "text")]
+    if bad := [name for name in step.columns or () if name not in usable]:
+        raise InputError(f"only numbers and categories can be summarised, not {quoted(bad)}.")
+    if (names := step.columns) is None:
+        names = [n for n in offered if n in usable and not n.startswith("__index_level_")]
+        if left := names[MAX_DEFAULT_COLUMNS:]:
+            warn(
+                f"{events.label}: only its first {MAX_DEFAULT_COLUMNS} columns are summarised, not "
+                f"{quoted(left)}. List those that you want under 'columns'."
+            )
+        names = names[:MAX_DEFAULT_COLUMNS]
+
+    def is_category(name: str) -> bool:
+        is_code = events.schema[name].is_integer() and _CODE_NAME.search(name)
+        return bool(name in categorical or kinds[name] == "text" or is_code)
+
+    return {name: "category" if is_category(name) else "number" for name in names}
+
+
+def _time_column(step: HistorySettings, config: RunConfig, rows: Source, log: Source) -> str:
+    """Return the log's only column of times, or the one that is named like the table's."""
+    if config.time in log.schema:
+        return str(config.time)
+    found = [name for name, dtype in log.schema.items() if kind_of(dtype) == "datetime"]
+    if not found:
+        head = next(log.batches(size=100))
+        texts = (values for values in head if kind_of(values.dtype) == "text")
+        found = [v.name for v in texts if parse_iso(v.cast(pl.String)).count() > v.count() / 2]
+    if len(found) != 1:
+        among = f"It could be {quoted(found)}. " if found else "None of its columns holds dates. "
+        raise InputError(
+            f"it is not clear which column of {log.label} is the time to compare with "
+            f"{config.time!r} in {rows.label}. {among}Name it with "
+            f"--set derive.{step.name}.time=COLUMN."
+        )
+    return found[0]
+
+
+def _check_key_types(step: HistorySettings, rows: Source, log: Source) -> None:
+    """A CSV file has no types of its own, so its keys are simply compared as text."""
+    if any(source.label.lower().endswith(CSV_SUFFIXES) for source in (rows, log)):
+        return
+    for own, theirs in zip(step.key, step.side_key or step.key, strict=True):
+        if kind_of(rows.schema[own]) != kind_of(log.schema[theirs]):
+            raise InputError(
+                f"the key {own!r} has type {rows.schema[own]} in {rows.label}, but {theirs!r} has "
+                f"type {log.schema[theirs]} in {log.label}. Cast one to the other's type."
+            )
+
+
+def _check_spans(step: HistorySettings, config: RunConfig, rows: Source) -> None:
+    numeric = _is_numeric(rows, str(config.time))
+    for span in (step.lag, *step.windows):
+        if span and isinstance(span, timedelta) == numeric:
+            raise InputError(
+                f"time column {config.time!r} has type {rows.schema[str(config.time)]}, so lag and "
+                f"windows must be {'plain numbers' if numeric else 'durations such as 7d or 12h'}."
+            )
+
+
+def _is_numeric(source: Source, column: str) -> bool:
+    return kind_of(source.schema[column]) == "number"

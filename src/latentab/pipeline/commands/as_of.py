@@ -1,0 +1,62 @@
+"""``--at``: turning a list of entities into rows, as of one moment."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import polars as pl
+
+from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
+from latentab.derived.base import Warn, nearest_in_time
+from latentab.errors import InputError, quoted
+from latentab.feature_store.layout import Version
+from latentab.readers.source import Source, blaming, open_source
+
+
+def rows_as_of(
+    given: Source, at: str, version: Version, needs: Collection[str], warn: Warn
+) -> Source:
+    """Give every row the time ``at``.
+
+    A needed column that the rows lack comes from the entity's latest stored row up to that time.
+    """
+    config, stored = version.manifest.settings, open_source(version.data)
+    if config.time is None:
+        raise InputError(
+            f"--at needs a version made with --time, and {version.manifest.label} was not."
+        )
+    moment = _parse(at, stored.schema[config.time]).alias(config.time)
+    frame = given.read().with_columns(pl.lit(moment).first())
+    if config.id and (absent := [name for name in needs if name not in frame.columns]):
+        given.require(config.id, "which names the entities to score")
+        known = stored.read([config.id, config.time, *absent])
+        with blaming(given.label):
+            rows, side = (
+                pl.DataFrame({"key": as_text(each[config.id]), "at": as_clock(each[config.time])})
+                for each in (frame, known)
+            )
+        places = nearest_in_time(rows, side.with_row_index("place"), ["key"])["place"]
+        frame = frame.hstack([known[name].gather(places) for name in absent])
+        if n_unknown := places.null_count():
+            warn(
+                f"{n_unknown:,} of {len(frame):,} entities have no stored row up to {at}, so "
+                f"{quoted(absent)} are missing for them. Add those columns to {given.label}."
+            )
+    return replace(Source.of(frame, given.label), files=given.files)
+
+
+def _parse(at: str, dtype: pl.DataType) -> pl.Series:
+    """Return the time as one value, in the type of the time column if that loses nothing."""
+    numeric = kind_of(dtype) == "number"
+    try:
+        text = pl.Series([datetime.now(UTC) if at == "now" else at.strip()])
+        moment = as_number(text) if numeric else as_datetime(text)
+    except InputError:
+        moment = pl.Series([None])
+    if not moment.count():
+        wanted = "a number" if numeric else "a time such as 2025-01-31, 2025-01-31T09:00 or now"
+        raise InputError(f"--at takes {wanted}, not {at!r}.")
+    if zone := getattr(dtype, "time_zone", None):
+        return moment.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    cast = moment.cast(dtype, strict=False)
+    return cast if kind_of(dtype) != "text" and cast.cast(moment.dtype).equals(moment) else moment
