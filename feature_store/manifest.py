@@ -166,6 +166,9 @@ class Evaluation(Record):
     best_learned: Score
     lift: LiftRecord
     stored_lift: Gain | None = None
+    history_lift: Gain | None = None
+    without_history: float | None = None
+    """The test score of the best raw model when it is fitted without the history columns."""
     usage: dict[str, Any] | None = None
     """The recommended way of using the store, as ``report/snippets.py`` needs it."""
     verdict: str

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from latentab.report import numbers
+from latentab.report.ladder import gain_text
 from latentab.report.snippets import reading_snippets
 
 Document = dict[str, Any]
@@ -131,6 +132,8 @@ def _show_version(console: Console, result: Document) -> None:
         )
     if result["refitted"]:
         console.print("Refitted on all labelled rows; the scores are from before the refit.")
+    if result["ladder"]:
+        console.print(_ladder_table(result))
     if lift := result["lift"]:
         console.print(
             numbers.parts_of_lift(lift["from_embeddings"], lift["from_scores"], lift["method"])
@@ -157,6 +160,8 @@ def _show_inspection(console: Console, result: Document) -> None:
     target = f"{result['target']!r} ({result['task']})" if result["task"] else "none"
     console.print(f"Target:   {target}")
     console.print(f"Split:    {result['split']}\n")
+    for history in result["history"]:
+        console.print(_history_lines(history))
     for sentence in result["advice"]:
         console.print(f"Hint: {sentence}\n", style="yellow")
     path = shlex.quote(result["config"])
@@ -165,6 +170,20 @@ def _show_inspection(console: Console, result: Document) -> None:
         if result["config_written"]
         else f"{path} exists, and is left as it is. --out writes a config elsewhere.",
         style="bold",
+    )
+
+
+def _history_lines(history: Document) -> str:
+    names, key = history["candidates"], " + ".join(history["key"])
+    examples = ", ".join(names[:: max(len(names) // 5, 1)])
+    fate = "a run keeps the useful ones" if history["selects"] else "all are kept"
+    return (
+        f"History:  {history['name']}, from {history['table'] or 'earlier rows of the table'}\n"
+        f"  Events:   {history['n_events']:,}, from {' to '.join(history['event_times'])} "
+        f"(the rows are from {' to '.join(history['row_times'])})\n"
+        f"  Matched:  {history['match_rate']:.1%} of the rows have events with their {key}\n"
+        f"  Windows:  {', '.join([*history['windows'], 'all earlier events'])}\n"
+        f"  Columns:  {len(names):,}, such as {examples}; {fate}\n"
     )
 
 
@@ -241,6 +260,15 @@ def _scores_table(result: Document) -> Table:
         mark = next((text for key, text in marks.items() if result[key] == score), "")
         cells = (numbers.score(score["validation"]), numbers.score(score["test"]), mark)
         table.add_row(score["model"], score["features"], *cells, style="bold" if mark else None)
+    return table
+
+
+def _ladder_table(result: Document) -> Table:
+    table = Table("columns", box=box.SIMPLE_HEAD)
+    table.add_column(f"test {result['metric']}", justify="right")
+    table.add_column("gain (95% interval)")
+    for rung in result["ladder"]:
+        table.add_row(rung["columns"], numbers.score(rung["test"]), gain_text(rung))
     return table
 
 

@@ -1,11 +1,28 @@
-"""The table and settings for ``latentab demo``. CREDIT.md says where the table comes from."""
+"""The tables and settings for ``latentab demo``. CREDIT.md says where the tables come from."""
 
 from pathlib import Path
+from typing import Any
 
-SETTINGS = {
-    "data": str(Path(__file__).with_name("flights.parquet")),
-    "target": "late",
-    # Flights on the same day have the same weather, so a day must not be divided between splits.
-    "group": "date",
-    "categorical": ["flight"],
+_LOG = str(Path(__file__).with_name("departed.parquet"))
+
+DEMOS: dict[str, dict[str, Any]] = {
+    "departures": {
+        "data": str(Path(__file__).with_name("departures.parquet")),
+        "target": "late",
+        "time": "asked_at",
+        # Whether a flight is 15 minutes late is known 15 minutes after its scheduled time.
+        "label_delay": "135min",
+        "ignore": ["tailnum", "asked_at"],
+        "derive": [
+            {"kind": "history", "table": _LOG, "key": key, "columns": ["delay"]}
+            for key in ("tailnum", "origin", "carrier")
+        ],
+    },
+    "flights": {
+        "data": str(Path(__file__).with_name("flights.parquet")),
+        "target": "late",
+        # Flights on one day have the same weather, so a day must not be divided between splits.
+        "group": "date",
+        "categorical": ["flight"],
+    },
 }

@@ -171,6 +171,10 @@ class Derivation:
             for position, table in self.references.items()
         )
 
+    def in_memory(self) -> Self:
+        """Return a copy that no longer needs the folder that it was loaded from."""
+        return replace(self, histories=[replace(h, log=h.log.in_memory()) for h in self.histories])
+
     def without_own_past(self) -> Self:
         """Return a copy for a replay that is given the whole table, and so needs no saved rows."""
         return replace(

@@ -80,8 +80,8 @@ class DerivedRows:
             definition, end = history.definition, history.log.extent.last
             if end is not None and silences.get(definition.prefix, 0) > USUAL_SILENCE:
                 warn(
-                    f"the events of {definition.name!r} end on {definition.shown(end)}, long before "
-                    f"the newest row, so the latest rows look inactive. {remedy}".strip()
+                    f"the events of {definition.name!r} end on {definition.shown(end)}, long "
+                    f"before the newest row, so the latest rows look inactive. {remedy}".strip()
                 )
 
     @cached_property

@@ -12,20 +12,29 @@ from typing import Any
 import numpy as np
 
 from latentab import __version__
+from latentab.derived.derivation import Derivation
 from latentab.errors import InputError, check_format
 from latentab.learned.model import FeatureModel
 
-FORMAT_VERSION = 1
+# Format 2 added the derived columns of an Embedder that came from a store.
+FORMAT_VERSION = 2
 _DESCRIPTION, MODEL, HASHES = "embedder.json", "encoder", "training_rows.npy"
+DERIVED = "derived"
 
 
-def pack(description: dict[str, Any], model: FeatureModel, training_hashes: np.ndarray) -> bytes:
+def pack(
+    description: dict[str, Any],
+    model: FeatureModel,
+    derivation: Derivation,
+    training_hashes: np.ndarray,
+) -> bytes:
     """Return a zip file, as bytes, with the model, its description and the training hashes."""
     description = {"format_version": FORMAT_VERSION, "latentab_version": __version__, **description}
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
         folder = Path(scratch)
         model.save(folder / MODEL)
+        derivation.save(folder / DERIVED)
         np.save(folder / HASHES, training_hashes)
         (folder / _DESCRIPTION).write_text(json.dumps(description))
         for file in sorted(path for path in folder.rglob("*") if path.is_file()):

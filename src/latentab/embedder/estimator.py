@@ -16,7 +16,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from latentab.config import RunConfig, Task, load_config
-from latentab.embedder.archive import HASHES, MODEL, pack, unpacked
+from latentab.derived.derivation import Derivation
+from latentab.derived.rows import derived_frame
+from latentab.embedder.archive import DERIVED, HASHES, MODEL, pack, unpacked
 from latentab.embedder.arguments import (
     SECTIONS,
     allowed_settings,
@@ -153,7 +155,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         if names is None or not hasattr(self, "feature_names_in_"):
             validate_data(self, table, reset=False, skip_check_array=True)
             names = self._input_names()
-        frame = as_frame(table, internal_names(names), set(columns.names))
+        frame = self._derived(table, internal_names(names))
         values = self._values(frame)
         if len(self._training_hashes) and len(frame):
             some = frame.gather_every(-(-len(frame) // _MAX_COMPARED_ROWS))
@@ -206,7 +208,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         with unpacked(packed, str(path)) as (folder, stored):
             embedder = cls(**stored["parameters"]).set_output(transform=stored["output"])
             embedder._set_inputs(stored["feature_names_in"], stored["n_features_in"])
-            embedder._open(folder / MODEL, folder / HASHES)
+            embedder._open(folder / MODEL, folder / HASHES, folder / DERIVED)
         return embedder
 
     @classmethod
@@ -216,21 +218,18 @@ class Embedder(TransformerMixin, BaseEstimator):
         """Load the fitted encoder of a version of the feature set ``name``.
 
         The default is the current version. ``transform`` then gives the same learned columns as
-        ``latentab embed``.
+        ``latentab embed``. It takes the source columns, and makes any derived columns itself, from
+        the side tables and event logs that the version saved.
         """
         found = FeatureSet.existing(find_home(home), name).find(version)
         manifest = found.manifest
         config = manifest.settings
         embedder = cls(config.encoder, task=config.task, random_state=config.seed)
-        embedder._open(found.encoder, found.training_hashes)
-        names, label = embedder._model.preprocessor.columns.names, manifest.label
-        derived = [column for column in names if column not in manifest.columns.source]
-        if derived or config.groups.collapse:
-            cause = f"the derived columns {quoted(derived)}" if derived else "whole groups"
-            raise InputError(
-                f"{label} embeds {cause}, which an Embedder cannot make. Use `latentab embed`, or "
-                "the task latentab.tasks.embed."
-            )
+        embedder._open(found.encoder, found.training_hashes, found.derived)
+        columns = embedder._model.preprocessor.columns
+        if not config.groups.collapse and set(columns.names) <= set(manifest.columns.source):
+            embedder._derivation = Derivation()  # the encoder reads none of its columns
+        names = list(embedder._derivation.needed_for(columns.types))
         if not manifest.encoder.uses_labels:
             embedder._training_hashes = _NO_ROWS
         embedder._set_inputs(names, len(names))
@@ -251,7 +250,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         """Pickle the model in the format of ``save``, without GPU tensors or internal classes."""
         state = dict(super().__getstate__())
         if self.__sklearn_is_fitted__():
-            del state["_model"], state["_training_hashes"]
+            del state["_model"], state["_training_hashes"], state["_derivation"]
             state["_archive"] = self._packed()
         return state
 
@@ -259,7 +258,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         super().__setstate__({key: value for key, value in state.items() if key != "_archive"})
         if "_archive" in state:
             with unpacked(state["_archive"], "the pickled Embedder") as (folder, _):
-                self._open(folder / MODEL, folder / HASHES)
+                self._open(folder / MODEL, folder / HASHES, folder / DERIVED)
 
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, times: Any
@@ -306,6 +305,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         hashes, counts = np.unique(columns.hashes(known.frame), return_counts=True)
         self._training_hashes: np.ndarray = hashes[counts == 1]
         self._model: FeatureModel = model if self.scores else replace(model, scorer=None)
+        self._derivation: Derivation = Derivation()
         self._set_inputs(given_names, len(names))
         return frame, folds
 
@@ -341,6 +341,15 @@ class Embedder(TransformerMixin, BaseEstimator):
         encoder_settings(config)
         return config, refit
 
+    def _derived(self, table: Table, names: list[str]) -> pl.DataFrame:
+        """Return the columns that the model reads."""
+        derivation = self._derivation
+        needed = derivation.needed_for(self._model.preprocessor.columns.types)
+        frame = as_frame(table, names, {*needed, *set(derivation.optional).intersection(names)})
+        if not derivation:
+            return frame
+        return derived_frame(derivation, frame, lambda text: warnings.warn(text, stacklevel=2))
+
     def _values(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> np.ndarray:
         # SIMD instructions round the last few rows of a batch differently from the rest, but
         # scikit-learn's checks expect identical results when rows are reordered. So the last row is
@@ -359,11 +368,12 @@ class Embedder(TransformerMixin, BaseEstimator):
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
 
-    def _open(self, model: Path, hashes: Path) -> None:
+    def _open(self, model: Path, hashes: Path, derived: Path) -> None:
         """Load the fitted model. One that was fitted on a GPU also loads on a host without one."""
         device = choose_device("cpu" if self.device == "cpu" else "auto")
         self._model = FeatureModel.load(model, str(device))
         self._training_hashes = np.load(hashes)
+        self._derivation = Derivation.load(derived).in_memory()
 
     def _packed(self) -> bytes:
         parameters = self.get_params(deep=False)
@@ -375,7 +385,7 @@ class Embedder(TransformerMixin, BaseEstimator):
             "n_features_in": self.n_features_in_,
             "feature_names_in": self._input_names() if hasattr(self, "feature_names_in_") else None,
         }
-        return pack(description, self._model, self._training_hashes)
+        return pack(description, self._model, self._derivation, self._training_hashes)
 
 
 def _plain(value: Any) -> Any:

@@ -62,6 +62,8 @@ class Lift(Gain):
     champion: Candidate | None = None
     notes: tuple[str, ...] = ()
     """Sentences on what the intervals do not cover."""
+    history: Gain | None = None
+    """The gain of the best raw model over the same model without the history columns."""
 
     @property
     def disagrees_with_champion(self) -> bool:
@@ -78,18 +80,36 @@ class Lift(Gain):
 
     def sentence(self, metric: Metric) -> str:
         """Return the verdict, both lifts and what the champion uses, in plain words."""
-        parts = self._about_lift(metric), self._about_stored(), self._about_champion()
+        parts = (
+            self._about_history(metric),
+            self._about_lift(metric),
+            self._about_stored(),
+            self._about_champion(),
+        )
         return " ".join(part for part in (*parts, *self.notes) if part)
 
     def record(self, metric: Metric) -> dict[str, Any]:
         """Return the keys that the manifest and ``run --json`` hold."""
-        lift = {k: v for k, v in vars(self).items() if k not in ("stored", "champion")}
+        lift = {k: v for k, v in vars(self).items() if k not in ("stored", "champion", "history")}
         return {
             "lift": lift,
             "stored_lift": self.stored and asdict(self.stored),
+            "history_lift": self.history and asdict(self.history),
             "verdict": self.verdict,
             "sentence": self.sentence(metric),
         }
+
+    def _about_history(self, metric: Metric) -> str:
+        if self.history is None:
+            return ""
+        outcome = {1: "helps", 0: "makes no clear difference", -1: "hurts"}[self.history.direction]
+        if self.history.low is None:
+            return f"History {outcome}: the test rows hold too few independent rows to tell."
+        value, interval = self.history.formatted()
+        return (
+            f"History {outcome}: a lift of {value} in {metric.title} over the source columns alone "
+            f"({interval})."
+        )
 
     def _about_lift(self, metric: Metric) -> str:
         opening = {
@@ -120,7 +140,8 @@ class Lift(Gain):
         if self.champion is None:
             return ""
         if self.champion.is_raw:
-            return "The champion uses only the raw columns."
+            which = "source and history" if self.history else "raw"
+            return f"The champion uses only the {which} columns."
         if self.champion.is_learned:
             return "The champion uses the learned columns."
         return "The champion is the fine-tuned encoder, which does not read the stored columns."

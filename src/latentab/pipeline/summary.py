@@ -4,6 +4,7 @@ from typing import Any
 
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.state import State
+from latentab.report.ladder import ladder
 from latentab.report.snippets import usage_advice, usage_snippet
 
 _EVALUATION = (
@@ -13,6 +14,7 @@ _EVALUATION = (
     "best_learned",
     "lift",
     "stored_lift",
+    "history_lift",
     "verdict",
     "sentence",
 )
@@ -39,6 +41,7 @@ def summarise(feature_set: FeatureSet, version: Version) -> dict[str, Any]:
         "refitted": manifest.encoder.refitted,
         "scores": evaluation.get("scores", []),
         **{key: evaluation.get(key) for key in _EVALUATION},
+        "ladder": ladder(manifest.evaluation) if manifest.evaluation else [],
         "usage": (usage := evaluation.get("usage"))
         and {
             "way": usage["way"],

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from latentab.derived.derivation import history_columns
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan
 from latentab.learned.model import FeatureModel
@@ -19,6 +20,7 @@ from latentab.learned.warm_start import lookups_of
 from latentab.loaded_version import LoadedVersion
 from latentab.models.metrics import METRICS
 from latentab.report import numbers, plots
+from latentab.report.ladder import gain_text, ladder
 from latentab.report.snippets import reading_snippets, usage_advice, usage_snippet
 
 _MAP_ROWS, _MAP_PARTS = 2000, 4
@@ -45,6 +47,9 @@ def render(version: Version) -> str:
         evaluation=evaluation,
         metric=metric,
         numbers=numbers,
+        ladder=ladder(evaluation) if evaluation else [],
+        gain_text=gain_text,
+        history=history_columns(LoadedVersion.of(version).derivation.histories),
         figures={name: _data_url(figure) for name, figure in figures.items()},
         neighbours=list(_neighbours(model)),
         advice=usage and usage_advice(usage),

@@ -20,6 +20,7 @@ from latentab.feature_store.manifest import (
 )
 from latentab.learned.model import FeatureModel
 from latentab.loaded_version import LoadedVersion
+from latentab.report.ladder import ladder
 from latentab.report.plots import plot_input_weights
 from latentab.tracking.backend import open_client, open_experiment, shown_uri
 from latentab.tracking.client import Run, found_by, start_main_run, start_run
@@ -95,12 +96,15 @@ def link_to_version(home: Path, version: Version, report: str) -> None:
 
 
 def headline_metrics(evaluation: Evaluation) -> dict[str, float]:
-    """Return both lifts and the champion's metrics."""
-    gains = {"lift": evaluation.lift, "stored_lift": evaluation.stored_lift}
+    """Return the lifts and the champion's metrics."""
+    gains = {name: getattr(evaluation, name) for name in ("lift", "stored_lift", "history_lift")}
     lift = {
         f"{name}_{key}".removesuffix("_value"): value
         for name, gain in gains.items()
         for key, value in gain or ()
+    }
+    lift |= {
+        f"ladder_{rung['columns'].replace(' ', '_')}": rung["test"] for rung in ladder(evaluation)
     }
     numbers = {key: value for key, value in lift.items() if isinstance(value, float)}
     return numbers | _metrics(evaluation.champion)

@@ -43,7 +43,7 @@ class EventLog:
     def of(
         cls, batches: Iterable[pl.DataFrame], n_rows: int, numeric_time: bool, scratch: Path
     ) -> Self:
-        """Sort at most ``n_rows`` events. Too many for one part go to the new folder ``scratch``."""
+        """Sort at most ``n_rows`` events. Several parts go to the new folder ``scratch``."""
         if n_rows <= PART_EVENTS:
             return cls.in_one_part(pl.concat(batches), numeric_time)
         scratch.mkdir(parents=True)

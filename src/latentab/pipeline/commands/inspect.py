@@ -16,6 +16,7 @@ from latentab.errors import InputError
 from latentab.inspection.entities import find_repeated_entity
 from latentab.inspection.hints import Hint, find_hints, flags, sentences
 from latentab.inspection.template import config_text
+from latentab.pipeline.commands.inspect_history import inspect_histories
 from latentab.pipeline.request import check_request
 from latentab.pipeline.state.work import feature_set_of
 from latentab.preprocessing.columns import feature_names
@@ -44,6 +45,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
         raise InputError(f"{out}: a config's name must end in .yaml or .yml.")
     source, target = check_request(config, home)
     name = feature_set_of(config, home).name
+    histories = inspect_histories(source, target, config)
     sample = _derived(Source.of(_sample(source), source.label), config)
     with blaming(source.label):
         rows, repeats = mark_copies(Rows.of(sample, config, target), config)
@@ -59,7 +61,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
     if entity:
         hints.insert(0, Hint("group", entity.column, entity.evidence, entity.setting))
         options.insert(0, entity.flags)
-    if not any(found.role for found in treated.values()):
+    if not any(found.role for found in treated.values()) and not histories:
         log.warning("no column is left to use as a feature, so a run would stop.")
     dates = [column for column, found in treated.items() if found.role == "datetime"]
     if entity and entity.time:
@@ -81,6 +83,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
             _described(values, treated.get(values.name) or _left_out(values.name, reasons))
             for values in sample
         ],
+        "history": histories,
         "hints": [
             {
                 **{key: getattr(hint, key) for key in ("kind", "column", "evidence", "setting")},

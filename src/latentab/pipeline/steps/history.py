@@ -66,7 +66,7 @@ def with_history(
     histories = [h.keeping(own) for h, own in zip(histories, chosen, strict=True) if own]
     made = [*table.read(rows.derivation.columns)] if rows.derivation.columns else []
     for history in histories:
-        made += history.columns(history.place(table), spread=cluster.get() or starmap)
+        made.extend(history.columns(history.place(table), spread=cluster.get() or starmap))
     names = [values.name.casefold() for values in made]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two steps make the column {twice[0]!r}. Give one of them another name.")

@@ -3,7 +3,7 @@ the champion again after a refit."""
 
 import json
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison, Contest, Trial
 from latentab.evaluation.cross_validation import wants_cross_validation
+from latentab.evaluation.history_lift import measure_history_lift
 from latentab.evaluation.predictor import Predictor
 from latentab.evaluation.usage import recommend_usage
 from latentab.evaluation.verdict import measure_lift
@@ -60,6 +61,9 @@ def train(
         trials = (_read_trial(draft, encoder.model) for draft in drafts)
     comparison = contest.decide(trials)
     usage = recommend_usage(contest, comparison)
+    history, without_history = None, None
+    if table.history_columns:
+        history, without_history = measure_history_lift(contest, comparison, table.history_columns)
     del contest
     seconds = sum(trial.seconds for trial in comparison.trials)
     log.info("Trained %d models in %.0f s", len(comparison.trials), seconds)
@@ -79,7 +83,8 @@ def train(
         champion=scores[id(comparison.champion)],
         best_raw=scores[id(comparison.best_raw)],
         best_learned=scores[id(comparison.best_learned)],
-        **lift.record(comparison.metric),
+        **replace(lift, history=history).record(comparison.metric),
+        without_history=without_history,
         usage=asdict(usage),
         boosting=asdict(comparison.boosting),
     )

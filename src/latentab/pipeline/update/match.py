@@ -77,8 +77,8 @@ def _affects_other_rows(batch: Batch, warn: Warnings) -> bool:
     derivation = batch.loaded.derivation
     if batch.has_new_tables and derivation.group:
         warn(
-            "a side table has changed, but only the groups that were sent get its new values, since "
-            "the store does not hold the other groups' members."
+            "a side table has changed, but only the groups that were sent get its new values, "
+            "since the store does not hold the other groups' members."
         )
         return False
     return batch.has_new_tables or any(history.is_own_past for history in derivation.histories)

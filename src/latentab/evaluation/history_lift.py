@@ -1,0 +1,54 @@
+"""What the history columns gain: the best raw model, against the same model without them."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from latentab.data.rows import Rows
+from latentab.encoders.inputs import MISSING
+from latentab.evaluation.candidates import BAGGED
+from latentab.evaluation.comparison import Comparison, Contest, Trial
+from latentab.evaluation.verdict import Gain
+from latentab.learned.folds import plan_folds
+from latentab.learned.model import Features
+from latentab.learned.scorer import Scorer
+from latentab.models.base import Sample
+from latentab.models.threads import limited_threads
+
+
+def measure_history_lift(
+    contest: Contest, comparison: Comparison, history: Collection[str]
+) -> tuple[Gain, float]:
+    """Return the gain on test rows, and the test score without history."""
+    without = _without(contest, comparison.best_raw, history)
+    best = comparison.best_raw
+    gain = Gain(comparison.gain(best, without), *comparison.bounds(best, without))
+    return gain, without.test[comparison.metric.name]
+
+
+@limited_threads()
+def _without(contest: Contest, best: Trial, history: Collection[str]) -> Trial:
+    """Fit and tune the candidate again, on rows whose history columns hold one constant."""
+    model, config = contest.model, contest.config
+    columns = model.preprocessor.columns
+
+    def blanked(rows: Rows, features: Features) -> tuple[Rows, Features]:
+        typed = features.typed
+        is_number = np.array([columns.names[i] in history for i in typed.sources], bool)
+        is_code = np.array([name in history for name in typed.category_names], bool)
+        numbers = np.where(is_number, np.float32(0), typed.numbers)
+        typed = replace(typed, numbers=numbers, codes=np.where(is_code, MISSING, typed.codes))
+        return rows, Features(typed, features.embedding, features.scores)
+
+    train, validation, test = (
+        blanked(*given) for given in (contest.train, contest.validation, contest.test)
+    )
+    if best.predictor.candidate.model == BAGGED:
+        assert model.target is not None
+        fitting, stopping = (Sample(f.raw, r.fit_labels, r.weights) for r, f in (train, validation))
+        plan = plan_folds(train[0], config)
+        scorer = Scorer.fit(fitting, stopping, plan, model.target, contest.boosting)
+        model = replace(model, scorer=scorer)
+    blind = replace(contest, model=model, train=train, validation=validation, test=test)
+    return blind.trial(best.predictor.candidate)

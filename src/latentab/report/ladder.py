@@ -1,0 +1,30 @@
+"""The verdict as a ladder: source columns, then history, then learned columns."""
+
+from typing import Any
+
+from latentab.feature_store.manifest import Evaluation, Gain
+from latentab.report.numbers import signed
+
+
+def ladder(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Return each rung's test score, and its gain over the rung before. Empty without history."""
+    if evaluation.history_lift is None:
+        return []
+    rungs: list[tuple[str, float | None, Gain | None]] = [
+        ("source columns", evaluation.without_history, None),
+        ("with history", evaluation.best_raw.test, evaluation.history_lift),
+        ("with learned columns", evaluation.best_learned.test, evaluation.lift),
+    ]
+    return [
+        {"columns": name, "test": test}
+        | {key: gain and getattr(gain, key) for key in ("value", "low", "high")}
+        for name, test, gain in rungs
+    ]
+
+
+def gain_text(rung: dict[str, Any]) -> str:
+    """Return a rung's gain with its interval, as in ``+0.02 (+0.01 to +0.03)``."""
+    if rung["value"] is None:
+        return ""
+    interval = "" if rung["low"] is None else f" ({signed(rung['low'])} to {signed(rung['high'])})"
+    return signed(rung["value"]) + interval
