@@ -147,7 +147,9 @@ def test_values_are_those_of_a_loop(drawn, asked, log_form, row_form, lag_hours,
         end = now - timedelta(hours=lag_hours)
         past = sorted((e[1:] for e in clean if e[0] == key and e[1] < end), key=in_order)
         wanted = {feature.name: by_loop(feature, past, now, end) for feature in features}
-        assert values == pytest.approx(wanted, rel=1e-6, abs=1e-6)
+        for name, value in wanted.items():
+            exact = value is None or isinstance(value, str)
+            assert values[name] == (value if exact else pytest.approx(value, 1e-6, 1e-6)), name
 
 
 @given(events, events, rows, st.randoms(use_true_random=False))
@@ -232,7 +234,7 @@ def test_a_huge_value_spoils_no_later_window():
 
 
 @pytest.mark.parametrize(
-    ("pause", "shortest"), [(timedelta(minutes=10), "15min"), (timedelta(days=10), "7d")]
+    ("pause", "shortest"), [(timedelta(minutes=10), "5min"), (timedelta(days=10), "7d")]
 )
 def test_windows_follow_the_pace_of_the_events(pause, shortest):
     logged = pl.DataFrame({"k": "a", "t": [START + n * pause for n in range(300)]})

@@ -9,7 +9,7 @@ from latentab.data.rows import Rows
 from latentab.encoders.inputs import MISSING
 from latentab.evaluation.candidates import BAGGED
 from latentab.evaluation.comparison import Comparison, Contest, Trial
-from latentab.evaluation.verdict import Gain
+from latentab.evaluation.verdict import HistoryLift
 from latentab.learned.folds import plan_folds
 from latentab.learned.model import Features
 from latentab.learned.scorer import Scorer
@@ -19,12 +19,15 @@ from latentab.models.threads import limited_threads
 
 def measure_history_lift(
     contest: Contest, comparison: Comparison, history: Collection[str]
-) -> tuple[Gain, float]:
-    """Return the gain on test rows, and the test score without history."""
-    without = _without(contest, comparison.best_raw, history)
+) -> HistoryLift:
     best = comparison.best_raw
-    gain = Gain(comparison.gain(best, without), *comparison.bounds(best, without))
-    return gain, without.test[comparison.metric.name]
+    without, (skill, margin) = _without(contest, best, history), comparison.over_constant(best)
+    return HistoryLift(
+        comparison.gain(best, without),
+        *comparison.bounds(best, without),
+        without=without.test[comparison.metric.name],
+        beats_constant=margin is not None and skill > margin,
+    )
 
 
 @limited_threads()

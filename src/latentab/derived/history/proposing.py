@@ -23,7 +23,7 @@ _DURATIONS = np.array(
     + [n * DAY for n in (1, 3, 7, 28, 91, 364, 1092, 3640)]
 )
 _NUMBERS = np.outer(10.0 ** np.arange(-3, 19), (1, 3)).ravel()
-_MIN_WINDOWS, _MAX_WINDOWS = 4, 6
+_MIN_WINDOWS, _MAX_WINDOWS = 3, 6
 _MAX_LEVELS, _MIN_LEVEL_SHARE, _MAX_LAST_LEVELS = 8, 0.01, 200
 _ORDINALS = {1: "last", 2: "2nd_last", 3: "3rd_last", 5: "5th_last"}
 _HALF_LIVES = (2, 10)
@@ -68,11 +68,9 @@ def choose_windows(history: History, placed: pl.DataFrame) -> list[float]:
     ladder = _NUMBERS if definition.numeric_time else _DURATIONS
     longest = np.quantile(ages[:, 1], 0.9)
     shortest = max(np.quantile(ages[:, 0], 0.25), longest / 20_000)
-    start, stop = np.searchsorted(ladder, [shortest * 0.999, longest * 1.001])
-    start = min(start, len(ladder) - _MIN_WINDOWS)
-    found = ladder[start : max(stop, start + 2)]
-    if len(found) < _MIN_WINDOWS:
-        found = ladder[max(start - 1, 0) : start + len(found)]
+    after, stop = np.searchsorted(ladder, [shortest * 1.001, longest * 1.001])
+    start = min(max(after - 1, 0), len(ladder) - _MIN_WINDOWS)
+    found = ladder[start : max(stop, start + _MIN_WINDOWS)]
     places = np.linspace(0, len(found) - 1, min(len(found), _MAX_WINDOWS))
     return found[places.round().astype(int)].tolist()
 

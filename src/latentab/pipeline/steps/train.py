@@ -61,9 +61,8 @@ def train(
         trials = (_read_trial(draft, encoder.model) for draft in drafts)
     comparison = contest.decide(trials)
     usage = recommend_usage(contest, comparison)
-    history, without_history = None, None
-    if table.history_columns:
-        history, without_history = measure_history_lift(contest, comparison, table.history_columns)
+    names = table.history_columns
+    history = measure_history_lift(contest, comparison, names) if names else None
     del contest
     seconds = sum(trial.seconds for trial in comparison.trials)
     log.info("Trained %d models in %.0f s", len(comparison.trials), seconds)
@@ -84,7 +83,6 @@ def train(
         best_raw=scores[id(comparison.best_raw)],
         best_learned=scores[id(comparison.best_learned)],
         **replace(lift, history=history).record(comparison.metric),
-        without_history=without_history,
         usage=asdict(usage),
         boosting=asdict(comparison.boosting),
     )
