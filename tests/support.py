@@ -5,7 +5,7 @@ import subprocess
 import time
 import urllib.request
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +75,32 @@ def snapshots(n_customers=800, n_dates=8, step=28, seed=0):
             "y": labels.scatter(np.flatnonzero(period == n_dates - 1), None),
         }
     )
+
+
+START = datetime(2024, 1, 1)
+
+
+def customers(n=80, n_dates=9, seed=0):
+    """Rows every 28 days, and a log of order lines. ``y`` says who orders before the next date."""
+    rng = np.random.default_rng(seed)
+    who = np.repeat(np.arange(n), rng.poisson(rng.lognormal(2.5, 1.3, n)) + 1)
+    period = rng.uniform(-3, n_dates, len(who))
+    lines = pl.DataFrame(
+        {
+            "customer": who,
+            "time": [START + timedelta(minutes=int(p * 28 * 1440)) for p in period],
+            "amount": rng.lognormal(3, 1, len(who)).round(2),
+            "kind": rng.choice(["food", "toys"], len(who)),
+        }
+    )
+    dates, customer = np.divmod(np.arange(n * n_dates), n)
+    rows = {
+        "customer": customer,
+        "day": [START + timedelta(28 * int(d)) for d in dates],
+        "plan": rng.choice(["basic", "pro"], n)[customer],
+        "y": np.isin(dates * n + customer, np.floor(period) * n + who),
+    }
+    return pl.DataFrame(rows), lines
 
 
 def dotted(settings):

@@ -48,6 +48,16 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class HistoryLift(Gain):
+    """The gain of the best raw model over the same model without the history columns."""
+
+    without: float
+    """The test score without them."""
+    beats_constant: bool
+    """As for ``Lift``, of the model with them."""
+
+
+@dataclass(frozen=True)
 class Lift(Gain):
     """The gain of the best model that uses learned columns over the best raw model."""
 
@@ -62,6 +72,7 @@ class Lift(Gain):
     champion: Candidate | None = None
     notes: tuple[str, ...] = ()
     """Sentences on what the intervals do not cover."""
+    history: HistoryLift | None = None
     beats_constant: bool = True
     """Whether the best learned model is clearly better than one with no features. If it is not, a
     lift only shows that the raw model has fitted more noise."""
@@ -85,7 +96,12 @@ class Lift(Gain):
 
     def sentence(self, metric: Metric) -> str:
         """Return the verdict, both lifts and what the champion uses, in plain words."""
-        parts = self._about_lift(metric), self._about_stored(), self._about_champion()
+        parts = (
+            self._about_history(metric),
+            self._about_lift(metric),
+            self._about_stored(),
+            self._about_champion(),
+        )
         return " ".join(part for part in (*parts, *self.notes) if part)
 
     def record(self, metric: Metric) -> dict[str, Any]:
@@ -95,9 +111,26 @@ class Lift(Gain):
         return {
             "lift": lift,
             "stored_lift": self.stored and asdict(self.stored),
+            "history_lift": self.history and {key: getattr(self.history, key) for key in keys[:3]},
+            "without_history": self.history and self.history.without,
             "verdict": self.verdict,
             "sentence": self.sentence(metric),
         }
+
+    def _about_history(self, metric: Metric) -> str:
+        if self.history is None:
+            return ""
+        direction, doubt = self.history.direction, ""
+        if direction > 0 and not self.history.beats_constant:
+            direction, doubt = 0, ", but it predicts no better than a constant"
+        outcome = {1: "helps", 0: "makes no clear difference", -1: "hurts"}[direction]
+        if self.history.low is None:
+            return f"History {outcome}: the test rows hold too few independent rows to tell."
+        value, interval = self.history.formatted()
+        return (
+            f"History {outcome}: a lift of {value} in {metric.title} over the source columns alone "
+            f"({interval}){doubt}."
+        )
 
     def _about_lift(self, metric: Metric) -> str:
         opening = {
@@ -131,7 +164,8 @@ class Lift(Gain):
         if self.champion is None:
             return ""
         if self.champion.is_raw:
-            return "The champion uses only the raw columns."
+            which = "source and history" if self.history else "raw"
+            return f"The champion uses only the {which} columns."
         if self.champion.is_learned:
             return "The champion uses the learned columns."
         return "The champion is the fine-tuned encoder, which does not read the stored columns."
