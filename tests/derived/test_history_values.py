@@ -5,6 +5,7 @@ import statistics
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 from typing import get_args
 from unittest.mock import patch
@@ -30,18 +31,22 @@ EVENT_TYPES = {"k": pl.String, "t": pl.Datetime("us"), "x": pl.Float64, "c": pl.
 ROW_TYPES = {"k": pl.String, "t": pl.Datetime("us")}
 STEP = {"kind": "history", "key": "k", "windows": "12h,2d", "functions": [*get_args(Function)]}
 
-times = st.integers(0, 24).map(lambda n: START + n * DAY / 4)
-numbers = st.none() | st.sampled_from([math.nan, math.inf, 0.1, -3.0, 7.5, 1e9 + 1])
-events = st.lists(
-    st.tuples(
-        st.sampled_from(["a", "b", "c", None]),
-        st.none() | times | times,
-        numbers,
-        st.sampled_from(["p", "q", "r", None]),
-    ),
-    max_size=40,
-)
-rows = st.lists(st.tuples(st.sampled_from(["a", "b", "nobody", None]), times), max_size=8)
+TIMES = [START + n * DAY / 4 for n in range(25)]
+
+
+def drawn_from(choices, max_size):
+    """Records with one of each list of choices. Hypothesis's own lists leave most windows empty."""
+
+    def draw(seed):
+        random = Random(seed)
+        return [tuple(map(random.choice, choices)) for _ in range(random.randint(0, max_size))]
+
+    return st.integers(0, 10**6).map(draw)
+
+
+NUMBERS = [None, math.nan, math.inf, 0.1, -3.0, 7.5, 1e9 + 1]
+events = drawn_from([[*"abc", None], [*TIMES, None], NUMBERS, [*"pqr", None]], 80)
+rows = drawn_from([["a", "b", "nobody", None], TIMES], 12)
 # With these, some row always has a past to propose columns from.
 FIRST_EVENTS = [("a", START - 5 * DAY, 1.0, "p"), ("a", START - 4 * DAY, 2.0, "q")]
 FIRST_ROW = ("a", START)

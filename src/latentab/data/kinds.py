@@ -15,7 +15,10 @@ from latentab.errors import InputError, quoted
 Kind = Literal["number", "boolean", "text", "datetime", "empty", "other"]
 
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d)[-/.](\d\d)"
-_ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S%.f%#z")
+_ISO_FORMATS = (
+    "%Y-%m-%d",
+    *(f"%Y-%m-%dT%H:%M{seconds}{zone}" for zone in ("", "%#z") for seconds in (":%S%.f", "")),
+)
 
 
 def kind_of(dtype: pl.DataType) -> Kind:

@@ -148,7 +148,7 @@ class Derivation:
         for position, step in enumerate(self.steps):
             if not isinstance(step, Join) or step.name not in paths:
                 continue
-            if (path := paths[step.name]) is None and not find_files(step.table):
+            if (path := paths[str(step.name)]) is None and not find_files(step.table):
                 warn(f"the side table {step.table} is gone, so the saved copy is used.")
                 continue
             table = str(Path(path or step.table).expanduser().absolute())

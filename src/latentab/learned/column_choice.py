@@ -28,7 +28,7 @@ def choose_columns(
     """Return at most ``limit`` of the candidates, by recursive elimination with LightGBM.
 
     ``rows`` are labelled training and validation rows, and their other features are always used.
-    Each round keeps the half with the most gain. The size with the least validation loss wins.
+    Each round keeps the columns with the most gain. The size with the least validation loss wins.
     """
     target = rows.target
     assert target is not None
@@ -45,16 +45,16 @@ def choose_columns(
             tried.append((loss, len(kept), kept))
         if len(kept) <= min(2 * _FEWEST, limit):
             break
-        size = (
-            2 * limit
-            if len(kept) > 3 * limit
-            else min(limit, len(kept) // 2)
-            if len(kept) <= limit
-            else limit
-        )
+        size = _next_size(len(kept), limit)
         kept = np.sort(kept[np.argsort(-gains[-len(kept) :], kind="stable")[:size]])
     best = min(tried, key=lambda each: each[:2])[2] if tried else [0]
     return [candidates[position] for position in best]
+
+
+def _next_size(size: int, limit: int) -> int:
+    if size <= limit:
+        return size // 2
+    return 2 * limit if size > 3 * limit else limit
 
 
 def _fit(train: Sample, validation: Sample, target: Target, seed: int) -> tuple[float, np.ndarray]:

@@ -122,8 +122,9 @@ class _Past:
 
     def distinct(self, feature: Feature) -> np.ndarray:
         values, start, stop = self._values(feature)
-        previous = pl.int_range(pl.len()).shift(fill_value=-1).over(pl.first())
-        return windows.distinct(values.to_frame().select(previous)[:, 0].to_numpy(), start, stop)
+        numbered = pl.DataFrame({"value": values, "place": np.arange(len(values))})
+        previous = numbered.select(pl.col("place").shift(fill_value=-1).over("value"))
+        return windows.distinct(previous.to_series().to_numpy(), start, stop)
 
     def _edge(self, feature: Feature, back: float) -> np.ndarray:
         """Return the position that lies ``back`` ticks before the end of each row's past.

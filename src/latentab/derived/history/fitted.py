@@ -126,7 +126,7 @@ class History:
         keys = pl.concat(scan(part).select(pl.col("key").unique()) for part in self.log.parts)
         theirs = keys.collect().to_series()
         if n_matched := placed["key"].is_in(theirs.implode()).sum():
-            return n_matched / len(placed)
+            return int(n_matched) / len(placed)
         settings = self.definition.settings
         own, theirs = (
             keys.drop_nulls().head(100).unique().sort().str.replace_all("\x1f", " + ")

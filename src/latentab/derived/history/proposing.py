@@ -44,7 +44,7 @@ def propose(history: History, placed: pl.DataFrame) -> list[Feature]:
         drafts += [
             (f, called, f"{name}_{text}", {"column": name, **k}) for f, called, text, k in own
         ]
-    features, taken = [], set[str]()
+    features, taken = list[Feature](), set[str]()
     for function, called, text, fields in drafts:
         if function in (settings.functions or get_args(Function)):
             window = window_name(definition, fields["window"]) if "window" in fields else None
