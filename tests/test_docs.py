@@ -13,6 +13,7 @@ from datetime import datetime
 from itertools import takewhile
 from pathlib import Path
 from textwrap import dedent
+from typing import get_args
 
 import mlflow
 import pytest
@@ -24,8 +25,9 @@ from latentab.cli.parser import build_parser
 from latentab.config import Limits, RunConfig, Section, load_config, parse
 from latentab.derived import STEPS, declared_steps
 from latentab.derived.date_parts import PARTS
+from latentab.derived.history.settings import Function, HistorySettings
 from latentab.encoders import ENCODERS, encoder_class
-from support import QUICK_FLAGS, ROOT, table
+from support import QUICK_FLAGS, ROOT, customers, table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\s+)?^ *```(\w*)\n((?s:.*?))^ *```$", re.M)
@@ -44,17 +46,18 @@ def test_every_setting_is_documented():
             names |= {f"{name}.{key}" for key in type(field.default).model_fields}
         elif name != "pretrain":
             names.add(name)
-    assert (
-        names - set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "settings.md").read_text("utf-8")))
-        == set()
-    )
+    assert names - named_in("settings.md") == set()
+
+
+def named_in(page):
+    return set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / page).read_text("utf-8")))
 
 
 def test_every_step_and_its_settings_are_documented():
     names = {*STEPS, *PARTS, *(name for step in STEPS.values() for name in step.model_fields)}
-    assert names <= set(
-        re.findall(r"`([\w.]+)`", (ROOT / "docs" / "derived.md").read_text("utf-8"))
-    )
+    assert names <= named_in("derived.md")
+    history = {*HistorySettings.model_fields, *get_args(Function)} - {"kind", "enabled"}
+    assert history <= named_in("history.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -75,14 +78,18 @@ def test_every_command_is_documented():
 
 @pytest.fixture
 def reader(published, tmp_path, monkeypatch):
-    """A working folder with ``shop.parquet``, ``new.parquet``, ``events.parquet`` and a
-    ``latentab-home`` that holds the feature set shop."""
+    """A working folder with ``shop.parquet``, ``new.parquet``, ``events.parquet``, the tables of
+    history.md and a ``latentab-home`` that holds the feature set shop."""
     monkeypatch.chdir(tmp_path)
     copy_home(published, tmp_path / "latentab-home")
     table().write_parquet("shop.parquet")
     table(200, seed=1).write_parquet("new.parquet")
     events = table(20).select("id", event_time=datetime(2024, 9, 1, 12))
     events.write_parquet("events.parquet")
+    questions, lines = customers()
+    questions.write_parquet("customers.parquet")
+    lines.write_parquet("lines.parquet")
+    questions.select("customer").head(5).write_csv("ids.csv")
     yield
     mlflow.set_tracking_uri(None)
 

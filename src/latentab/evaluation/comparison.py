@@ -186,6 +186,7 @@ class Contest:
                 done.append(trial)
                 advance(len(done) / len(candidates))
         known = {trial.predictor.candidate: trial for trial in done}
+        raw, stored = (known.get(c) or self.trial(c) for c in plain_candidates(self.has_scores))
         return Comparison(
             choose_metric(self.config.metric, self.model.target),
             self.boosting,
@@ -193,7 +194,8 @@ class Contest:
             self.validation[0],
             self.test[0],
             self.config.evaluation.resamples,
-            *(known.get(each) or self.trial(each) for each in plain_candidates(self.has_scores)),
+            plain_raw=raw,
+            plain_stored=stored,
             constant=np.tile(_constant(self.train[0]), (len(self.test[0]), 1)),
         )
 
