@@ -16,7 +16,8 @@ from latentab.data.split import split_rows
 from latentab.data.target import Target
 from latentab.derived.rows import DerivedRows
 from latentab.evaluation.cross_validation import fit_and_compare
-from latentab.pipeline.steps.history import with_history
+from latentab.pipeline.request import history_definitions
+from latentab.pipeline.steps.history import candidates, fitting_split, read_histories, with_history
 from latentab.readers.source import Source
 
 
@@ -35,6 +36,18 @@ def config_for(events: EventSet, seed: int, settings: dict[str, str]) -> RunConf
     metric = "log_loss" if events.entry["task"] == "multiclass" else None
     given = {"data": events.name, **roles, "metric": metric, "seed": seed, "derive": steps}
     return load_config(given, {"split.column": "split", **settings})
+
+
+def time_candidates(source: Source, target: Target, config: RunConfig) -> Record:
+    """Read the logs and make every candidate for every row, which is the work that a peer does."""
+    started = time.process_time()
+    with TemporaryDirectory() as scratch:
+        definitions = history_definitions(config, source, list(source.schema), target, print)
+        codes, n_columns = fitting_split(source, target, config)[0], 0
+        for history in read_histories(definitions, source, Path(scratch), print):
+            features = candidates(history, source, codes, config)
+            n_columns += history.columns(history.place(source), features).width
+    return {"n_candidates": n_columns, "candidate_seconds": round(time.process_time() - started, 2)}
 
 
 def measure(data: Path, case: Record) -> Record:
@@ -63,6 +76,7 @@ def measure(data: Path, case: Record) -> Record:
     return {
         "errors": errors,
         "n_rows": len(labels),
+        **time_candidates(source, target, config),
         "columns": derived.derivation.columns,
         "choosing_seconds": round(seconds, 1),
         "replay_seconds": round(replay_seconds, 2),

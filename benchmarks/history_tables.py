@@ -38,6 +38,10 @@ class EventSet:
     def logs(self) -> list[tuple[Path, str]]:
         return [(path, key) for path, key, time in self.tables if time]
 
+    @property
+    def window(self) -> timedelta:
+        return 3 * HORIZONS.get(self.name, USUAL_HORIZON)
+
     def labels(self, development: bool) -> pl.DataFrame:
         """Return the rows with a ``split`` by time. A development run never sees the test rows."""
         rows = _with_split(pl.read_parquet(self.folder / "labels.parquet").drop("row_id"))
@@ -71,9 +75,8 @@ class EventSet:
 
     def with_first_hour(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Add recency, and counts, sums and means over one window and over all time."""
-        window = 3 * HORIZONS.get(self.name, USUAL_HORIZON)
         for number, (path, key) in enumerate(self.logs):
-            made = _quick_aggregates(rows, pl.read_parquet(path), key, window)
+            made = _quick_aggregates(rows, pl.read_parquet(path), key, self.window)
             rows = rows.hstack(made.select(pl.all().name.prefix(f"log{number}_")))
         return rows
 

@@ -39,6 +39,7 @@ CANDIDATES = {
         "lightgbm on raw+embedding",
         f"{FINE_TUNED} on embedding",
     ),
+    "rossmann-lags": ("lightgbm on raw", "lightgbm on raw+embedding"),
 }
 
 

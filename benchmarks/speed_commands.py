@@ -3,15 +3,13 @@
 import argparse
 import os
 import socket
-import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from datetime import datetime
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +17,7 @@ import polars as pl
 import requests
 import torch
 from harness import Record
-from timing import LATENTAB, keep, run_command
+from timing import LATENTAB, keep, run_command, step_seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 from latentab.cli.processes import child_server
@@ -38,12 +36,9 @@ COPIES, REPEATS = 6, 5
 
 def timed_run(bank: Path, home: Path, database: Path, **variables: str) -> Record:
     command = (*LATENTAB, "run", bank, "--target", "y", "--home", home)
-    seconds, steps = run_command(*command, **variables)["seconds"], {}
+    seconds = run_command(*command, **variables)["seconds"]
     time.sleep(10 if variables else 0)  # a server records task runs a moment later
-    with closing(sqlite3.connect(database)) as prefect:
-        for name, *span in prefect.execute("select name, start_time, end_time from task_run"):
-            start, end = map(datetime.fromisoformat, span)
-            steps[name.rpartition("-")[0]] = (end - start).total_seconds()
+    steps = step_seconds(database)
     overhead = seconds - sum(steps[name] for name in LEARNING)
     return {"seconds": seconds, "overhead": overhead, "steps": steps}
 

@@ -1,6 +1,7 @@
 """Load a catalogue's table for a benchmark: a random sample, split at random or by group."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from latentab.config import RunConfig, load_config
 from latentab.data.rows import Rows
 from latentab.data.split import split_rows
 from latentab.data.target import Target
-from latentab.derived.derivation import Derivation
+from latentab.derived.rows import DerivedRows
+from latentab.pipeline.steps.history import with_history
 from latentab.readers.source import open_source
 
 MAX_ROWS = 30_000
@@ -36,8 +38,11 @@ def load_example(
 ) -> tuple[Rows, pl.DataFrame, RunConfig]:
     """The rows that a run of the example would store, and those that it would read."""
     config, source = load_config(EXAMPLES / f"{name}.yaml", settings), open_source(data)
-    derivation, columns = Derivation.declared(config, source, lambda message: None)
-    members = source.beside(columns).read()
-    frame = members[np.unique(derivation.leads(source))] if derivation.group else members
     assert config.target is not None
-    return Rows.of(frame, config, Target.of(frame[config.target], config)), members, config
+    derived = DerivedRows.declared(config, source, lambda message: None)
+    target = Target.of(derived.one_per_group().read([config.target]).to_series(), config)
+    if any(step["kind"] == "history" for step in config.derive):
+        with TemporaryDirectory() as scratch:
+            derived = with_history(derived, source, target, None, config, Path(scratch), print)
+    frame = derived.one_per_group().read()
+    return Rows.of(frame, config, target), derived.members.read(), config

@@ -4,9 +4,12 @@ import json
 import os
 import platform
 import re
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +31,16 @@ def run_command(*command: Any, **variables: str) -> Record:
         raise SystemExit(f"{command} failed")
     seconds = time.perf_counter() - started
     return {"seconds": seconds, "gigabytes": usage.ru_maxrss * 1024 / 1e9, "output": output}
+
+
+def step_seconds(database: Path) -> dict[str, float]:
+    """Return how long each task took, by name, from a Prefect server's database."""
+    steps = {}
+    with closing(sqlite3.connect(database)) as prefect:
+        for name, *span in prefect.execute("select name, start_time, end_time from task_run"):
+            start, end = map(datetime.fromisoformat, span)
+            steps[name.rpartition("-")[0]] = (end - start).total_seconds()
+    return steps
 
 
 def keep(name: str, results: Any) -> None:
