@@ -126,6 +126,19 @@ def test_every_way_in_gives_a_row_the_same_values(
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))
     served = mlflow.pyfunc.load_model("models:/shop@current").predict(rows.to_pandas())
     assert_frame_equal(pl.from_pandas(served), pl.read_parquet(out)[list(served)], abs_tol=1e-6)
+    models = cli("show", "shop")["manifest"]["mlflow"]["models"]
+    assert mlflow.pyfunc.load_model(models["champion"]).predict(rows.to_pandas()).equals(served)
+    encoded = mlflow.pyfunc.load_model(models["encoder"]).predict(rows.to_pandas())
+    assert encoded.to_numpy() == pytest.approx(learned(stored), abs=1e-5)
+
+
+def test_scores_on_new_labels_reach_the_training_run_while_the_log_grows(shop, cli, write, home):
+    run_id = cli("show", "shop")["manifest"]["mlflow"]["run_id"]
+    for n, rows in enumerate(NEXT.iter_slices(40)):
+        grown = pl.concat([LINES, late_line(n, LINES["time"].max())])
+        assert cli("update", "shop", write(rows, "next"), *with_log(write(grown, "grown")))
+    series = open_client(home).get_metric_history(run_id, "performance")
+    assert [point.step for point in series] == [2, 3]
 
 
 def test_at_takes_what_is_missing_from_the_row_that_was_then_the_latest(shop, cli, write, tmp_path):
@@ -257,9 +270,15 @@ def test_a_faulty_log_is_refused_with_the_names_of_both_files(cli, write, home, 
     assert not list(home.glob("store/shop/v*"))
 
 
+def test_an_empty_log_is_called_empty(cli, write):
+    error = cli("run", write(OLD), *FLAGS, "--events", write(LINES.clear(), "lines"), status=2)
+    assert "lines.parquet has no events" in error["error"]
+
+
 @pytest.mark.parametrize(
     ("step", "settings", "cause"),
     [
+        ({"columns": ["plan"], "functions": ["mean"]}, {}, "'plan' is a category"),
         ({"columns": ["y"]}, {"label_delay": None}, "Set label_delay"),
         ({"filter": {"y": True}}, {}, "would leak"),
         ({"table": "shop.parquet", "columns": ["y"]}, {}, "only by a step with no table"),

@@ -84,8 +84,9 @@ def _logged_model(home: Path, client: Any, version: Version) -> Any:
     manifest = version.manifest
     kind = "champion" if manifest.evaluation else "encoder"
     model_id = manifest.mlflow.models[kind].removeprefix("models:/")
-    # An update that gets here has newer calendars or side tables than the model of its run.
-    if manifest.made_by == "run" and (found := found_by(client.get_logged_model, model_id)):
+    # An update in format 1 names its parent's model, even if it has newer calendars or side tables.
+    found = found_by(client.get_logged_model, model_id)
+    if found and found.source_run_id == manifest.mlflow.run_id:
         return found
     loaded, title = LoadedVersion.of(version), f"{manifest.name} v{manifest.version} ({kind})"
     with start_run(home, manifest.name, title, {}) as run:

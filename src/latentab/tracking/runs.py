@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+from mlflow import MlflowClient
 from mlflow.entities import Metric
 
 from latentab.derived.derivation import Derivation
@@ -25,6 +26,8 @@ from latentab.report.plots import plot_input_weights
 from latentab.tracking.backend import open_client, open_experiment, shown_uri
 from latentab.tracking.client import Run, found_by, start_main_run, start_run
 from latentab.tracking.models import log_model
+
+_TRAINING_RUN = "latentab.training_run"
 
 
 def log_run(
@@ -56,8 +59,13 @@ def log_run(
     return _record(home, run, models, children)
 
 
-def log_update(home: Path, description: Description, base: TrackingRecord) -> TrackingRecord:
-    """Log an update, before it is published. It keeps the models of the version before."""
+def log_update(
+    home: Path, description: Description, base: TrackingRecord, changed: VersionFolder | None
+) -> TrackingRecord:
+    """Log an update, before it is published. It keeps the models of the version before.
+
+    A model holds its events and side tables, so if those have ``changed``, it is logged again.
+    """
     _end_abandoned(home, description.name)
     tags = {"latentab.space": description.space, "latentab.made_by": "update"}
     data = description.data
@@ -67,7 +75,16 @@ def log_update(home: Path, description: Description, base: TrackingRecord) -> Tr
         values = {reading.name: reading.value for reading in description.monitor}
         values |= _performance_metrics(description.performance)
         run.log_metrics(values | {"rows_added": data.added or 0, "rows_changed": data.changed or 0})
-    return _record(home, run, base.models, [])
+        models = dict(base.models)
+        if changed:
+            loaded = LoadedVersion.of(changed)
+            for name, model in (("encoder", loaded.model), ("champion", loaded.champion)):
+                if model:
+                    model_id = log_model(run, name, model, loaded.derivation)
+                    if trained := _training_run(run.client, base.models[name]):
+                        run.client.set_logged_model_tags(model_id, {_TRAINING_RUN: trained.id})
+                    models[name] = f"models:/{model_id}"
+    return _record(home, run, models, [])
 
 
 def link_to_version(home: Path, version: Version, report: str) -> None:
@@ -85,14 +102,9 @@ def link_to_version(home: Path, version: Version, report: str) -> None:
     tags = {"latentab.version": str(manifest.version), "latentab.path": str(version.data)}
     for run_id in (tracked.run_id, *(child.run_id for child in tracked.children)):
         Run(client, tracked.experiment_id, run_id).set_tags(tags)
-    if manifest.performance:
-        # The run that trained the champion gets the series, with the version's number as the step.
-        model = found_by(
-            client.get_logged_model, tracked.models["champion"].removeprefix("models:/")
-        )
-        if model and client.get_run(model.source_run_id).info.lifecycle_stage == "active":
-            trained = Run(client, model.experiment_id, model.source_run_id)
-            trained.log_metrics(_performance_metrics(manifest.performance), step=manifest.version)
+    # The run that trained the champion gets the series, with the version's number as the step.
+    if manifest.performance and (trained := _training_run(client, tracked.models["champion"])):
+        trained.log_metrics(_performance_metrics(manifest.performance), step=manifest.version)
 
 
 def headline_metrics(evaluation: Evaluation) -> dict[str, float]:
@@ -108,6 +120,15 @@ def headline_metrics(evaluation: Evaluation) -> dict[str, float]:
     }
     numbers = {key: value for key, value in lift.items() if isinstance(value, float)}
     return numbers | _metrics(evaluation.champion)
+
+
+def _training_run(client: MlflowClient, model_uri: str) -> Run | None:
+    """Return the run that trained a model, unless it was deleted or is in another store."""
+    if not (model := found_by(client.get_logged_model, model_uri.removeprefix("models:/"))):
+        return None
+    run = found_by(client.get_run, model.tags.get(_TRAINING_RUN, model.source_run_id))
+    is_active = run and run.info.lifecycle_stage == "active"
+    return Run(client, run.info.experiment_id, run.info.run_id) if is_active else None
 
 
 def _performance_metrics(found: Performance | None) -> dict[str, float]:

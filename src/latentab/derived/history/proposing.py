@@ -15,6 +15,7 @@ from latentab.derived.history.definition import DAY, Definition, Feature, in_tic
 from latentab.derived.history.fitted import History
 from latentab.derived.history.log import events_of
 from latentab.derived.history.settings import Function
+from latentab.errors import InputError, quoted
 
 _UNITS = {"d": DAY, "h": DAY / 24, "min": 60e6, "s": 1e6}
 # Whole weeks from 7 days up, so that a window holds every weekday equally often.
@@ -53,6 +54,13 @@ def propose(history: History, placed: pl.DataFrame) -> list[Feature]:
                 name = f"{base}_{len(features)}" if name == base else f"{name}_"
             taken.add(name.casefold())
             features.append(Feature(name=name, function=called, **fields))
+    if not features:
+        kinds = ", ".join(f"{name!r} is a {role}" for name, role in definition.inputs.items())
+        raise InputError(
+            f"{definition.label}: none of the functions {quoted(settings.functions)} applies to "
+            f"its columns ({kinds or 'it has none'}). Those for a category are 'last', 'distinct' "
+            "and 'share'."
+        )
     return features
 
 

@@ -105,6 +105,8 @@ def _from_log(
     step: HistorySettings, config: RunConfig, rows: Source, warn: Warn
 ) -> tuple[HistorySettings, dict[str, Role]]:
     log, keys = open_log(step), step.side_key or step.key
+    if not log.n_rows:
+        raise InputError(f"{log.label} has no events, so none can match a row of {rows.label}.")
     for name in keys:
         log.require(name, f"the key that links it to {rows.label}; side_key can name another")
     _check_key_types(step, rows, log)

@@ -128,8 +128,8 @@ def candidates(
     if not (features := propose(history, history.place(table).filter(sample))):
         raise InputError(
             f"{definition.label}: no training row of {table.label} has an earlier event of its key "
-            f"in {definition.settings.table or 'the table itself'} that the step's functions apply "
-            "to. Check the key, the lag and both time columns."
+            f"in {definition.settings.table or 'the table itself'}. Check the key, the lag and "
+            "both time columns."
         )
     taken = {name.casefold() for name in (*table.schema, *BOOKKEEPING)}
     if clash := [feature.name for feature in features if feature.name.casefold() in taken]:

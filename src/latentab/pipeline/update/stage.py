@@ -1,5 +1,8 @@
 """The last steps of an update: gather its files, log it to MLflow, and publish it."""
 
+import filecmp
+from pathlib import Path
+
 from latentab import __version__
 from latentab.feature_store import publishing
 from latentab.feature_store.files import share, share_folder
@@ -53,7 +56,9 @@ def stage(
 
 
 def track(batch: Batch, staged: Staged) -> TrackingRecord:
-    return log_update(batch.work.home, staged.description, batch.base.manifest.mlflow)
+    is_same = _have_same_files(staged.files.derived, batch.base.derived)
+    changed = None if is_same else staged.files
+    return log_update(batch.work.home, staged.description, batch.base.manifest.mlflow, changed)
 
 
 def publish(batch: Batch, staged: Staged, tracked: TrackingRecord) -> int:
@@ -64,3 +69,8 @@ def publish(batch: Batch, staged: Staged, tracked: TrackingRecord) -> int:
         tracked,
         replaces=batch.base.number,
     )
+
+
+def _have_same_files(first: Path, second: Path) -> bool:
+    own, others = ({p.relative_to(f) for p in f.rglob("*") if p.is_file()} for f in (first, second))
+    return own == others and all(filecmp.cmp(first / p, second / p, shallow=False) for p in own)
