@@ -37,12 +37,18 @@ def sqlite_url(path: Path, driver: str = "sqlite") -> str:
 
 
 def set_library_defaults() -> None:
-    """Turn off the libraries' telemetry and progress output, unless the user has set them.
+    """Turn off the libraries' telemetry and progress output, and shorten OpenMP's busy waiting.
 
-    The libraries read these variables when they are imported, so call this first.
+    A variable that the user has set is left alone. The libraries read these variables when they
+    are imported, so call this first.
     """
     for key, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(key, value)
+    # By default a thread of torch or LightGBM spins 300,000 times while it waits for the others.
+    # If another program has one of the cores, training is then 40 to 400 times slower. A short
+    # spin costs under a tenth on an idle machine, whereas none at all costs half or more.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def bypass_proxy_for_loopback() -> None:

@@ -1,5 +1,8 @@
 import json
 import os
+import re
+import subprocess
+import sys
 
 import catboost
 import lightgbm
@@ -14,6 +17,7 @@ from latentab.data.target import Target
 from latentab.models import model_class
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.threads import limited_threads, thread_count
+from support import table
 
 
 @pytest.fixture
@@ -72,3 +76,22 @@ def test_torch_and_blas_are_held_to_the_quota_and_then_released(quota_of_one):
             assert sizes() == {2}
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
+)
+def test_the_command_shortens_the_busy_waiting_of_threads(tmp_path, given, spins):
+    """OpenMP reports the value that it read, so this fails if the variable is set too late."""
+    table(60).write_parquet(tmp_path / "shop.parquet")
+    script = "import sys; from latentab.cli.main import main; main(sys.argv[1:]); import lightgbm"
+    kept = {k: v for k, v in os.environ.items() if k not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
+    shown = subprocess.run(
+        [sys.executable, "-c", script, "inspect", tmp_path / "shop.parquet", "--target", "y"],
+        env={**kept, **given, "OMP_DISPLAY_ENV": "verbose"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\w+)'", shown.stderr)) == {spins}

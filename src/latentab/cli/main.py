@@ -12,7 +12,7 @@ from contextlib import contextmanager, redirect_stdout
 
 from latentab.cli.parser import build_parser, flag
 from latentab.errors import InputError, did_you_mean, is_disk_full
-from latentab.home import bypass_proxy_for_loopback
+from latentab.home import bypass_proxy_for_loopback, set_library_defaults
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A column's name may have characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    set_library_defaults()
     bypass_proxy_for_loopback()
     try:
         options, unknown = build_parser().parse_known_args(given or ["--help"])
