@@ -46,8 +46,9 @@ def files_in_step(folder: Path) -> VersionFolder:
 
 
 class Warnings(list[str]):
-    """Call it with a message to show that now and to keep it for the manifest."""
+    """Call it with a message to show that now and to keep it for the manifest, but only once."""
 
     def __call__(self, message: str) -> None:
-        log.warning("%s", message)
-        self.append(message)
+        if message not in self:
+            log.warning("%s", message)
+            self.append(message)
