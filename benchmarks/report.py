@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import report_history
 from harness import MULTICLASS_TABLE, RESULTS, Record, read_results
 from pages import fill, markdown
 
@@ -195,6 +196,8 @@ def main() -> None:
         "few-labels": few_labels(every),
         "ablation": ablation(),
         "noise": noise(),
+        "history": report_history.accuracy(),
+        "history-peers": report_history.beside_peers(),
     }
     fill("benchmarks.md", blocks)
 

@@ -98,9 +98,33 @@ def scale(results: list[dict[str, Any]]) -> dict[str, str]:
     return {"scale": markdown(header, rows)}
 
 
+def history(results: list[dict[str, Any]]) -> dict[str, str]:
+    small, rows = results[0], []
+    for found in results:
+        verdicts = []
+        if found is not small:
+            verdicts.append(judged("3 GB", found["gigabytes"] < 3))
+        if found is not small and not found["dask"]:
+            ratio = max(found[key] / small[key] for key in ("derive_seconds", "seconds"))
+            verdicts.append(judged("12× the time", ratio <= 12))
+        size = f"{found['events']:,} events, {found['rows']:,} rows"
+        rows.append(
+            [
+                f"{size}, `--dask local`" if found["dask"] else size,
+                found["columns"],
+                f"{found['derive_seconds']:.0f} s",
+                f"{found['seconds']:.0f} s",
+                f"{found['gigabytes']:.2f} GB",
+                ", ".join(verdicts),
+            ]
+        )
+    header = ["", "columns kept", "history", "whole run", "memory", "targets"]
+    return {"history": markdown(header, rows)}
+
+
 def main() -> None:
     blocks = {}
-    for section in (training, commands, scale):
+    for section in (training, commands, scale, history):
         stored = json.loads((RESULTS / f"speed-{section.__name__}.json").read_bytes())
         machine = "{cores} cores of an {cpu}, {} bfloat16".format(
             "with" if stored["machine"]["bfloat16"] else "without", **stored["machine"]
