@@ -350,6 +350,11 @@ class TestSaving:
         assert_frame_equal(loaded.transform(rows), expected, abs_tol=1e-4)
         assert clone(loaded).fit_transform(X, Y).columns == expected.columns
 
+    def test_format_2_replays_its_history(self):
+        rows = pl.read_parquet(SAVED / "embedder-2.parquet")
+        made = Embedder.load(SAVED / "embedder-2.zip").transform(rows)
+        assert_frame_equal(made, rows.select("^(emb|score)_.*$"), abs_tol=1e-4)
+
     def test_a_file_that_cannot_be_opened_is_explained(self, tmp_path):
         with zipfile.ZipFile(newer := io.BytesIO(), "w") as archive:
             archive.writestr("embedder.json", json.dumps({"format_version": 99}))
@@ -361,13 +366,12 @@ class TestSaving:
         with pytest.raises(InputError, match="No such file"):
             Embedder.load(tmp_path / "absent")
 
-    def test_a_versions_encoder_gives_what_embed_gives(self, home):
+    @pytest.mark.parametrize("name", ["auto", "entity"])  # the second has derived columns
+    def test_a_versions_encoder_gives_what_embed_gives(self, home, name):
         shutil.copytree(STORE / "store", home / "store", symlinks=True)
-        embedder = Embedder.from_store("auto", home=home).set_output(transform="polars")
+        embedder = Embedder.from_store(name, home=home).set_output(transform="polars")
         made = embedder.transform(pl.read_parquet(STORE / "rows.parquet"))
-        expected = pl.read_parquet(STORE / "auto-embed.parquet").select("^(emb|score)_.*$")
+        expected = pl.read_parquet(STORE / f"{name}-embed.parquet").select("^(emb|score)_.*$")
         assert_frame_equal(made, expected, abs_tol=1e-4)
         embedder.save(home / "auto.zip")
         assert Embedder.load(home / "auto.zip").get_params() == embedder.get_params()
-        with pytest.raises(InputError, match=r"entity@1 embeds the derived columns .*day_month"):
-            Embedder.from_store("entity", 1, home=home)

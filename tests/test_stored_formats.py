@@ -18,10 +18,11 @@ from latentab.tracking.backend import tracking_uri
 from support import ROOT, table
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
-# A run of 150 rows by id and day, pinned, then an update that adds 5 and sets x to 9 in the first
-# two. Of MLflow's artifacts, only the encoder and the champion are kept. The second home also
-# has date parts, a side table and a cross of two columns.
-HOME_FIXTURES = [FIXTURE.with_name(name) for name in ("home-1", "home-1-derived")]
+# A run of 150 rows by id and day, pinned, then an update that adds this many and sets x to 9 in the
+# first two. Of MLflow's artifacts, only the encoder and the champion are kept. home-1-derived also
+# has date parts, a side table and a cross of two columns. home-2 has late labels, a score on new
+# labels, and history from a log and from its own past.
+HOME_FIXTURES = {"home-1": 5, "home-1-derived": 5, "home-2": 40}
 
 
 @pytest.mark.parametrize("name", ["auto", "recontab", "entity", "vime", "tabtransformer"])
@@ -42,8 +43,9 @@ def test_format_1_gives_the_numbers_that_it_gave(cli, home, tmp_path, write, nam
     assert_frame_equal(FeatureStore(home).read(name).select(known.columns).collect()[:-10], known)
 
 
-@pytest.mark.parametrize("fixture", HOME_FIXTURES, ids=lambda path: path.name)
-def test_a_whole_home_opens_and_carries_on(cli, tmp_path, write, monkeypatch, fixture):
+@pytest.mark.parametrize("name", HOME_FIXTURES)
+def test_a_whole_home_opens_and_carries_on(cli, tmp_path, write, monkeypatch, name):
+    fixture, n_added = FIXTURE.with_name(name), HOME_FIXTURES[name]
     with tarfile.open(fixture / "home.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     copy_home(tmp_path / "home", home := tmp_path / "opened", made_at="/made/here")
@@ -59,9 +61,10 @@ def test_a_whole_home_opens_and_carries_on(cli, tmp_path, write, monkeypatch, fi
     versions = call("versions", "shop")["versions"]
     assert [(v["made_by"], v["n_rows"], v["pinned"], v["current"]) for v in versions] == [
         ("run", 150, True, False),
-        ("update", 155, False, True),
+        ("update", 150 + n_added, False, True),
     ]
-    assert call("show", "shop")["differences"]["rows"] == {"added": 5, "removed": 0, "changed": 2}
+    differences = call("show", "shop")["differences"]
+    assert differences["rows"] == {"added": n_added, "removed": 0, "changed": 2}
     assert versions[0]["sentence"] in Path(call("report", "shop")["path"]).read_text("utf-8")
 
     store = FeatureStore(home)
@@ -81,5 +84,6 @@ def test_a_whole_home_opens_and_carries_on(cli, tmp_path, write, monkeypatch, fi
         assert_frame_equal(pl.from_pandas(served), expected[list(served)], abs_tol=1e-4)
 
     assert call("rollback", "shop")["version"] == 1
-    assert call("update", "shop", write(table(3, seed=5)))["version"] == 3
+    moved = [f"--set=derive.lines.table={log}" for log in fixture.glob("lines.parquet")]
+    assert call("update", "shop", write(table(3, seed=5)), *moved)["version"] == 3
     assert call("gc", "shop", "--keep", "1")["kept"] == [1, 3]
