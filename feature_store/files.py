@@ -3,9 +3,12 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from latentab.feature_store.manifest import FileRecord
+
+Inode = tuple[int, int]
 
 
 def describe(path: Path) -> FileRecord:
@@ -49,3 +52,15 @@ def share_folder(source: Path, target: Path) -> None:
     for name, path in files_in(source).items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         share(path, target / name)
+
+
+def describe_all(folder: Path, known: Mapping[Inode, FileRecord]) -> dict[str, FileRecord]:
+    """Describe every file in a folder. One that is a hard link to a ``known`` one is not read."""
+    return {
+        name: known.get(inode(path)) or describe(path) for name, path in files_in(folder).items()
+    }
+
+
+def inode(path: Path) -> Inode:
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -13,7 +13,7 @@ from latentab.durations import Span, span_as_number
 from latentab.errors import InputError, did_you_mean
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Manifest
-from latentab.feature_store.scanning import pick, scan
+from latentab.feature_store.scanning import pick, scan_in_place
 
 # Times are compared as Int64 nanoseconds, which reach from 1678 to 2262.
 _LARGEST_MICROSECONDS = 9_200_000_000_000_000
@@ -59,7 +59,7 @@ def point_in_time(
                 f"the events have no column {name!r}. {did_you_mean(name, events.columns)}"
             )
     keys = _stored_keys(on, manifest)
-    rows = scan((version.superseded_parts if as_known else []) + version.parts)
+    rows = scan_in_place(version, *["superseded"] * as_known, "data")
     wanted = pick(rows, _features(manifest, keys) if columns is None else columns, label)
     stored = pick(rows, [*keys, *filter(None, [time]), "_written_at"], label).collect()
     when, stamps = events.get_column(at), stored.get_column(time) if time else None

@@ -1,18 +1,24 @@
 """Storage in a local folder, with a symbolic link to the current version's data."""
 
+import os
+import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
+from latentab.errors import DamageError
 from latentab.feature_store.files import describe, files_in, share_folder, sync, write_whole
 from latentab.feature_store.manifest import FileRecord
+from latentab.feature_store.storage import Records, version_name
 
 _INCOMING, _TRASH, _LINK, _NEXT_LINK = ".incoming", ".trash", "current", ".current"
+_REPLACING = ".replacing"
+_VERSIONS = re.compile(r"^v(\d{4,})$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,27 @@ class LocalStorage:
         with FileLock(self.root / ".lock"):
             for name in (_INCOMING, _TRASH):
                 shutil.rmtree(self.root / name, ignore_errors=True)
+            self._finish_replacing()
             self._finish_move()
             yield
 
-    def names(self) -> list[str]:
-        return [path.name for path in self.root.glob("*")]
+    def numbers(self) -> list[int]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            # With tens of thousands of versions, pathlib would take ten times as long.
+            return sorted(map(int, _VERSIONS.findall("\n".join(os.listdir(self.root)))))  # noqa: PTH208
+        return []
+
+    def location(self, name: str) -> str:
+        return str(self.path(name))
 
     def path(self, name: str) -> Path:
         return self.root / name
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        return {p.name: p.stat().st_size for p in sorted(self.path(folder).glob("*.parquet"))}
+
+    def reader_options(self) -> None:
+        return None
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):
@@ -45,36 +64,59 @@ class LocalStorage:
         self.path(name).parent.mkdir(exist_ok=True)
         write_whole(self.path(name), content)
 
-    def remove(self, name: str) -> None:
-        if not self.path(name).is_dir():
-            self.path(name).unlink(missing_ok=True)
-            return
-        trash = self.path(name).rename(self.root / _TRASH)
-        sync(self.root)
-        shutil.rmtree(trash)
+    def remove(self, names: Sequence[str]) -> None:
+        for path in map(self.path, names):
+            self._discard(path) if path.is_dir() else path.unlink(missing_ok=True)
 
-    def add(self, name: str, folder: Path, extra: Mapping[str, bytes], make_current: bool) -> None:
+    def add(
+        self, number: int, folder: Path, files: Records, make_current: bool, like: Sequence[int]
+    ) -> None:
         """One rename makes the folder visible, and a second one moves the link."""
-        incoming = self.root / _INCOMING
-        share_folder(folder, incoming)
-        for file, content in extra.items():
-            (incoming / file).write_bytes(content)
-        for path in (*incoming.rglob("*"), incoming):
-            if path.is_file():
-                path.chmod(path.stat().st_mode & ~0o222)
-            sync(path)
+        incoming = self._take_in(folder)
         if make_current:
-            self._begin_move(name)
-        incoming.rename(self.path(name))
+            self._begin_move(number)
+        incoming.rename(self.path(version_name(number)))
         sync(self.root)
         self._finish_move()
 
-    def current(self) -> str | None:
-        link = self.root / _LINK
-        return link.readlink().parent.name if link.is_symlink() else None
+    def replace(self, number: int, folder: Path, files: Records) -> None:
+        """Once the new folder is in ``.replacing``, the swap happens even after a crash."""
+        (self.root / _REPLACING).mkdir(exist_ok=True)
+        self._take_in(folder).rename(self.root / _REPLACING / version_name(number))
+        sync(self.root / _REPLACING)
+        self._finish_replacing()
 
-    def make_current(self, name: str) -> None:
-        self._begin_move(name)
+    def sweep(self) -> None:
+        """A killed write leaves a hidden draft. Everything else goes when the lock is taken."""
+        for draft in (*self.root.glob(".*.json"), *self.root.glob("reports/.*")):
+            draft.unlink()
+
+    def restore(self, name: str, intact: Path) -> None:
+        (incoming := self.root / _INCOMING).mkdir(exist_ok=True)
+        (copy := shutil.copyfile(intact, incoming / "file")).chmod(0o444)
+        sync(copy)
+        self.path(name).parent.mkdir(parents=True, exist_ok=True)
+        copy.replace(self.path(name))
+        incoming.rmdir()
+
+    def current(self) -> int | None:
+        pending, link = self.root / _NEXT_LINK, self.root / _LINK
+        first = None
+        with suppress(OSError):  # a first version is there a moment before its link
+            first = pending.readlink() if pending.exists() else None
+        if link.exists() and not link.is_symlink():
+            raise DamageError(
+                f"{link} should be a symbolic link to a version's data. A copy that follows links, "
+                f"such as 'cp -rL', does this. 'latentab verify {self.root.name} --repair' makes "
+                "it a link again."
+            )
+        target = link.readlink() if link.is_symlink() else first
+        if target is None or not (found := _VERSIONS.fullmatch(target.parent.name)):
+            return None
+        return int(found[1])
+
+    def make_current(self, number: int) -> None:
+        self._begin_move(number)
         self._finish_move()
 
     def checksums(self, names: Sequence[str]) -> Iterator[dict[str, FileRecord]]:
@@ -95,14 +137,53 @@ class LocalStorage:
         links = Counter((status.st_ino, status.st_nlink, status.st_size) for status in found)
         return sum(size for (_, n_links, size), n_here in links.items() if n_here == n_links)
 
-    def problems(self) -> list[str]:
+    def repair(self) -> list[str]:
+        """Replace a copy of the current version's data with a link to that data."""
         link = self.root / _LINK
-        broken = link.is_symlink() != link.exists()
-        return [f"{link} is not a link to a version's data"] if broken else []
+        with FileLock(self.root / ".lock"):
+            if link.is_symlink() or not link.exists():
+                return []
+            shutil.rmtree(self.root / _TRASH, ignore_errors=True)
+            # No two versions have a file name in common.
+            names = set(files_in(link)) if link.is_dir() else None
+            for number in reversed(self.numbers()):
+                if names == set(self.sizes(f"{version_name(number)}/data")):
+                    self._discard(link)
+                    self.make_current(number)
+                    return [f"{link} is a link to version {number} again."]
+        raise DamageError(
+            f"{link} is not a link, and is not a copy of any version's data. Move it out of the "
+            "store, and repair again."
+        )
 
-    def _begin_move(self, name: str) -> None:
+    def _take_in(self, folder: Path) -> Path:
+        share_folder(folder, incoming := self.root / _INCOMING)
+        for path in (*incoming.rglob("*"), incoming):
+            if path.is_file():
+                path.chmod(path.stat().st_mode & ~0o222)
+            sync(path)
+        return incoming
+
+    def _discard(self, folder: Path) -> None:
+        trash = folder.rename(self.root / _TRASH)
+        sync(self.root)
+        shutil.rmtree(trash)
+
+    def _finish_replacing(self) -> None:
+        if not (waiting := self.root / _REPLACING).exists():
+            return
+        for folder in waiting.iterdir():
+            with suppress(FileNotFoundError):
+                self.path(folder.name).rename(self.root / _TRASH)
+            folder.rename(self.path(folder.name))
+            sync(self.root)
+            shutil.rmtree(self.root / _TRASH, ignore_errors=True)
+        waiting.rmdir()
+
+    def _begin_move(self, number: int) -> None:
         """Make the next link. Once its target exists, the move happens even after a crash."""
-        (self.root / _NEXT_LINK).symlink_to(Path(name, "data"), target_is_directory=True)
+        target = Path(version_name(number), "data")
+        (self.root / _NEXT_LINK).symlink_to(target, target_is_directory=True)
         sync(self.root)
 
     def _finish_move(self) -> None:

@@ -11,9 +11,13 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from latentab.config import RunConfig, load_config
-from latentab.errors import InputError, check_format
+from latentab.errors import DamageError, check_format
 
 FORMAT_VERSION = 2
+MANIFEST_WAY_BACK = (
+    "The version's MLflow run has a copy of it. Or make another version current with "
+    "'latentab rollback' or 'latentab promote', and remove this one with 'latentab gc'."
+)
 
 
 class Record(BaseModel):
@@ -46,6 +50,7 @@ class DataRecord(Record):
     """What the reader changed or assumed."""
     added: int | None = None
     changed: int | None = None
+    removed: int | None = None
 
 
 class ColumnsRecord(Record):
@@ -239,12 +244,14 @@ class Description(Record):
     """The part of a manifest that is known before the version is logged and published."""
 
     name: str
-    made_by: Literal["run", "update"]
+    made_by: Literal["run", "update", "catch-up", "delete"]
     latentab_version: str
     parent_version: int | None
     trained_as: int | None = None
     fingerprint: str | None = None
     suite_digest: str | None = None
+    deleted: str | None = None
+    """The digest of the list of deleted entities, none of which this version holds."""
     space: str
     n_rows: int
     types: dict[str, str] = Field(validation_alias="schema", serialization_alias="schema")
@@ -291,7 +298,9 @@ class Manifest(Description):
             return cls.model_validate(stored)
         except (json.JSONDecodeError, UnicodeDecodeError, AttributeError, ValidationError) as error:
             cause = " ".join(str(error).splitlines()[:3])
-            raise InputError(f"{where} is damaged and cannot be read ({cause}).") from error
+            raise DamageError(
+                f"{where} is damaged and cannot be read ({cause}). {MANIFEST_WAY_BACK}"
+            ) from error
 
     def encode(self) -> bytes:
         first = {key: getattr(self, key) for key in ("format_version", "name", "version")}

@@ -1,10 +1,12 @@
 """Turning a staged folder into a version, whole or not at all."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from latentab.feature_store.files import describe, files_in
+from latentab.feature_store.deleted import Deleted
+from latentab.feature_store.files import Inode, describe, describe_all, inode, share_folder
 from latentab.feature_store.layout import MANIFEST, SUITE, FeatureSet, Version, VersionFolder
 from latentab.feature_store.manifest import (
     FORMAT_VERSION,
@@ -13,13 +15,13 @@ from latentab.feature_store.manifest import (
     Manifest,
     TrackingRecord,
 )
-from latentab.feature_store.state import remember_replacement
+from latentab.feature_store.state import remember_move
 
 NO_VERSION = 0
 
 
 class ConflictError(OSError):
-    """The current version changed while a new one was being made from it."""
+    """The feature set changed while a new version was being made from it."""
 
 
 def publish(
@@ -30,6 +32,8 @@ def publish(
     *,
     promote: bool = True,
     replaces: int | None = None,
+    checked: Sequence[Version] = (),
+    restores_encoder: bool = False,
 ) -> int:
     """Add the staged files to the store as the next version, and return its number.
 
@@ -38,47 +42,57 @@ def publish(
     Args:
         promote: Whether the new version becomes the current one.
         replaces: The version that must still be current, or ``NO_VERSION`` if there must be none.
-            If another is, nothing is published and ``ConflictError`` is raised.
+            If another is, nothing is published and ``ConflictError`` is raised. So it is if
+            entities were deleted meanwhile.
+        checked: Versions whose checksums are known to be right. The new one may share their files.
+        restores_encoder: Whether this goes back to an earlier encoder.
     """
     storage = feature_set.storage
-    known = _known_checksums(feature_set.version(replaces)) if replaces else {}
-    files = {
-        name: known.get(_inode(path)) or describe(path)
-        for name, path in files_in(staged.path).items()
-    }
+    files = describe_all(staged.path, known_checksums(*checked))
     with storage.lock():
-        if replaces is not None and (current := feature_set.current() or NO_VERSION) != replaces:
+        current = feature_set.current() or NO_VERSION
+        if description.deleted != Deleted.of(feature_set).digest:
+            raise ConflictError(
+                f"entities of {feature_set.name!r} were deleted while this version was being made."
+            )
+        if replaces is not None and current != replaces:
             raise ConflictError(
                 f"version {current} of {feature_set.name!r} was made current while this one was "
                 "being made."
             )
-        version = feature_set.version(max(feature_set.numbers(), default=0) + 1)
         manifest = Manifest(
             format_version=FORMAT_VERSION,
-            version=version.number,
+            version=max(feature_set.numbers(), default=0) + 1,
             created_at=datetime.now(UTC).isoformat(timespec="seconds"),
             mlflow=tracking,
             files=files,
             **description.as_json(),
         )
         if promote:
-            remember_replacement(feature_set, version.number)
-        storage.add(version.name, staged.path, {MANIFEST: manifest.encode()}, promote)
+            encoder = None if restores_encoder else manifest.encoder_version
+            remember_move(feature_set, manifest.version, encoder)
+        elif current:
+            remember_move(feature_set, current, None)  # a killed writer may have claimed the number
+        with TemporaryDirectory(dir=staged.path.parent) as scratch:
+            share_folder(staged.path, (whole := VersionFolder(scratch)).path)
+            like = [version.number for version in checked]
+            storage.add(manifest.version, whole.path, with_manifest(whole, manifest), promote, like)
         suite = staged.validation / SUITE
         if description.made_by == "run" and suite.exists() and storage.read(SUITE) is None:
             storage.write(SUITE, suite.read_bytes())
-    return version.number
+    return manifest.version
 
 
-def _known_checksums(base: Version) -> dict[tuple[int, int], FileRecord]:
-    """A file that is shared with the base version keeps its checksum. That saves reading it, and
-    if it has been damaged, ``verify`` still notices."""
-    with suppress(FileNotFoundError):
-        if base.path.exists():
-            return {_inode(base.path / name): found for name, found in base.manifest.files.items()}
-    return {}
+def with_manifest(staged: VersionFolder, manifest: Manifest) -> dict[str, FileRecord]:
+    """Write the manifest into the folder, and describe all of the folder's files."""
+    (staged.path / MANIFEST).write_bytes(manifest.encode())
+    return {**manifest.files, MANIFEST: describe(staged.path / MANIFEST)}
 
 
-def _inode(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def known_checksums(*versions: Version) -> Mapping[Inode, FileRecord]:
+    known = {}
+    for version in versions:
+        with suppress(FileNotFoundError):  # gc may have removed it
+            folder = version.path
+            known |= {inode(folder / name): own for name, own in version.manifest.files.items()}
+    return known

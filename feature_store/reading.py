@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from latentab.errors import LeakWarning
 from latentab.feature_store.layout import FeatureSet
-from latentab.home import find_home
+from latentab.feature_store.stores import Store
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,10 +18,15 @@ Moment = date | str | float
 
 
 class FeatureStore:
-    """The feature sets in a home: the given folder, ``LATENTAB_HOME`` or ``./latentab-home``."""
+    """The feature sets in a store.
+
+    Args:
+        home: A store's URL or folder, or a home. By default that is ``LATENTAB_HOME`` or else
+            ``./latentab-home``. A home's store is ``LATENTAB_STORE`` or else its folder ``store``.
+    """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        self._home = find_home(home)
+        self._store = Store.for_reading(home)
 
     def read(
         self,
@@ -43,7 +48,7 @@ class FeatureStore:
         """
         from latentab.feature_store.scanning import scan_version
 
-        found = FeatureSet.existing(self._home, name).find(version)
+        found = FeatureSet.existing(self._store, name).find(version)
         return scan_version(found, columns, start, end)
 
     def join(
@@ -76,11 +81,12 @@ class FeatureStore:
         from latentab.feature_store.joining import point_in_time
         from latentab.readers.frames import to_polars
 
-        found = FeatureSet.existing(self._home, name).find(version)
+        found = FeatureSet.existing(self._store, name).find(version)
         keys = [on] if isinstance(on, str) else list(on)
         given = events.collect() if isinstance(events, pl.LazyFrame) else events
         frame = given if isinstance(given, pl.DataFrame) else to_polars(given, [*keys, at])
-        joined = point_in_time(found, frame, keys, at, columns, max_age, as_known)
+        with found.explaining_damage():
+            joined = point_in_time(found, frame, keys, at, columns, max_age, as_known)
         taken = list(map(str, getattr(given, "columns", ())))
         for message in joined.warnings:
             warnings.warn(message, LeakWarning, stacklevel=2)

@@ -11,8 +11,15 @@ from latentab.errors import InputError, did_you_mean
 from latentab.feature_store.layout import Version
 
 
-def scan(parts: Sequence[Path]) -> pl.LazyFrame:
-    return pl.scan_parquet(list(parts), glob=False, hive_partitioning=False)
+def scan(parts: Sequence[Path | str], options: dict[str, str] | None = None) -> pl.LazyFrame:
+    files = list(map(str, parts))
+    return pl.scan_parquet(files, glob=False, hive_partitioning=False, storage_options=options)
+
+
+def scan_in_place(version: Version, *folders: str) -> pl.LazyFrame:
+    """Scan a version's data, or these folders. From a bucket, only what is needed is fetched."""
+    files = [file for folder in folders or ("data",) for file in version.locations(folder)]
+    return scan(files, version.storage.reader_options())
 
 
 def pick(rows: pl.LazyFrame, columns: Sequence[str], label: str) -> pl.LazyFrame:
@@ -28,7 +35,7 @@ def pick(rows: pl.LazyFrame, columns: Sequence[str], label: str) -> pl.LazyFrame
 def scan_version(
     version: Version, columns: Sequence[str] | None, start: Any, end: Any
 ) -> pl.LazyFrame:
-    manifest, rows = version.manifest, scan(version.parts)
+    manifest, rows = version.manifest, scan_in_place(version)
     if start is not None or end is not None:
         if (name := manifest.settings.time) is None:
             raise InputError(

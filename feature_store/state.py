@@ -1,11 +1,14 @@
 """The parts of a feature set that change: its pins, and which version replaced which."""
 
-from typing import ClassVar, Self
+from contextlib import suppress
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from latentab.errors import InputError, check_format
-from latentab.feature_store.layout import FeatureSet
+from latentab.errors import DamageError, InputError, check_format
+
+if TYPE_CHECKING:
+    from latentab.feature_store.layout import FeatureSet
 
 
 class _Versioned(BaseModel):
@@ -18,20 +21,23 @@ class StateFile(_Versioned):
     """A small JSON file beside the versions. Hold the storage's lock to change one."""
 
     FILE: ClassVar[str]
+    WAY_BACK: ClassVar[str] = "'latentab verify {name} --repair' makes a new one."
 
     @classmethod
-    def of(cls, feature_set: FeatureSet) -> Self:
+    def of(cls, feature_set: "FeatureSet") -> Self:
         if (content := feature_set.storage.read(cls.FILE)) is None:
             return cls()
-        path = feature_set.storage.path(cls.FILE)
+        place = feature_set.storage.location(cls.FILE)
         try:
-            check_format(path, _Versioned.model_validate_json(content).format_version, 1)
+            check_format(place, _Versioned.model_validate_json(content).format_version, 1)
             return cls.model_validate_json(content)
         except ValidationError as error:
-            cause = error.errors()[0]["msg"]
-            raise InputError(f"{path} is damaged and cannot be read ({cause}).") from error
+            raise DamageError(
+                f"{place} is damaged and cannot be read ({error.errors()[0]['msg']}). "
+                + cls.WAY_BACK.format(name=feature_set.name)
+            ) from error
 
-    def save(self, feature_set: FeatureSet) -> None:
+    def save(self, feature_set: "FeatureSet") -> None:
         feature_set.storage.write(self.FILE, self.model_dump_json().encode())
 
 
@@ -41,23 +47,40 @@ class State(StateFile):
     pinned: list[int] = []
     replaced: dict[int, int] = {}
     """For each version, the one that was current when it was last promoted."""
+    earlier_encoder: dict[int, int] = {}
+    """For each version that trained an encoder, the last that was current before that encoder."""
+    current: int | None = None
+    """A second record of the current version, for when the link to it is lost."""
+    previous: int | None = None
+    """The version that was current just before, whether it was replaced or rolled back."""
 
 
-def remember_replacement(feature_set: FeatureSet, number: int) -> None:
-    """Record that this version is about to replace the current one, for ``rollback``."""
-    if (current := feature_set.current()) is not None and current != number:
-        state = State.of(feature_set)
-        state.replaced[number] = current
-        state.save(feature_set)
+def remember_move(
+    feature_set: "FeatureSet", number: int, encoder: int | None, going_back: bool = False
+) -> None:
+    """Record that this version is about to become the current one.
+
+    Args:
+        encoder: The version that trained its encoder, or None if that encoder is being restored.
+        going_back: Whether this is a plain rollback, which the next one must not undo.
+    """
+    state, current = State.of(feature_set), feature_set.storage.current()
+    if current is not None and current != number:
+        state.previous = current
+        if not going_back:
+            state.replaced[number] = current
+        if not going_back and encoder and encoder != _encoder_of(feature_set, current):
+            state.earlier_encoder[encoder] = current
+    state.current = number
+    state.save(feature_set)
 
 
-def version_before(feature_set: FeatureSet) -> int:
+def version_before(feature_set: "FeatureSet") -> int:
     """Return the last version that was current before this one, and that still exists."""
-    replaced, numbers = State.of(feature_set).replaced, feature_set.numbers()
-    number = current = feature_set.current() or 0
-    while (number := replaced.pop(number, 0)) not in (0, current):
-        if number in numbers:
-            return number
+    replaced, current = State.of(feature_set).replaced, feature_set.current() or 0
+    number = _first_existing(replaced.get(current), replaced, {*feature_set.numbers()})
+    if number and number != current:
+        return number
     name = feature_set.name
     raise InputError(
         f"{name!r} has no earlier current version to go back to. "
@@ -65,9 +88,58 @@ def version_before(feature_set: FeatureSet) -> int:
     )
 
 
-def pin(feature_set: FeatureSet, number: int, pinned: bool = True) -> None:
+def version_of_earlier_encoder(feature_set: "FeatureSet") -> int | None:
+    """Return the last version that was current before the current encoder, if one still exists."""
+    state, encoder = State.of(feature_set), _encoder_of(feature_set, feature_set.current() or 0)
+    # The first release recorded only which version replaced which.
+    start = state.earlier_encoder.get(encoder) or state.replaced.get(encoder)
+    number = _first_existing(start, state.replaced, {*feature_set.numbers()})
+    return number if number and _encoder_of(feature_set, number) != encoder else None
+
+
+def last_known_current(feature_set: "FeatureSet") -> int | None:
+    """Return the version that should be current, judging without the link to it."""
+    numbers, state = feature_set.numbers(), State()
+    with suppress(DamageError):
+        state = State.of(feature_set)
+    if state.current in numbers:
+        return state.current
+    for number in reversed(numbers):
+        with suppress(DamageError):
+            promotion = feature_set.version(number).manifest.promotion
+            if number in state.replaced or promotion is None or promotion.promoted:
+                return number
+    return None
+
+
+def forget_removed(feature_set: "FeatureSet", earlier: int | None) -> None:
+    """Drop the records of removed versions. ``earlier`` is the previous encoder's version."""
+    state, numbers = State.of(feature_set), {*feature_set.numbers()}
+    if earlier:
+        state.earlier_encoder[_encoder_of(feature_set, feature_set.current() or 0)] = earlier
+    kept = {n: _first_existing(state.replaced.get(n), state.replaced, numbers) for n in numbers}
+    state.replaced = {number: before for number, before in sorted(kept.items()) if before}
+    state.earlier_encoder = {e: n for e, n in state.earlier_encoder.items() if n in numbers}
+    state.save(feature_set)
+
+
+def pin(feature_set: "FeatureSet", number: int, pinned: bool = True) -> None:
     with feature_set.storage.lock():
         feature_set.find(number)
         state = State.of(feature_set)
         state.pinned = sorted({*state.pinned, number} if pinned else {*state.pinned} - {number})
         state.save(feature_set)
+
+
+def _first_existing(number: int | None, replaced: dict[int, int], existing: set[int]) -> int | None:
+    passed = set()
+    while number is not None and number not in existing:
+        passed.add(number)
+        number = None if (before := replaced.get(number)) in passed else before
+    return number
+
+
+def _encoder_of(feature_set: "FeatureSet", number: int) -> int:
+    with suppress(DamageError):
+        return feature_set.version(number).manifest.encoder_version
+    return number

@@ -7,6 +7,8 @@ from typing import Protocol
 
 from latentab.feature_store.manifest import FileRecord
 
+Records = Mapping[str, FileRecord]
+
 
 class Storage(Protocol):
     """Holds one feature set. Names are relative to it, such as ``v0001/manifest.json``.
@@ -18,35 +20,62 @@ class Storage(Protocol):
     def lock(self) -> AbstractContextManager[None]:
         """Exclude other writers, and complete or clear what a killed one left."""
 
-    def names(self) -> list[str]:
-        """Return the files and folders at the top level."""
+    def numbers(self) -> list[int]:
+        """Return the numbers of the versions, in order."""
+
+    def location(self, name: str) -> str:
+        """Return the path or URL by which a user finds a file or folder."""
 
     def path(self, name: str) -> Path:
         """Return a local path at which a file or folder can be read."""
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Return the size of each Parquet file in a version's subfolder, by name and in order."""
+
+    def reader_options(self) -> dict[str, str] | None:
+        """Return the ``storage_options`` with which polars reads a ``location``."""
 
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
 
     def write(self, name: str, content: bytes) -> None:
-        """Create or replace a file."""
+        """Create or replace a file that is outside the versions."""
 
-    def remove(self, name: str) -> None:
-        """Remove a file or folder, if it exists."""
+    def remove(self, names: Sequence[str]) -> None:
+        """Remove those of these versions and other files that exist, and free their space."""
 
-    def add(self, name: str, folder: Path, extra: Mapping[str, bytes], make_current: bool) -> None:
-        """Add a read-only copy of a local folder, with some extra files in it."""
+    def add(
+        self, number: int, folder: Path, files: Records, make_current: bool, like: Sequence[int]
+    ) -> None:
+        """Add a read-only copy of a local folder, which holds ``files``, as a version.
 
-    def current(self) -> str | None:
-        """Return the name of the folder that readers are directed to."""
+        It may share files with the versions ``like``.
+        """
 
-    def make_current(self, name: str) -> None:
-        """Direct readers to this folder's data."""
+    def replace(self, number: int, folder: Path, files: Records) -> None:
+        """As ``add``, in the place of a version. What only the old one held may need ``sweep``."""
+
+    def sweep(self) -> None:
+        """Remove everything that no version holds, including any local copies of it."""
+
+    def restore(self, name: str, intact: Path) -> None:
+        """Put a copy of a local file in the place of a version's damaged or missing one."""
+
+    def current(self) -> int | None:
+        """Return the version that readers are directed to."""
+
+    def make_current(self, number: int) -> None:
+        """Direct readers to this version's data."""
 
     def checksums(self, names: Sequence[str]) -> Iterator[dict[str, FileRecord]]:
-        """For each of these folders in turn, read its files and return their checksums."""
+        """For each of these versions in turn, read its files and return their checksums."""
 
     def bytes_freed(self, names: Sequence[str]) -> int:
-        """Return the space that removing these folders would free."""
+        """Return the space that removing these versions would free."""
 
-    def problems(self) -> list[str]:
-        """Return what is wrong with the storage itself, apart from the versions in it."""
+    def repair(self) -> list[str]:
+        """Mend the storage's own records, and say what was done. It needs no ``lock``."""
+
+
+def version_name(number: int) -> str:
+    return f"v{number:04}"

@@ -1,57 +1,66 @@
-"""Checking versions against their manifests, and removing old ones."""
+"""Removing old versions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from latentab.errors import InputError
-from latentab.feature_store.layout import MANIFEST, FeatureSet
-from latentab.feature_store.manifest import FileRecord
-from latentab.feature_store.state import State
+from latentab.errors import DamageError, InputError
+from latentab.feature_store.layout import FeatureSet
+from latentab.feature_store.state import State, forget_removed, version_of_earlier_encoder
 
 
-def verify(feature_set: FeatureSet, numbers: Sequence[int]) -> list[str]:
-    """Return what is wrong with these versions and with the link to the current one."""
-    storage, problems = feature_set.storage, []
-    versions = [feature_set.version(number) for number in numbers]
-    checksums = storage.checksums([version.name for version in versions])
-    for version, present in zip(versions, checksums, strict=True):
-        try:
-            found = list(_differences(version.manifest.files, present))
-        except (OSError, InputError) as error:
-            found = [f"{MANIFEST} cannot be read: {error}"]
-        if found and version.number in feature_set.numbers():  # gc may have run meanwhile
-            problems += [f"{version.path}: {problem}" for problem in found]
-    return problems + storage.problems()
+def unwanted_versions(
+    feature_set: FeatureSet, keep: int, age: timedelta | None = None
+) -> list[int]:
+    """Return the versions that are neither among the last ``keep`` nor younger than ``age``.
 
-
-def collect_garbage(feature_set: FeatureSet, keep: int, dry_run: bool = False) -> dict[str, Any]:
-    """Remove all but the last ``keep`` versions, the current one and those that are pinned."""
+    Also spared are the current version, pinned ones, the one that ``rollback --encoder`` needs, and
+    a held one that is still waiting to be promoted.
+    """
     if keep < 1:  # the next number is counted from the latest, and none may be used twice
         raise InputError(f"--keep must be at least 1, got {keep}.")
+    numbers, spared = feature_set.numbers(), {feature_set.current(), *State.of(feature_set).pinned}
+    old = numbers[:-keep]
+    if age is not None:
+        limit = datetime.now(UTC) - age
+        old = old[: bisect_left(old, limit, key=lambda number: _created(feature_set, number))]
+    if old:
+        spared |= {version_of_earlier_encoder(feature_set), _waiting(feature_set, numbers)}
+    return [number for number in old if number not in spared]
+
+
+def collect_garbage(
+    feature_set: FeatureSet, keep: int, dry_run: bool = False, age: timedelta | None = None
+) -> dict[str, Any]:
+    """Remove the ``unwanted_versions``."""
     storage = feature_set.storage
     with storage.lock():
-        numbers = feature_set.numbers()
-        spared = {*numbers[-keep:], feature_set.current(), *State.of(feature_set).pinned}
-        unwanted = [feature_set.version(number) for number in numbers if number not in spared]
+        numbers, removed = feature_set.numbers(), unwanted_versions(feature_set, keep, age)
+        unwanted = list(map(feature_set.version, removed))
         freed = storage.bytes_freed([version.name for version in unwanted])
-        for version in [] if dry_run else unwanted:
-            storage.remove(version.report)
-            storage.remove(version.name)
-    return {
-        "removed": [version.number for version in unwanted],
-        "kept": [number for number in numbers if number in spared],
-        "bytes": freed,
-        "dry_run": dry_run,
-    }
+        if unwanted and not dry_run:
+            earlier = version_of_earlier_encoder(feature_set)
+            storage.remove(
+                [name for version in unwanted for name in (version.report, version.name)]
+            )
+            forget_removed(feature_set, earlier)
+    kept = sorted(set(numbers) - set(removed))
+    return {"removed": removed, "kept": kept, "bytes": freed, "dry_run": dry_run}
 
 
-def _differences(
-    listed: Mapping[str, FileRecord], present: Mapping[str, FileRecord]
-) -> Iterator[str]:
-    for name in sorted({*listed, *present} - {MANIFEST}):
-        if name not in present:
-            yield f"{name} is missing"
-        elif name not in listed:
-            yield f"{name} is not in the manifest"
-        elif present[name] != listed[name]:
-            yield f"{name} has changed"
+def _waiting(feature_set: FeatureSet, numbers: list[int]) -> int | None:
+    """Return the latest run, if it was held back and no newer encoder has been trained."""
+    with suppress(DamageError):
+        latest = feature_set.latest_encoder(numbers)
+        if latest and latest.promotion and not latest.promotion.promoted:
+            current = feature_set.current()
+            in_use = current and feature_set.version(current).manifest.encoder_version
+            return latest.version if in_use != latest.version else None
+    return None
+
+
+def _created(feature_set: FeatureSet, number: int) -> datetime:
+    with suppress(DamageError):
+        return datetime.fromisoformat(feature_set.version(number).manifest.created_at)
+    return datetime.now(UTC)

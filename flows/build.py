@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from prefect import flow
 from prefect.states import Completed
 
-from latentab.config import RunConfig, load_config
+from latentab.config import RetentionSettings, RunConfig, load_config
 from latentab.home import find_home
 from latentab.pipeline.state.pending import changing_pending
 from latentab.pipeline.state.work import publishing_work, with_name
@@ -88,6 +88,8 @@ def _build(config: RunConfig, home: str | None, with_history: bool) -> Any:
         with changing_pending(work.feature_set) as pending:
             pending.retrain_wanted = False
         result = steps.announce(folder, work.feature_set, number) | {"skipped": bool(unchanged)}
+    if config.retention != RetentionSettings():
+        steps.apply_retention(folder, work.feature_set, config.retention)
     if unchanged:
         return Completed(name="Unchanged", data=result)
     show_version(result)

@@ -9,7 +9,7 @@ from prefect import flow
 from prefect.deployments import run_deployment
 from prefect.states import Completed, Failed
 
-from latentab.config import load_config
+from latentab.config import RetentionSettings, load_config
 from latentab.errors import BlockedError
 from latentab.feature_store.layout import FeatureSet
 from latentab.flows.build import retrain_features
@@ -43,7 +43,7 @@ def refresh_features(
         retrain_deployment: ``FLOW/NAME`` to start when drift calls for a retrain. Without it, the
             retrain is part of this run.
     """
-    from latentab.tasks.update_steps import refresh_overrides, update_in_tasks
+    from latentab.tasks.update_steps import apply_retention, refresh_overrides, update_in_tasks
 
     settings, folder = load_config(config), find_home(home)
     feature_set = feature_set_of(settings, folder)
@@ -54,6 +54,8 @@ def refresh_features(
         result = update_in_tasks(folder, feature_set.name, settings.data, overrides, scheduled=True)
     except BlockedError as error:
         return Failed(name="Blocked", message=str(error), data=error)
+    if settings.retention != RetentionSettings():
+        apply_retention(folder, feature_set, settings.retention)
     due = _retrain_is_due(feature_set, settings.monitor.retrain_cooldown)
     if due and retrain_deployment:
         run_deployment(retrain_deployment, timeout=0, as_subflow=False)

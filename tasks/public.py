@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.home import find_home
+from latentab.places import Place
 from latentab.tasks.policy import retried
 
-Place = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 
 
@@ -76,9 +75,7 @@ def _apply(
     at: str | None,
     predict: bool,
 ) -> dict[str, Any]:
-    _, version = find_version(find_home(home), name)
+    _, version = find_version(folder := find_home(home), name)
     from latentab.pipeline.commands.apply import apply_version
 
-    return apply_version(
-        version, os.fspath(data), Path(out).expanduser(), settings or {}, predict, at
-    )
+    return apply_version(folder, version, os.fspath(data), out, settings or {}, predict, at)

@@ -8,6 +8,7 @@ from latentab.pipeline.steps.prepare import prepare as _prepare
 from latentab.pipeline.steps.pretrain import pretrain as _pretrain
 from latentab.pipeline.steps.pretrain import refit as _refit
 from latentab.pipeline.steps.publish import publish as _publish
+from latentab.pipeline.steps.retain import apply_retention as _apply_retention
 from latentab.pipeline.steps.snapshot import find_unchanged as _find_unchanged
 from latentab.pipeline.steps.snapshot import for_retraining as for_retraining
 from latentab.pipeline.steps.snapshot import take_snapshot as _take_snapshot
@@ -44,6 +45,7 @@ track = cached(_track)
 # A second try could publish the version twice.
 publish = single_try(_publish)
 announce = retried(_announce)
+apply_retention = single_try(_apply_retention)
 
 plan_sweep = retried(_plan_sweep)
 score_point = retried(_score_point)

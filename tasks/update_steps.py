@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from latentab.pipeline.steps import retain
 from latentab.pipeline.update.order import P, R, refresh_overrides, update
 from latentab.pipeline.update.stage import publish
 from latentab.tasks.artifacts import show_update, showing_refusal
 from latentab.tasks.policy import retried, single_try
 
-__all__ = ["refresh_overrides", "update_in_tasks"]
+__all__ = ["apply_retention", "refresh_overrides", "update_in_tasks"]
+apply_retention = single_try(retain.apply_retention)
 
 
 def update_in_tasks(

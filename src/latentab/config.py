@@ -24,6 +24,7 @@ from pydantic import (
 from latentab.durations import Duration, Span, is_negative
 from latentab.errors import InputError, check_format, did_you_mean
 from latentab.names import as_stored
+from latentab.places import absolute, is_url
 
 FORMAT_VERSION = 1
 T = TypeVar("T")
@@ -234,6 +235,13 @@ class PromotionSettings(Section):
     tolerance: Limit = None
 
 
+class RetentionSettings(Section):
+    """What scheduled flows keep. A version stays if either setting asks for it."""
+
+    versions: int | None = Field(default=None, ge=1)
+    age: Duration | None = Field(default=None, ge=timedelta(0))
+
+
 class RunConfig(Section):
     """Every setting of a run. docs/settings.md describes them."""
 
@@ -271,7 +279,11 @@ class RunConfig(Section):
     refit: bool | None = None
     """If this is not set, only a retrain that splits by time is refitted."""
     force: bool = False
+    append: bool = False
+    """Without a key: whether the rows are all new, even those that equal a stored one."""
     keep_superseded: bool = True
+    rows_per_file: int | None = Field(default=None, ge=100)
+    retention: RetentionSettings = RetentionSettings()
     csv: CsvSettings = CsvSettings()
     validation: ValidationSettings = ValidationSettings()
     groups: GroupSettings = GroupSettings()
@@ -320,6 +332,14 @@ class RunConfig(Section):
         return [(key, column) for key, column in named if column is not None]
 
     @property
+    def inputs(self) -> list[str]:
+        """The places of the data, the side tables, the logs and their lookups."""
+        nested = (step.get("lookups") for step in self.derive)
+        steps = [*self.derive, *(e for found in nested if isinstance(found, list) for e in found)]
+        tables = (step.get("table") for step in steps if isinstance(step, dict))
+        return [self.data, *(table for table in tables if isinstance(table, str))]
+
+    @property
     def key_columns(self) -> list[str]:
         """The id and time columns. Empty without an id: a row's values then identify it."""
         return list(dict.fromkeys(filter(None, (self.id, self.time)))) if self.id else []
@@ -343,7 +363,10 @@ def load_config(
     if events and isinstance(steps := values.get("derive") or [], list):
         values["derive"] = [*steps, *({"kind": "history", "table": path} for path in events)]
     where = "" if isinstance(source, Mapping) else f"{source}: "
-    return parse(RunConfig, with_overrides(values, overrides or {}), where=where)
+    config = parse(RunConfig, with_overrides(values, overrides or {}), where=where)
+    for place in config.inputs:
+        is_url(place)  # one with a secret in it is refused before anything records it
+    return config
 
 
 def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -431,7 +454,7 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     """
 
     def anchored(value: Any) -> Any:
-        return str(folder / Path(value).expanduser()) if isinstance(value, str) else value
+        return absolute(value, folder) if isinstance(value, str) else value
 
     steps = values["derive"] if isinstance(values.get("derive"), list) else []
     nested = (step.get("lookups") for step in steps if isinstance(step, dict))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 _NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "disk is full")
 _MLFLOW_HICCUPS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
@@ -23,6 +23,18 @@ class BlockedError(InputError):
     def __init__(self, message: str, readings: Sequence[dict[str, Any]] = ()) -> None:
         super().__init__(message)
         self.readings = readings
+
+
+class DamageError(InputError):
+    """A file of the store is not as latentab left it. The message gives the way back."""
+
+    @classmethod
+    def of(cls, place: str, cause: str, name: str) -> Self:
+        """Describe a file of a version of the feature set ``name``."""
+        return cls(
+            f"{place} {cause}. 'latentab verify {name} --repair' restores it if the store has an "
+            "intact copy. If not, restore it from a backup, or roll back to a version without it."
+        )
 
 
 class LeakWarning(UserWarning):

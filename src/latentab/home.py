@@ -5,7 +5,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from latentab.errors import InputError
+from latentab.places import is_url, local_path
 
+STORE_VARIABLE = "LATENTAB_STORE"
 _LIBRARY_DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "GX_ANALYTICS_ENABLED": "false",
@@ -21,7 +23,12 @@ _LIBRARY_DEFAULTS = {
 
 def find_home(home: str | os.PathLike[str] | None = None) -> Path:
     """Return the absolute path of ``home``, else of ``LATENTAB_HOME``, else of the default."""
-    return Path(home or os.environ.get("LATENTAB_HOME") or "latentab-home").expanduser().resolve()
+    if is_url(given := home or os.environ.get("LATENTAB_HOME") or "latentab-home"):
+        raise InputError(
+            f"the home must be a local folder, not {given}. To keep the store in a bucket, give "
+            "--store or set LATENTAB_STORE."
+        )
+    return local_path(given).resolve()
 
 
 def create_home(home: Path) -> None:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from latentab.cli.importing import importing
-from latentab.cli.parser import SETTINGS, SWITCHES
+from latentab.cli.parser import LISTED_VERSIONS, SETTINGS, SWITCHES
 from latentab.errors import InputError
 from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.home import find_home
-from latentab.pipeline.summary import summarise
+from latentab.pipeline.summary import list_versions, summarise
+from latentab.places import is_url
 
 Document = dict[str, Any]
 
@@ -27,6 +28,8 @@ def inspect(options: Namespace) -> Document:
     from latentab.pipeline.commands.inspect import inspect_table
 
     config = load_config(_given_settings(options), _overrides(options), options.events)
+    if options.out and is_url(options.out):
+        raise InputError(f"--out {options.out}: a config is written to a local file.")
     out = Path(options.out).expanduser() if options.out else None
     return inspect_table(config, _home(options), out)
 
@@ -99,10 +102,21 @@ def update(options: Namespace) -> Document:
         flush_prefect()
 
 
+def delete(options: Namespace) -> Document:
+    FeatureSet.existing(home := _home(options), name := options.reference)
+    with importing():
+        from latentab.pipeline.commands.delete import delete as delete_entities
+
+    return delete_entities(
+        home, name, options.data, _overrides(options), options.purge, options.undo
+    )
+
+
 def versions(options: Namespace) -> Document:
-    found = FeatureSet.existing(_home(options), options.reference)
-    listed = [summarise(found, version) for version in found.versions()]
-    return {"name": options.reference, "current": found.current(), "versions": listed}
+    if options.last is not None and options.last < 1:
+        raise InputError(f"--last must be at least 1, got {options.last}.")
+    last = options.last or (None if options.all or hasattr(options, "json") else LISTED_VERSIONS)
+    return list_versions(FeatureSet.existing(_home(options), options.reference), last)
 
 
 def show(options: Namespace) -> Document:
@@ -124,18 +138,27 @@ def report(options: Namespace) -> Document:
 
 
 def promote(options: Namespace) -> Document:
-    from latentab.pipeline.commands.move import move_current
+    name, at, _ = options.reference.partition("@")
+    feature_set = FeatureSet.existing(home := _home(options), name)
+    number = find_version(home, options.reference)[1].number if at else feature_set.numbers()[-1]
+    if (
+        options.catch_up
+        and not at
+        and (latest := feature_set.latest_encoder(feature_set.numbers()))
+    ):
+        number = latest.version
+    with importing():
+        from latentab.pipeline.commands.move import catch_up, move_current
 
-    feature_set, numbers = _named_or_all(options)
-    return move_current(_home(options), feature_set, numbers[-1])
+    return (catch_up if options.catch_up else move_current)(home, feature_set, number)
 
 
 def rollback(options: Namespace) -> Document:
-    from latentab.pipeline.commands.move import move_current
+    feature_set = FeatureSet.existing(home := _home(options), options.reference)
+    with importing():
+        from latentab.pipeline.commands.move import catch_up, move_current
 
-    return move_current(
-        _home(options), FeatureSet.existing(_home(options), options.reference), None
-    )
+    return (catch_up if options.earlier_encoder else move_current)(home, feature_set, None)
 
 
 def pin(options: Namespace) -> Document:
@@ -147,11 +170,9 @@ def pin(options: Namespace) -> Document:
 
 
 def verify(options: Namespace) -> Document:
-    from latentab.feature_store import upkeep
+    from latentab.pipeline.commands.verify import verify as verify_files
 
-    feature_set, numbers = _named_or_all(options)
-    problems = upkeep.verify(feature_set, numbers)
-    return {"name": feature_set.name, "versions": numbers, "problems": problems}
+    return verify_files(_home(options), options.reference, options.repair)
 
 
 def gc(options: Namespace) -> Document:
@@ -159,7 +180,12 @@ def gc(options: Namespace) -> Document:
     from latentab.pipeline.state.scratch import clear_abandoned
 
     feature_set = FeatureSet.existing(_home(options), options.reference)
-    result = collect_garbage(feature_set, options.keep, options.dry_run)
+    if options.mlflow and not options.dry_run:
+        from latentab.pipeline.steps.retain import remove_with_artifacts
+
+        result = remove_with_artifacts(_home(options), feature_set, options.keep)
+    else:
+        result = collect_garbage(feature_set, options.keep, options.dry_run)
     if not options.dry_run:
         clear_abandoned(_home(options), options.reference)
     return {"name": options.reference, **result}
@@ -171,9 +197,10 @@ def join(options: Namespace) -> Document:
     from latentab.pipeline.commands.join import join_file
 
     return join_file(
+        _home(options),
         version,
         options.data,
-        Path(options.out).expanduser(),
+        options.out,
         _overrides(options),
         options.on,
         options.at,
@@ -230,21 +257,14 @@ def _run(settings: str | Document, options: Namespace, with_history: bool = Fals
         return chosen(config.model_dump(mode="json", exclude_defaults=True), str(home))
 
 
-def _named_or_all(options: Namespace) -> tuple[FeatureSet, list[int]]:
-    if "@" not in options.reference:
-        feature_set = FeatureSet.existing(_home(options), options.reference)
-        return feature_set, feature_set.numbers()
-    feature_set, version = find_version(_home(options), options.reference)
-    return feature_set, [version.number]
-
-
 def _apply(options: Namespace, predict: bool) -> Document:
     _, version = find_version(_home(options), options.reference)
     with importing():
         from latentab.pipeline.commands.apply import apply_version
 
-    out = Path(options.out).expanduser()
-    return apply_version(version, options.data, out, _overrides(options), predict, options.at)
+    return apply_version(
+        _home(options), version, options.data, options.out, _overrides(options), predict, options.at
+    )
 
 
 def _home(options: Namespace) -> Path:
@@ -252,7 +272,7 @@ def _home(options: Namespace) -> Path:
 
 
 def _overrides(options: Namespace) -> Document:
-    given = {key: getattr(options, key, None) for key in (*SETTINGS, *SWITCHES)}
+    given = {key: getattr(options, key, None) for key in (*SETTINGS, *SWITCHES, "append")}
     overrides: Document = {
         key: ",".join(value) if isinstance(value, list) else value
         for key, value in given.items()

@@ -12,7 +12,8 @@ from contextlib import contextmanager, redirect_stdout
 
 from latentab.cli.parser import build_parser, flag
 from latentab.errors import InputError, did_you_mean, is_disk_full
-from latentab.home import bypass_proxy_for_loopback, set_library_defaults
+from latentab.home import STORE_VARIABLE, bypass_proxy_for_loopback, set_library_defaults
+from latentab.places import absolute
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +30,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise InputError(_unknown_argument(unknown[0], vars(options)))
         from latentab.cli import commands, console, output
 
-        with _sigterm_as_interrupt(), _only_our_output(), console.logging_to_console():
+        with (
+            _using_store(getattr(options, "store", None)),
+            _sigterm_as_interrupt(),
+            _only_our_output(),
+            console.logging_to_console(),
+        ):
             result = getattr(commands, options.command)(options)
         if getattr(options, "json", False):
             print(json.dumps(result, indent=1))
@@ -60,9 +66,10 @@ def _unknown_argument(argument: str, options: dict[str, object]) -> str:
     own = [
         key
         for key in options
-        if key not in ("command", "reference", "data", "config", "column", "value")
+        if key
+        not in ("command", "reference", "data", "config", "column", "value", "earlier_encoder")
     ]
-    flags = map(flag, (*own, "home", "json"))
+    flags = map(flag, (*own, "home", "store", "json"))
     return f"unknown option {argument}. {did_you_mean(argument.partition('=')[0], flags)}"
 
 
@@ -71,6 +78,19 @@ def _fail(message: str, status: int, given: list[str]) -> int:
     if "--json" in given:
         print(json.dumps({"error": message}))
     return status
+
+
+@contextmanager
+def _using_store(store: str | None) -> Iterator[None]:
+    """Set ``LATENTAB_STORE`` for the command, so that its flows and child processes see it too."""
+    before = os.environ.get(STORE_VARIABLE)
+    if store:
+        os.environ[STORE_VARIABLE] = absolute(store)
+    try:
+        yield
+    finally:
+        os.environ.pop(STORE_VARIABLE, None)
+        os.environ.update({STORE_VARIABLE: before} if before else {})
 
 
 @contextmanager

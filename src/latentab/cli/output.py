@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from latentab.places import is_url
 from latentab.report import numbers
 from latentab.report.ladder import gain_text
 from latentab.report.snippets import reading_snippets
@@ -29,7 +30,7 @@ def show(command: str, result: Document) -> None:
     if command in _LINES:
         console.print(_LINES[command](result))
     elif command == "versions":
-        console.print(_versions_table(result["versions"]))
+        console.print(_versions_table(result["versions"], result["n_versions"]))
     elif command == "neighbours":
         table = Table(result["column"], f"distance from {result['value']}", box=box.SIMPLE_HEAD)
         for found in result["neighbours"]:
@@ -56,6 +57,7 @@ def _written(result: Document) -> str:
 
 def _updated(result: Document) -> str:
     counts = f"Added {result['added']:,} rows and changed {result['changed']:,}"
+    counts += f" ({result['unchanged']:,} were stored already)"
     advice = " A monitor's limit calls for 'latentab retrain'." if result["retrain"] else ""
     return f"{counts}; {result['name']} is at version {result['version']}.{advice}"
 
@@ -69,15 +71,30 @@ def _moved(result: Document) -> str:
     return f"Version {result['version']} of {result['name']} is current{before}."
 
 
-def _verified(result: Document) -> str:
-    versions = ", ".join(map(str, result["versions"]))
+def _deleted(result: Document) -> str:
+    if result.get("undone"):
+        return f"{result['entities']:,} entities may come back, once their rows are sent again."
+    purged = f" Purged versions {_listed(result['purged'])}." if result["purged"] else ""
     return (
-        "\n".join(result["problems"]) or f"Every file matches its checksum (versions {versions})."
+        f"Removed {result['removed']:,} rows of {result['entities']:,} entities; "
+        f"{result['name']} is at version {result['version']}.{purged} What remains:"
+        + "".join(f"\n  - {what}" for what in result["remains"])
     )
 
 
+def _listed(numbers: list[int]) -> str:
+    if len(numbers) > 12:
+        return f"{numbers[0]}, {numbers[1]}, ... {numbers[-1]} ({len(numbers):,} in all)"
+    return ", ".join(map(str, numbers))
+
+
+def _verified(result: Document) -> str:
+    sound = f"Every file matches its checksum (versions {_listed(result['versions'])})."
+    return "\n".join([*result["repaired"], *(result["problems"] or [sound])])
+
+
 def _collected(result: Document) -> str:
-    removed, kept = (", ".join(map(str, result[key])) for key in ("removed", "kept"))
+    removed, kept = (_listed(result[key]) for key in ("removed", "kept"))
     verb = "Would remove" if result["dry_run"] else "Removed"
     done = (
         f"{verb} versions {removed} ({decimal(result['bytes'])})"
@@ -91,6 +108,7 @@ _LINES: dict[str, Callable[[Document], str]] = {
     **dict.fromkeys(("embed", "predict", "join"), _written),
     **dict.fromkeys(("promote", "rollback"), _moved),
     "update": _updated,
+    "delete": _deleted,
     "verify": _verified,
     "gc": _collected,
     "pin": lambda r: (
@@ -112,7 +130,8 @@ def _show_version(console: Console, result: Document) -> None:
     if (promotion := result["promotion"]) and not promotion["promoted"] and not result["current"]:
         reference = f"{result['name']}@{result['version']}"
         console.print(
-            f"Held back: {promotion['reason']} 'latentab promote {reference}' overrides that.",
+            f"Held back: {promotion['reason']} 'latentab promote {reference} --catch-up' "
+            "overrides that, and keeps the rows that have arrived since.",
             style="yellow",
         )
     elif promotion and promotion["promoted"] and "compared_with" in promotion:
@@ -120,10 +139,9 @@ def _show_version(console: Console, result: Document) -> None:
     console.print(f"Read it:  {reading_snippets(result['path'])['polars']}")
     console.print(f"Report:   latentab report {result['name']}@{result['version']}")
     if result["lookups"]:
-        console.print(
-            f"Lookups:  {Path(result['path']).with_name('lookups')}  (they have seen the training "
-            "labels)"
-        )
+        folder = Path(result["path"]).with_name("lookups")
+        place = "see --json" if is_url(result["path"]) else folder
+        console.print(f"Lookups:  {place}  (they have seen the training labels)")
     console.print(f"Compare:  latentab ui  (run {result['mlflow_run_id']})\n")
     if result["label_exposed"]:
         console.print(
@@ -272,9 +290,11 @@ def _ladder_table(result: Document) -> Table:
     return table
 
 
-def _versions_table(versions: list[Document]) -> Table:
+def _versions_table(versions: list[Document], n_versions: int) -> Table:
     headers = ("version", "created (UTC)", "by", "rows", "encoder", "champion", "verdict")
-    table = Table(*headers, box=box.SIMPLE_HEAD)
+    rest = n_versions - len(versions)
+    caption = f"and {rest:,} more with --all" if rest else None
+    table = Table(*headers, box=box.SIMPLE_HEAD, caption=caption)
     for version in versions:
         champion = version["champion"]
         table.add_row(

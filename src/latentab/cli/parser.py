@@ -45,7 +45,9 @@ SWITCHES = {
     "force": "train even if the data and settings have not changed since the last run",
     "refit": "after evaluating on the test rows, train again on all labelled rows",
 }
-_DATA = "a Parquet file, folder or glob, or a CSV file"
+_DATA = "a Parquet file, folder or glob, a Delta table or a CSV file; a path or an s3:// URL"
+_APPEND = "without --id: the rows are all new, so keep those that equal a stored row"
+LISTED_VERSIONS = 20
 
 
 class _Parser(argparse.ArgumentParser):
@@ -86,6 +88,7 @@ def build_parser() -> argparse.ArgumentParser:
     for training in (inspect, run, retrain, sweep):
         training.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
         _add_settings(training)
+    retrain.add_argument("--append", action="store_const", const=True, help=_APPEND)
     for name, summary in (
         ("embed", "add a version's learned columns to new rows, and write them to a file"),
         ("predict", "predict the target for new rows with a version's best model"),
@@ -94,7 +97,9 @@ def build_parser() -> argparse.ArgumentParser:
         applying = command(name, summary)
         applying.add_argument("reference", metavar="NAME" if name == "update" else "NAME[@VERSION]")
         applying.add_argument("data", metavar="DATA", help=_DATA)
-        if name != "update":
+        if name == "update":
+            applying.add_argument("--append", action="store_const", const=True, help=_APPEND)
+        else:
             applying.add_argument(
                 "--out", required=True, metavar="FILE", help="the Parquet file to write"
             )
@@ -105,7 +110,8 @@ def build_parser() -> argparse.ArgumentParser:
             "a setting: csv.* to read a CSV, or derive.NAME.table to replace a side table or log"
         )
         _add_set(applying, settable + "; also monitor.* for drift limits" * (name == "update"))
-    command("versions", "list a feature set's versions").add_argument("reference", metavar="NAME")
+    _add_delete(command("delete", "remove entities, and keep them out of later versions"))
+    _add_versions(command("versions", "list a feature set's versions"))
     _add_store_commands(command)
     _add_join(command("join", "add to each event the features as of that event's time"))
     _add_serve(command("serve", "refresh and retrain on a schedule, until stopped"))
@@ -128,7 +134,7 @@ def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
         "rollback": "go back to the version that was current before",
         "pin": "protect a version from being removed by gc",
         "verify": "check files against their checksums; by default in every version",
-        "gc": "remove old versions, except the current one and pinned ones",
+        "gc": "remove old versions, except those that are current, pinned or needed to go back",
     }
     added = {name: command(name, summary) for name, summary in summaries.items()}
     for name, parser in added.items():
@@ -144,6 +150,19 @@ def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
     added["report"].add_argument(
         "--no-open", action="store_true", help="print the report's path without opening it"
     )
+    switches = (
+        ("promote", "--catch-up", "publish the newest rows under that version's encoder"),
+        ("verify", "--repair", "first mend what the store holds enough to mend"),
+        ("gc", "--mlflow", "also remove their files and models from MLflow; runs and metrics stay"),
+    )
+    for name, option, summary in switches:
+        added[name].add_argument(option, action="store_true", help=summary)
+    added["rollback"].add_argument(
+        "--encoder",
+        action="store_true",
+        dest="earlier_encoder",
+        help="keep every row, and publish them under the previous encoder",
+    )
     added["pin"].add_argument("--remove", action="store_true", help="unpin the version")
     added["gc"].add_argument(
         "--keep", type=int, default=5, metavar="N", help="keep the last N versions (default: 5)"
@@ -151,6 +170,25 @@ def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
     added["gc"].add_argument(
         "--dry-run", action="store_true", help="list what would be removed, and remove nothing"
     )
+
+
+def _add_versions(versions: argparse.ArgumentParser) -> None:
+    versions.add_argument("reference", metavar="NAME")
+    which = versions.add_mutually_exclusive_group()
+    last = f"the last N, the current one and pinned ones (default: {LISTED_VERSIONS}; --json: all)"
+    which.add_argument("--last", type=int, metavar="N", help=f"list only {last}")
+    which.add_argument("--all", action="store_true", help="list every version")
+
+
+def _add_delete(delete: argparse.ArgumentParser) -> None:
+    delete.add_argument("reference", metavar="NAME")
+    delete.add_argument("data", metavar="KEYS", help=f"a table with the id column: {_DATA}")
+    how = delete.add_mutually_exclusive_group()
+    purge = "also remove them from older versions and from MLflow; this cannot be undone"
+    how.add_argument("--purge", action="store_true", help=purge)
+    undo = "let these entities back in, the next time that their rows are sent"
+    how.add_argument("--undo", action="store_true", help=undo)
+    _add_set(delete, "a csv.* setting, for reading a CSV")
 
 
 def _add_join(join: argparse.ArgumentParser) -> None:
@@ -208,12 +246,14 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
 
 
 def _add_common(parser: argparse.ArgumentParser) -> None:
-    """Add ``--home`` and ``--json``, which may come before or after the command.
+    """Add ``--home``, ``--store`` and ``--json``, which may come before or after the command.
 
     They have no defaults, because the command's default would overwrite a value given before it.
     """
     home = "the folder for the store and all records (default: LATENTAB_HOME, else ./latentab-home)"
     parser.add_argument("--home", metavar="DIR", default=argparse.SUPPRESS, help=home)
+    store = "the store's folder or s3:// URL (default: LATENTAB_STORE, else the home's own)"
+    parser.add_argument("--store", metavar="URL", default=argparse.SUPPRESS, help=store)
     as_json = "print one JSON document, and send all other output to standard error"
     parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=as_json)
 

@@ -52,6 +52,11 @@ class Step(Section, ABC):
         """
         return self
 
+    @property
+    def reference_keys(self) -> dict[str, str]:
+        """For each column that the reference table is keyed by, its name in that table."""
+        return {}
+
     def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame | None:
         """Return the calendar or side table that ``apply`` needs, or None if it needs none.
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import is_
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +19,10 @@ from latentab.derived.history.fitted import History
 from latentab.derived.join import Join
 from latentab.derived.workspace import Workspace
 from latentab.errors import InputError, check_format, quoted
-from latentab.readers.source import Source, blaming, find_files
+from latentab.feature_store.deleted import Deleted
+from latentab.places import absolute
+from latentab.readers.fetching import find_files
+from latentab.readers.source import Source, blaming
 
 # Format 2 added ``histories``, each with a folder of events.
 FORMAT_VERSION = 2
@@ -139,10 +143,13 @@ class Derivation:
             columns=[*self.columns, *history_columns(histories)],
         )
 
-    def reread(self, paths: Mapping[str, str | None], scratch: Path, warn: Warn) -> Self:
+    def reread(
+        self, paths: Mapping[str, str | None], scratch: Path, warn: Warn, anew: bool = False
+    ) -> Self:
         """Return a copy with some steps' side tables and logs as they are now.
 
         ``paths`` gives the file for each of those steps' names, or None for the file that it had.
+        With ``anew``, a log is read even if its files are the same.
         """
         steps, references, histories = list(self.steps), dict(self.references), []
         for position, step in enumerate(self.steps):
@@ -151,7 +158,7 @@ class Derivation:
             if (path := paths[str(step.name)]) is None and not find_files(step.table):
                 warn(f"the side table {step.table} is gone, so the saved copy is used.")
                 continue
-            table = str(Path(path or step.table).expanduser().absolute())
+            table = absolute(path or step.table)
             steps[position] = step = step.model_copy(update={"table": table})
             with blaming(step.label):
                 references[position] = step.reread(references[position])
@@ -159,6 +166,7 @@ class Derivation:
             if history.definition.name in paths and not history.is_own_past:
                 with blaming(history.definition.label):
                     folder = scratch / f"log-{position}"
+                    history = replace(history, fingerprint="") if anew else history
                     history = history.reread(paths[history.definition.name], folder, warn)
             histories.append(history)
         return replace(self, steps=steps, references=references, histories=histories)
@@ -166,10 +174,34 @@ class Derivation:
     def has_tables_of(self, earlier: Self) -> bool:
         """Whether ``reread`` found every side table and log as it was in ``earlier``."""
         pairs = zip(self.histories, earlier.histories, strict=True)
-        return all(now.log is before.log for now, before in pairs) and all(
+        logs = ((now.log, before.log) for now, before in pairs)
+        return all(now is before or now.has_same_events(before) for now, before in logs) and all(
             table.equals(earlier.references[position])
             for position, table in self.references.items()
         )
+
+    def without(self, deleted: Deleted, scratch: Path) -> Self:
+        """Drop the deleted entities from the saved tables and logs. With none, return self."""
+        references, sizes = dict(self.references), self.sizes
+        for position, table in self.references.items():
+            for name, own in self.steps[position].reference_keys.items():
+                references[position] = table = table.filter(~deleted.among(name, table[own]))
+        if sizes is not None:
+            sizes = sizes.filter(~deleted.among(sizes.columns[0], sizes.to_series()))
+        histories = [h.without(deleted, scratch / str(i)) for i, h in enumerate(self.histories)]
+        is_same = (
+            all(len(references[i]) == len(table) for i, table in self.references.items())
+            and (sizes is None or self.sizes is None or len(sizes) == len(self.sizes))
+            and all(map(is_, histories, self.histories))
+        )
+        changes: dict[str, Any] = {"references": references, "sizes": sizes, "histories": histories}
+        return self if is_same else replace(self, **changes)
+
+    def with_sizes_of(self, source: Source) -> Self:
+        """Count the groups in a whole table. If the counts are the saved ones, return self."""
+        assert self.sizes is not None
+        sizes = _sizes(source, self.sizes.columns[0])
+        return self if sizes.equals(self.sizes.sort(pl.first())) else replace(self, sizes=sizes)
 
     def in_memory(self) -> Self:
         """Return a copy that no longer needs the folder that it was loaded from."""
@@ -182,10 +214,11 @@ class Derivation:
         )
 
     @property
-    def table_names(self) -> list[str]:
-        """The names of the steps that read a side table or a log."""
-        joins = (str(step.name) for step in self.steps if isinstance(step, Join))
-        return [*joins, *(h.definition.name for h in self.histories if not h.is_own_past)]
+    def table_places(self) -> dict[str, str]:
+        """For each step that reads a side table or a log, where it last read that."""
+        joins = {str(step.name): step.table for step in self.steps if isinstance(step, Join)}
+        logs = (h.definition for h in self.histories if not h.is_own_past)
+        return joins | {each.name: str(each.settings.table) for each in logs}
 
     @property
     def optional(self) -> list[str]:

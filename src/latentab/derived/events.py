@@ -115,6 +115,10 @@ class Flag(DatedStep):
     def reads(self) -> list[str]:
         return [*super().reads, self.column, *filter(None, [self.by])]
 
+    @property
+    def reference_keys(self) -> dict[str, str]:
+        return {self.by: "entity"} if self.by else {}
+
     def resolved(self, config: RunConfig, columns: Columns) -> Self:
         ahead = self.column in config.known_in_advance
         if self.until and not ahead:

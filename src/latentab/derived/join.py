@@ -12,6 +12,7 @@ from latentab.config import ColumnName, ColumnNames, CsvSettings, Names, RunConf
 from latentab.data.kinds import as_datetime, as_text, kind_of
 from latentab.derived.base import Columns, Step, Warn, nearest_in_time
 from latentab.errors import InputError, quoted
+from latentab.places import absolute
 from latentab.readers.source import Source, blaming, open_source
 
 
@@ -51,6 +52,10 @@ class Join(Step):
     def reads(self) -> list[str]:
         return [*self.key, *filter(None, [self.date])]
 
+    @property
+    def reference_keys(self) -> dict[str, str]:
+        return {name: f"key_{i}" for i, name in enumerate(self.key)}
+
     def resolved(self, config: RunConfig, columns: Columns) -> Self:
         date = self.as_of and (self.date or config.time)
         if self.as_of and not date:
@@ -63,7 +68,7 @@ class Join(Step):
             )
         update = {
             "name": self.name or Path(self.table).stem,
-            "table": str(Path(self.table).expanduser().absolute()),
+            "table": absolute(self.table),
             "date": date,
             "columns": self.columns or [name for name in side.schema if name not in matched],
         }

@@ -34,7 +34,7 @@ from latentab.encoders.devices import choose_device
 from latentab.errors import InputError, LeakWarning, quoted
 from latentab.feature_store.files import write_whole
 from latentab.feature_store.layout import FeatureSet
-from latentab.home import find_home
+from latentab.feature_store.stores import Store
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import encoder_settings
 from latentab.learned.whole_table import fit_whole_table
@@ -219,9 +219,10 @@ class Embedder(TransformerMixin, BaseEstimator):
 
         The default is the current version. ``transform`` then gives the same learned columns as
         ``latentab embed``. It takes the source columns, and makes any derived columns itself, from
-        the side tables and event logs that the version saved.
+        the side tables and event logs that the version saved. ``home`` is as for ``FeatureStore``.
         """
-        found = FeatureSet.existing(find_home(home), name).find(version)
+        found = FeatureSet.existing(Store.for_reading(home), name).find(version)
+        found.check("encoder", "derived", "training_rows.npy")
         manifest = found.manifest
         config = manifest.settings
         embedder = cls(config.encoder, task=config.task, random_state=config.seed)

@@ -36,12 +36,12 @@ def config_text(config: RunConfig, hints: list[Hint], dates: list[str], path: Pa
     """
     given = config.model_dump(mode="json", exclude_defaults=True)
     anchor_paths(given, Path.cwd())
-    data, folder = Path(given.pop("data")), path.resolve().parent
+    data, folder = Path(place := given.pop("data")), path.resolve().parent
     near = data.is_relative_to(folder) and not str(data.relative_to(folder)).startswith("~")
     lines = [
         f"# Uncomment the hints that are right, then: latentab run {_one_line(path.name)}",
         "# A path is relative to this file. docs/settings.md lists every setting.",
-        f"data: {_text(str(data.relative_to(folder) if near else data))}",
+        f"data: {_text(str(data.relative_to(folder) if near else place))}",
     ]
     offers: dict[str, dict[str, str]] = {"time": dict.fromkeys(dates[:3], "holds dates")}
     for hint in hints:

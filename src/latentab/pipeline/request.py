@@ -18,7 +18,7 @@ from latentab.derived.history.definition import Definition
 from latentab.derived.history.resolving import resolve
 from latentab.derived.missing import cleaned_name
 from latentab.errors import InputError, quoted
-from latentab.feature_store.layout import Version
+from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.manifest import Manifest
 from latentab.models import check_model_name
 from latentab.models.metrics import choose_metric
@@ -127,7 +127,7 @@ def config_for(
 ) -> RunConfig:
     """Return a version's settings, pointed at other rows."""
     sections = ["csv", "monitor"] if monitored else ["csv"]
-    free = rf"device|({'|'.join(sections)})(\..*)?|derive\..*\.table"
+    free = rf"device|{'append|' * monitored}({'|'.join(sections)})(\..*)?|derive\..*\.table"
     if fixed := [key for key in overrides if not re.fullmatch(free, key)]:
         raise InputError(
             f"{fixed[0]} was fixed when the version was made; only {'.*, '.join(sections)}.* and "
@@ -139,7 +139,7 @@ def config_for(
     return load_config(manifest.config, {"data": data, "device": "auto", **overrides})
 
 
-def load_version(version: Version, config: RunConfig) -> "LoadedVersion":
+def load_version(version: VersionFolder, config: RunConfig) -> "LoadedVersion":
     """Load a version on the config's device."""
     from latentab.encoders.devices import choose_device
     from latentab.loaded_version import LoadedVersion

@@ -20,8 +20,29 @@ _EVALUATION = (
 )
 
 
+def list_versions(feature_set: FeatureSet, last: int | None) -> dict[str, Any]:
+    """With ``last``, list only that many, and the current one and those that are pinned."""
+    numbers, current, pinned = feature_set.numbers(), feature_set.current(), _pins(feature_set)
+    wanted = {*numbers[-(last or 0) :], current, *pinned}
+    versions = (feature_set.version(number) for number in numbers if number in wanted)
+    return {
+        "name": feature_set.name,
+        "current": current,
+        "n_versions": len(numbers),
+        "versions": [_summary(version, current, pinned) for version in versions],
+    }
+
+
 def summarise(feature_set: FeatureSet, version: Version) -> dict[str, Any]:
-    manifest = version.manifest
+    return _summary(version, feature_set.current(), _pins(feature_set))
+
+
+def _pins(feature_set: FeatureSet) -> list[int]:
+    return State.of(feature_set).pinned
+
+
+def _summary(version: Version, current: int | None, pinned: list[int]) -> dict[str, Any]:
+    manifest, data = version.manifest, version.location()
     evaluation = manifest.evaluation.as_json() if manifest.evaluation else {}
     return {
         "name": manifest.name,
@@ -30,14 +51,12 @@ def summarise(feature_set: FeatureSet, version: Version) -> dict[str, Any]:
         "made_by": manifest.made_by,
         "n_rows": manifest.n_rows,
         "space": manifest.space,
-        "path": str(version.data),
-        "current": feature_set.current() == version.number,
-        "pinned": version.number in State.of(feature_set).pinned,
+        "path": data,
+        "current": current == version.number,
+        "pinned": version.number in pinned,
         "encoder": manifest.encoder.name,
         "label_exposed": manifest.encoder.label_exposed,
-        "lookups": {
-            name: str(version.path / found.file) for name, found in manifest.lookups.items()
-        },
+        "lookups": {name: version.location(found.file) for name, found in manifest.lookups.items()},
         "refitted": manifest.encoder.refitted,
         "scores": evaluation.get("scores", []),
         **{key: evaluation.get(key) for key in _EVALUATION},
@@ -47,12 +66,12 @@ def summarise(feature_set: FeatureSet, version: Version) -> dict[str, Any]:
             "way": usage["way"],
             "test": usage["test"],
             "advice": usage_advice(usage),
-            "snippet": usage_snippet(version.data, usage),
+            "snippet": usage_snippet(data, usage),
         },
         "repeated_rows": manifest.split.repeated,
         "promotion": manifest.promotion and manifest.promotion.as_json(),
         "validation": manifest.validation.as_json(),
-        "report": str(feature_set.storage.path(version.report)),
+        "report": version.storage.location(version.report),
         "warnings": manifest.warnings,
         "mlflow_run_id": manifest.mlflow.run_id,
     }

@@ -116,6 +116,7 @@ def _open(reference: str, config: RunConfig, home: Path) -> WarmSource:
             reference, {lookup.values.name: lookup}, None, origin.get("spaces", unknown)
         )
     version = find_version(home, reference)[1]
+    version.check("encoder")
     manifest, model = version.manifest, LoadedVersion.of(version).model
     label = manifest.label
     assert model.network is not None

@@ -1,6 +1,5 @@
-"""Opening the user's table, which is a Parquet file, folder or glob, or a CSV file."""
+"""Opening the user's table: a Parquet file, folder or glob, a Delta table or a CSV file."""
 
-import glob
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,9 +12,10 @@ import polars as pl
 
 from latentab.config import CsvSettings
 from latentab.data.kinds import is_blank
-from latentab.errors import InputError, did_you_mean, is_disk_full
+from latentab.errors import DamageError, InputError, did_you_mean, is_disk_full
 from latentab.names import renaming_note, renamings
 from latentab.readers.csv_file import Hints, read_csv
+from latentab.readers.fetching import locate
 from latentab.readers.parquet_files import ParquetFiles
 
 CSV_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -146,9 +146,8 @@ def open_source(
     apply only to a CSV file, and are described in ``csv_file.Hints``.
     """
     label = label or str(location)
-    path = Path(location).expanduser()
-    files, parquet = find_files(path), None
     with blaming(label):
+        (path, files), parquet = locate(location), None
         _check_files(path, files)
         if files[0].suffix.lower() in CSV_SUFFIXES:
             hints = Hints(code_columns, text_columns, reserved, needed)
@@ -167,11 +166,6 @@ def open_source(
 def _check_files(path: Path, files: Sequence[Path]) -> None:
     if not files:
         raise InputError("no Parquet files in this folder." if path.is_dir() else "no such file.")
-    if (path / "_delta_log").exists():
-        raise InputError(
-            "this is a Delta table, whose files also hold deleted and superseded rows. Export it "
-            "to Parquet."
-        )
     for file in files:
         if not file.stat().st_size:
             raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
@@ -198,7 +192,7 @@ def blaming(label: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(error).startswith(f"{label}: "):
+        if str(error).startswith(f"{label}: ") or isinstance(error, DamageError):
             raise
         raise InputError(f"{label}: {error}") from error
     except PermissionError as error:
@@ -216,20 +210,3 @@ def blaming(label: str) -> Iterator[None]:
             f"{label}: not readable as Parquet; the file may be truncated or in another format "
             f"({str(error).splitlines()[0]})."
         ) from error
-
-
-def find_files(location: str | Path) -> list[Path]:
-    """Return the sorted files of a path, folder or glob, without hidden or marker files."""
-    path = Path(location).expanduser()
-    if path.is_dir():
-        return sorted(
-            file
-            for file in path.rglob("*.parquet")
-            if file.is_file()
-            and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-        )
-    if path.exists():
-        return [path]
-    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    # Skip marker files, such as the _SUCCESS that Spark writes next to its data.
-    return sorted(m for m in matches if m.is_file() and (m.suffix or not m.name.startswith("_")))

@@ -28,7 +28,7 @@ _COLUMNS, _VALUES, _NEIGHBOURS = 6, 6, 3
 
 
 def render(version: Version) -> str:
-    manifest, model = version.manifest, LoadedVersion.of(version).model
+    manifest, model = version.manifest, (loaded := LoadedVersion.of(version)).model
     evaluation, figures = manifest.evaluation, {"map": _map(version, model)}
     metric = METRICS[evaluation.metric].title if evaluation else ""
     if evaluation:
@@ -49,20 +49,24 @@ def render(version: Version) -> str:
         numbers=numbers,
         ladder=ladder(evaluation) if evaluation else [],
         gain_text=gain_text,
-        history=history_columns(LoadedVersion.of(version).derivation.histories),
+        history=history_columns(loaded.derivation.histories),
         figures={name: _data_url(figure) for name, figure in figures.items()},
         neighbours=list(_neighbours(model)),
         advice=usage and usage_advice(usage),
-        script=usage and usage_snippet(version.data, usage),
-        snippets=reading_snippets(version.data),
+        script=usage and usage_snippet(version.location(), usage),
+        snippets=reading_snippets(version.location()),
     )
 
 
 def _map(version: Version, model: FeatureModel) -> Figure:
     """Plot a sample from a few evenly spaced files, so that a large version takes no longer."""
-    parts, target = version.parts, model.target
+    parts, target = version.locations(), model.target
     names = [*model.embedding_columns, *([target.column] if target else []), "_split"]
-    rows = pick(scan(parts[:: max(len(parts) // _MAP_PARTS, 1)]), names, "").collect()
+    rows = pick(
+        scan(parts[:: max(len(parts) // _MAP_PARTS, 1)], version.storage.reader_options()),
+        names,
+        "",
+    ).collect()
     held_out = rows.filter(pl.col("_split") != "train")
     rows = held_out if len(held_out) >= 200 else rows
     rows = rows.sample(min(len(rows), _MAP_ROWS), seed=0)

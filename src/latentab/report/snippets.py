@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from latentab.places import is_url
+
 _WAYS = {
     "columns": "add the stored columns to LightGBM's features",
     "start": "start LightGBM from the stored score, as its init_score",
@@ -26,9 +28,14 @@ _SCORES = {
 
 
 def reading_snippets(data: Path | str) -> dict[str, str]:
-    """Return, for each library, one line that reads the Parquet files in the folder ``data``."""
+    """Return, for each library, one line that reads the Parquet files in the folder ``data``.
+
+    In a bucket, ``data`` is instead the URL of the index that lists them.
+    """
+    if is_url(data):
+        return {"polars": _reading(data, "polars")}
     return {
-        "polars": f"polars.read_parquet({_files(data)!r})",
+        "polars": _reading(data, "polars"),
         "pandas": f"pandas.read_parquet({str(data)!r})",
         "duckdb": f"duckdb.read_parquet({_files(data)!r})",
     }
@@ -60,6 +67,11 @@ def usage_snippet(data: Path | str, usage: Mapping[str, Any]) -> str:
     return "\n".join([*header, "", body, ""])
 
 
+def _reading(data: Path | str, polars: str) -> str:
+    listed = f"{polars}.read_ndjson({str(data)!r})['files'][0].to_list()"
+    return f"{polars}.read_parquet({listed if is_url(data) else repr(_files(data))})"
+
+
 def _files(data: Path | str) -> str:
     return glob.escape(str(data)) + "/*.parquet"
 
@@ -82,7 +94,7 @@ def _rows(data: Path | str, usage: Mapping[str, Any]) -> list[str]:
             "",
         ]
         usable += ", weights(rows) > 0"
-    lines += [f"rows = pl.read_parquet({_files(data)!r})", f"rows = rows.filter({usable})"]
+    lines += [f"rows = {_reading(data, 'pl')}", f"rows = rows.filter({usable})"]
     if usage["start"]:
         lines.append(f"rows = rows.drop_nulls({usage['start'][0]!r})  # rows that have a score")
     return [*lines, 'train, test = rows.filter(_split="train"), rows.filter(_split="test")']

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from latentab.errors import InputError
-from latentab.home import check_server, sqlite_url
+from latentab.home import check_server, create_home, sqlite_url
 from latentab.tracking.relocation import ARTIFACTS, follow_home
 
 _DATABASES = ("mssql", "mysql", "postgresql", "sqlite")
@@ -75,6 +75,7 @@ def open_client(home: Path) -> Any:
     from mlflow import MlflowClient
 
     uri, database = tracking_uri(home), home / "mlflow.db"
+    create_home(home)
     # A database's first migration is not safe from two processes at once.
     with FileLock(home / ".mlflow.lock"):
         if uri == sqlite_url(database) and not database.exists():

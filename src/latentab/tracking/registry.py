@@ -17,7 +17,7 @@ from latentab.tracking.models import log_model
 from latentab.tracking.overview import describe_current
 
 ALIAS = "current"
-_FILES = "latentab_files"
+FILES_TAG = "latentab_files"
 
 
 def check_tracking(home: Path, name: str) -> None:
@@ -46,7 +46,7 @@ def register(home: Path, version: Version) -> str:
     Versions of the store whose model files are the same share one version in the registry.
     """
     manifest, client = version.manifest, open_client(home)
-    name, digest = manifest.name, _digest(manifest)
+    name, digest = manifest.name, files_digest(manifest)
     if not found_by(client.get_registered_model, name):
         client.create_registered_model(name, description="Takes raw rows. Made by latentab.")
     if (known := _registered_as(client, name, digest)) is not None:
@@ -54,7 +54,7 @@ def register(home: Path, version: Version) -> str:
     model = _logged_model(home, client, version)
     # Unity Catalog allows no dot in a tag's key.
     number = "latentab_version" if _is_unity_catalog() else "latentab.version"
-    tags = {_FILES: digest, number: manifest.version}
+    tags = {FILES_TAG: digest, number: manifest.version}
     # Not a models:/ URI, which a database registry would look up at the process-wide tracking URI.
     source, run_id = model.artifact_location, model.source_run_id
     return str(
@@ -70,12 +70,12 @@ def set_alias(home: Path, version: Version) -> None:
 
 def _registered_as(client: Any, name: str, digest: str) -> str | None:
     if not _is_unity_catalog():
-        found = client.search_model_versions(f"name = '{name}' and tags.{_FILES} = '{digest}'")
+        found = client.search_model_versions(f"name = '{name}' and tags.{FILES_TAG} = '{digest}'")
         return str(found[0].version) if found else None
     # Unity Catalog searches by name alone, and its results have no tags.
     numbers = (int(found.version) for found in client.search_model_versions(f"name = '{name}'"))
     for number in map(str, sorted(numbers, reverse=True)):
-        if client.get_model_version(name, number).tags.get(_FILES) == digest:
+        if client.get_model_version(name, number).tags.get(FILES_TAG) == digest:
             return number
     return None
 
@@ -98,7 +98,7 @@ def _is_unity_catalog() -> bool:
     return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
 
 
-def _digest(manifest: Manifest) -> str:
+def files_digest(manifest: Manifest) -> str:
     folders = ("encoder/", "champion/", "derived/")
     files = {name: f.as_json() for name, f in manifest.files.items() if name.startswith(folders)}
     return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()

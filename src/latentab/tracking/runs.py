@@ -64,10 +64,10 @@ def log_update(
 ) -> TrackingRecord:
     """Log an update, before it is published. It keeps the models of the version before.
 
-    A model holds its events and side tables, so if those have ``changed``, it is logged again.
+    A model holds its events and side tables too. If any file has ``changed``, it is logged again.
     """
     _end_abandoned(home, description.name)
-    tags = {"latentab.space": description.space, "latentab.made_by": "update"}
+    tags = {"latentab.space": description.space, "latentab.made_by": description.made_by}
     data = description.data
     with start_run(
         home, description.name, "unpublished", _identity(home, description) | tags
@@ -93,13 +93,13 @@ def link_to_version(home: Path, version: Version, report: str) -> None:
     tracked = manifest.mlflow
     if not found_by(client.get_run, tracked.run_id):  # it was logged to another tracking store
         return
-    suffix = " (update)" if manifest.made_by == "update" else ""
+    suffix = "" if manifest.made_by == "run" else f" ({manifest.made_by})"
     client.update_run(tracked.run_id, name=f"{manifest.name} v{manifest.version}{suffix}")
-    client.log_artifact(tracked.run_id, str(version.path / MANIFEST))
+    client.log_artifact(tracked.run_id, str(version.file(MANIFEST)))
     client.log_text(tracked.run_id, report, "report.html")
     if manifest.promotion:
         client.set_tag(tracked.run_id, "latentab.promotion", manifest.promotion.reason)
-    tags = {"latentab.version": str(manifest.version), "latentab.path": str(version.data)}
+    tags = {"latentab.version": str(manifest.version), "latentab.path": version.location()}
     for run_id in (tracked.run_id, *(child.run_id for child in tracked.children)):
         Run(client, tracked.experiment_id, run_id).set_tags(tags)
     # The run that trained the champion gets the series, with the version's number as the step.

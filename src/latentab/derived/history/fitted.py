@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import starmap
+from operator import or_
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +17,8 @@ from latentab.derived.history.definition import Definition, Feature
 from latentab.derived.history.log import EventLog, Extent, events_of, scan
 from latentab.derived.history.reading import files_fingerprint, own_events, read_log
 from latentab.errors import InputError, quoted
+from latentab.feature_store.deleted import Deleted
+from latentab.places import absolute
 from latentab.readers.source import Source, blaming
 
 Map = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], Iterator[Any]]
@@ -63,7 +67,7 @@ class History:
         The result has this very ``log`` if the events are the same.
         """
         old = self.definition
-        path = str(Path(table or str(old.settings.table)).expanduser().absolute())
+        path = absolute(table or str(old.settings.table))
         settings = old.settings.model_copy(update={"table": path})
         definition = old.model_copy(update={"settings": settings})
         if (fingerprint := files_fingerprint(settings)) == self.fingerprint:
@@ -78,6 +82,24 @@ class History:
         return type(self)(
             definition, self.log if log.has_same_events(self.log) else log, fingerprint
         )
+
+    def without(self, deleted: Deleted, scratch: Path) -> Self:
+        """Drop the events that name a deleted entity, in their key or in a summarised column."""
+        definition = self.definition
+        keys = pl.col("key").str.split("\x1f")
+        places = {name: pl.col(definition.slot(name)) for name in definition.inputs}
+        places |= {name: keys.list.get(i) for i, name in enumerate(definition.settings.key)}
+        if self.is_own_past and definition.row_id:
+            places[definition.row_id] = pl.col("id")
+        if not (places := {n: place for n, place in places.items() if deleted.hashes.get(n)}):
+            return self
+
+        def unwanted(events: pl.LazyFrame) -> pl.Series:
+            ids = events.select(**places).collect()
+            return reduce(or_, (deleted.among(values.name, values) for values in ids))
+
+        log = self.log.without(unwanted, definition.numeric_time, scratch)
+        return self if log is self.log else replace(self, log=log)
 
     def forgetting(self) -> Self:
         """Return the step without its saved rows, for a replay that is given all of them."""

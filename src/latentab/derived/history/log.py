@@ -1,6 +1,6 @@
 """``EventLog``: a step's events, sorted and in parts that each fit in memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -73,6 +73,18 @@ class EventLog:
             events = events.sort(pl.all())
             parts.append(_write(events, part) if isinstance(part, Path) else events)
         return replace(self, parts=parts)
+
+    def without(
+        self, unwanted: Callable[[pl.LazyFrame], pl.Series], numeric_time: bool, scratch: Path
+    ) -> Self:
+        """Drop the events that ``unwanted`` marks in each part. If there are none, return self."""
+        parts, changed = list(self.parts), False
+        for number, part in enumerate(self.parts):
+            if (mask := unwanted(scan(part))).any():
+                scratch.mkdir(parents=True, exist_ok=True)
+                kept, changed = scan(part).collect().filter(~mask), True
+                parts[number] = _write(kept, scratch / f"{number}.parquet")
+        return type(self)(parts, _extent(parts, numeric_time)) if changed else self
 
     def has_same_events(self, other: Self) -> bool:
         def digest(log: EventLog) -> int:

@@ -12,7 +12,8 @@ from latentab.derived.history.definition import Definition, joined_key
 from latentab.derived.history.log import EventLog
 from latentab.derived.history.settings import Bounds, HistorySettings
 from latentab.errors import InputError
-from latentab.readers.source import Source, blaming, find_files, fingerprint_of, open_source
+from latentab.readers.fetching import find_files
+from latentab.readers.source import Source, blaming, fingerprint_of, open_source
 
 _BATCH_CELLS = 5_000_000
 

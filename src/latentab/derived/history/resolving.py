@@ -15,6 +15,7 @@ from latentab.derived.history.definition import Definition, Role, in_ticks
 from latentab.derived.history.reading import open_log
 from latentab.derived.history.settings import HistorySettings
 from latentab.errors import InputError, quoted
+from latentab.places import absolute
 from latentab.readers.source import CSV_SUFFIXES, Source, blaming
 
 MAX_DEFAULT_COLUMNS = 40
@@ -134,7 +135,7 @@ def _from_log(
     offered = [name for name in header if name not in (*keys, time, config.target)]
     codes = {*step.categorical, *(name for lookup in lookups for name in lookup.key)}
     roles = _roles(step, Source.of(pl.DataFrame(header), log.label), offered, codes, warn)
-    table = str(Path(str(step.table)).expanduser().absolute())
+    table = absolute(str(step.table))
     return step.model_copy(update={"table": table, "time": time, "lookups": lookups}), roles
 
 

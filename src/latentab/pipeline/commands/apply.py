@@ -19,8 +19,9 @@ from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import Version
 from latentab.names import SOURCE_SUFFIX
 from latentab.pipeline.commands.as_of import rows_as_of
-from latentab.pipeline.commands.out_file import writing_to
+from latentab.pipeline.commands.out_file import check_out, writing_to
 from latentab.pipeline.request import config_for, load_version, open_input, replaced_tables
+from latentab.places import Place, absolute
 from latentab.progress import progress_bar
 from latentab.readers.source import blaming
 
@@ -28,9 +29,10 @@ log = logging.getLogger("latentab")
 
 
 def apply_version(
+    home: Path,
     version: Version,
     data: str,
-    out: Path,
+    out: Place,
     overrides: Mapping[str, Any],
     predict: bool,
     at: str | None = None,
@@ -43,6 +45,8 @@ def apply_version(
     config = config_for(manifest, data, overrides)
     if predict and not manifest.evaluation:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
+    check_out(out, home, config.inputs)
+    version.check("encoder", "champion", "derived", "training_rows.npy")
     loaded = load_version(version, config)
     model, columns = loaded.model, loaded.model.preprocessor.columns
     used = set(columns.names)
@@ -51,6 +55,7 @@ def apply_version(
         log.warning("%s", note)
     warn = partial(log.warning, "%s")
     if at is not None:
+        version.check("data")
         given = rows_as_of(given, at, version, loaded.needs, warn)
     loaded.require_columns(given, label)
     if problem := loaded.derivation.missing_members(given):
@@ -66,7 +71,7 @@ def apply_version(
     predictor, unseen = loaded.champion if predict else None, _Unseen()
     training, n_seen, n_done, writer = np.load(version.training_hashes), 0, 0, None
     with (
-        writing_to(out, source, version) as draft,
+        writing_to(out, home, config.inputs) as draft,
         progress_bar("Predicting" if predict else "Embedding") as advance,
     ):
         for batch in source.batches():
@@ -116,7 +121,7 @@ def apply_version(
     return {
         "name": manifest.name,
         "version": manifest.version,
-        "path": str(out.absolute()),
+        "path": absolute(out),
         "n_rows": n_done,
         "columns": made.columns,
         "training_rows": n_seen,

@@ -17,6 +17,7 @@ from latentab.inspection.entities import find_repeated_entity
 from latentab.inspection.hints import Hint, find_hints, flags, sentences
 from latentab.inspection.template import config_text
 from latentab.pipeline.commands.inspect_history import inspect_histories
+from latentab.pipeline.commands.out_file import check_out
 from latentab.pipeline.request import check_request
 from latentab.pipeline.state.work import feature_set_of
 from latentab.preprocessing.columns import feature_names
@@ -66,7 +67,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
     dates = [column for column, found in treated.items() if found.role == "datetime"]
     if entity and entity.time:
         dates = list(dict.fromkeys([entity.time, *dates]))
-    path = out or Path(f"{name}.yaml")
+    check_out(path := out or Path(f"{name}.yaml"), home, config.inputs)
     written = _write_new(path, config_text(config, hints, dates, path))
     if not written and out:
         raise InputError(f"{out} exists, and inspect overwrites nothing. Give another --out.")

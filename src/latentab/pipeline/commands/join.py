@@ -10,15 +10,17 @@ from latentab.errors import InputError
 from latentab.feature_store.joining import point_in_time
 from latentab.feature_store.layout import Version
 from latentab.pipeline.commands.out_file import writing_to
+from latentab.places import Place, absolute
 from latentab.readers.source import blaming, open_source
 
 log = logging.getLogger("latentab")
 
 
 def join_file(
+    home: Path,
     version: Version,
     data: str,
-    out: Path,
+    out: Place,
     overrides: Mapping[str, Any],
     on: Sequence[str],
     at: str,
@@ -28,9 +30,9 @@ def join_file(
         raise InputError(f"only csv.* can be set here, not {other[0]}.")
     csv = parse(CsvSettings, with_overrides({}, overrides).get("csv", {}), "csv")
     source, manifest = open_source(data, csv, code_columns=on), version.manifest
-    with writing_to(out, source, version) as draft:
+    with writing_to(out, home, [data, *manifest.settings.inputs]) as draft:
         events = source.read()
-        with blaming(source.label):
+        with blaming(source.label), version.explaining_damage():
             joined = point_in_time(version, events, on, at, **options)
         added = joined.named_apart_from(events.columns)
         events.hstack(added).write_parquet(draft)
@@ -39,7 +41,7 @@ def join_file(
     return {
         "name": manifest.name,
         "version": manifest.version,
-        "path": str(out.absolute()),
+        "path": absolute(out),
         "n_rows": len(events),
         "matched": joined.n_matched,
         "columns": added.columns,

@@ -1,11 +1,27 @@
-"""``promote`` and ``rollback``: making another version the current one."""
+"""``promote`` and ``rollback``: making another version, or only its encoder, the current one."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from latentab.feature_store.layout import FeatureSet
-from latentab.feature_store.state import remember_replacement, version_before
+import numpy as np
+
+from latentab.errors import DamageError, InputError
+from latentab.feature_store.deleted import Deleted
+from latentab.feature_store.layout import FeatureSet, Version
+from latentab.feature_store.publishing import ConflictError
+from latentab.feature_store.scanning import pick, scan_in_place
+from latentab.feature_store.state import (
+    State,
+    remember_move,
+    version_before,
+    version_of_earlier_encoder,
+)
+from latentab.pipeline.state.work import Work, publishing_work
+from latentab.pipeline.steps.announce import announce
+from latentab.pipeline.steps.catch_up import publish_caught_up
+from latentab.pipeline.stored.newest import ahead_of, stamps
 from latentab.pipeline.summary import summarise
 from latentab.tracking.backend import check_reachable
 from latentab.tracking.registry import set_alias
@@ -19,16 +35,101 @@ def move_current(home: Path, feature_set: FeatureSet, number: int | None) -> dic
     with feature_set.storage.lock():
         before = feature_set.current()
         version = feature_set.find(version_before(feature_set) if number is None else number)
+        version.locations()  # readers must not be sent to a version that lacks a file
+        State.of(feature_set)
         set_alias(home, version)
-        if number is not None:
-            remember_replacement(feature_set, number)
-        feature_set.storage.make_current(version.name)
-    n_before = feature_set.version(before).manifest.n_rows if before else 0
-    if (fewer := n_before - version.manifest.n_rows) > 0:
-        log.warning(
-            "version %d has %s fewer rows than version %d. An update brings them back.",
-            version.number,
-            f"{fewer:,}",
-            before,
+        remember_move(feature_set, version.number, version.manifest.encoder_version, number is None)
+        feature_set.storage.make_current(version.number)
+    left, warnings = None, []
+    with suppress(DamageError):  # which may be why the user is moving away from it
+        left = _left_behind(feature_set.version(before), version) if before else None
+    if before and left and any(left.values()):
+        warnings.append(_remedy(feature_set, before, version, left, number is None))
+    if n_deleted := _count_deleted(feature_set, version):
+        warnings.append(
+            f"version {version.number} holds {n_deleted:,} rows of deleted entities. The next "
+            "update removes them again."
         )
-    return {**summarise(feature_set, version), "previous": before}
+    for message in warnings:
+        log.warning("%s", message)
+    summary = summarise(feature_set, version)
+    moved = {"previous": before, "left_behind": left, "warnings": summary["warnings"] + warnings}
+    return summary | moved
+
+
+def catch_up(home: Path, feature_set: FeatureSet, number: int | None) -> dict[str, Any]:
+    """Publish the newest rows under the given version's encoder, or if None the previous one."""
+    if number is not None and feature_set.current() is None:
+        return move_current(home, feature_set, number)
+    check_reachable(home)
+    with publishing_work(home, feature_set.name, resumable=False) as work:
+        while True:
+            current = feature_set.find(None)
+            try:
+                published = _publish(work, current, number)
+                break
+            except ConflictError as error:
+                log.warning("%s Its rows are now taken instead.", error)
+        summary = announce(home, feature_set, published or current.number)
+    return summary | {"previous": current.number, "left_behind": {"rows": 0, "corrections": 0}}
+
+
+def _publish(work: Work, current: Version, number: int | None) -> int | None:
+    """Return None if the current version has that encoder and those rows already."""
+    feature_set, name = work.feature_set, work.name
+    if (wanted := number or version_of_earlier_encoder(feature_set)) is None:
+        raise InputError(
+            f"{name!r} has no version left with an earlier encoder. 'latentab promote "
+            f"{name}@VERSION --catch-up' takes the encoder of any version."
+        )
+    fitted, source = feature_set.find(wanted), current
+    if wanted == current.number:  # a plain promote or rollback may have left rows behind
+        if (previous := State.of(feature_set).previous) not in feature_set.numbers():
+            return None
+        source = feature_set.find(previous)
+    if fitted.manifest.encoder_version == current.manifest.encoder_version:
+        left = _left_behind(source if wanted == current.number else fitted, current)
+        if left and not any(left.values()):
+            return None
+    return publish_caught_up(work, fitted, source, current, going_back=number is None)
+
+
+def _left_behind(before: Version, after: Version) -> dict[str, int] | None:
+    """Count what ``before`` has and ``after`` lacks, unless their rows cannot be matched."""
+    if before.manifest.split.key != after.manifest.split.key:
+        return None
+    with before.explaining_damage():
+        ours = stamps(before)
+    with after.explaining_damage():
+        rows, corrections = ahead_of(ours, stamps(after))
+    return {"rows": int(rows.sum()), "corrections": int(corrections.sum())}
+
+
+def _remedy(
+    feature_set: FeatureSet, before: int, version: Version, left: dict[str, int], rolled_back: bool
+) -> str:
+    name, encoder = feature_set.name, feature_set.version(before).manifest.encoder_version
+    counts = (
+        f"this leaves behind {left['rows']:,} rows and {left['corrections']:,} corrections that "
+        f"version {before} has."
+    )
+    if encoder != version.manifest.encoder_version:
+        other = " 'rollback --encoder' does both in one step." * rolled_back
+        return (
+            f"{counts} To keep them under this encoder, run 'latentab promote "
+            f"{name}@{version.number} --catch-up' now.{other}"
+        )
+    return (
+        f"{counts} 'latentab promote {name}@{before}' brings them back. To go back to the previous "
+        f"encoder and keep every row, run that and then 'latentab rollback {name} --encoder'."
+    )
+
+
+def _count_deleted(feature_set: FeatureSet, version: Version) -> int:
+    with suppress(DamageError):
+        deleted, manifest = Deleted.of(feature_set), version.manifest
+        names = [name for name in manifest.types if deleted.hashes.get(name)]
+        if names and manifest.deleted != deleted.digest:
+            ids = pick(scan_in_place(version), names, "").collect()
+            return int(np.any([deleted.among(values.name, values) for values in ids], 0).sum())
+    return 0

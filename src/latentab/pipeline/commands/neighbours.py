@@ -16,10 +16,11 @@ def neighbours(version: Version, column: str, value: str, count: int) -> dict[st
         raise InputError(f"{label} has no lookup for {column!r}. {did_you_mean(column, records)}")
     if count < 1:
         raise InputError(f"--top must be at least 1, got {count}.")
+    version.check(records[column].file)
     return {
         "name": manifest.name,
         "version": manifest.version,
         "column": column,
         "value": value,
-        "neighbours": Lookup.read(version.path / records[column].file)[0].nearest(value, count),
+        "neighbours": Lookup.read(version.file(records[column].file))[0].nearest(value, count),
     }

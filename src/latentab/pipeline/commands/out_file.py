@@ -1,25 +1,49 @@
 """The file that ``--out`` names."""
 
+import os
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from latentab.errors import InputError
-from latentab.feature_store.layout import VersionFolder
-from latentab.readers.source import Source
+from latentab.feature_store.stores import Store
+from latentab.places import Place, is_url, local_path
+
+_HOMES_OWN = re.compile(r"store|cache|work|sweeps|prefect|mlartifacts|mlflow\.db.*|\..*")
+
+
+def check_out(out: Place, home: Path, inputs: Sequence[str]) -> None:
+    """Refuse a place that would overwrite an input, or that belongs to the store or the home."""
+    place = _resolved(out)
+    for given in map(_resolved, inputs):
+        if place == given or _is_read_from(place, given):
+            raise InputError(f"--out {out} is the input {given}, or part of it.")
+    if _is_within(place, _resolved(Store.of(home).location)):
+        raise InputError(f"--out {out} is inside the store, whose versions never change.")
+    database = unquote(urlsplit(os.environ.get("MLFLOW_TRACKING_URI", "")).path[1:])
+    first = Path(place).relative_to(home).parts[:1] if _is_within(place, str(home)) else ()
+    if any(map(_HOMES_OWN.fullmatch, first)) or (database and place == _resolved(database)):
+        raise InputError(f"--out {out} would be among latentab's own files. Choose another place.")
 
 
 @contextmanager
-def writing_to(out: Path, source: Source, version: VersionFolder) -> Iterator[Path]:
+def writing_to(out: Place, home: Path, inputs: Sequence[str]) -> Iterator[Path]:
     """Yield a path to write, which becomes ``out`` whole or not at all."""
-    place = out.resolve()
-    if place in (file.resolve() for file in source.files):
-        raise InputError(f"--out {out} is the input, which would be overwritten.")
-    if place.is_relative_to(version.path.parents[1].resolve()):
-        raise InputError(f"--out {out} is inside the store, whose versions never change.")
-    if out.is_dir() or out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
+    check_out(out, home, inputs)
+    path = Path(urlsplit(str(out)).path) if is_url(out) else local_path(out)
+    is_folder = str(out).endswith("/") or not path.name if is_url(out) else path.is_dir()
+    if is_folder or path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
         raise InputError(f"--out {out} must name a Parquet file.")
+    with _to_bucket(str(out)) if is_url(out) else _to_file(path) as draft:
+        yield draft
+
+
+@contextmanager
+def _to_file(out: Path) -> Iterator[Path]:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -27,3 +51,33 @@ def writing_to(out: Path, source: Source, version: VersionFolder) -> Iterator[Pa
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".latentab-") as scratch:
         yield (draft := Path(scratch) / "draft.parquet")
         draft.replace(out)
+
+
+@contextmanager
+def _to_bucket(url: str) -> Iterator[Path]:
+    from latentab.bucket import Bucket
+
+    folder, _, name = url.rpartition("/")
+    (bucket := Bucket(folder)).listing(name)  # so that a missing bucket is named before the work
+    with tempfile.TemporaryDirectory(prefix="latentab-") as scratch:
+        yield (draft := Path(scratch) / "draft.parquet")
+        bucket.put(name, draft)
+
+
+def _resolved(place: Place) -> str:
+    return str(place).rstrip("/") if is_url(place) else str(local_path(place).resolve())
+
+
+def _is_within(place: str, folder: str) -> bool:
+    return f"{place}/".startswith(f"{folder}/")
+
+
+def _is_read_from(place: str, given: str) -> bool:
+    """A new file may go into a local folder of inputs, unless that is a Delta table."""
+    if not (_is_within(place, given) or fnmatchcase(place, given)):
+        return False
+    if is_url(place) or Path(given, "_delta_log").exists():
+        return True
+    from latentab.readers.fetching import find_files
+
+    return Path(place) in find_files(given)

@@ -7,6 +7,8 @@ from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.manifest import Manifest
 from latentab.pipeline.summary import summarise
 
+_MAX_LINEAGE = 50
+
 
 def show_version(feature_set: FeatureSet, version: Version, against: int | None) -> dict[str, Any]:
     """By default it is compared with the version that it was made from, or else the one before."""
@@ -17,21 +19,23 @@ def show_version(feature_set: FeatureSet, version: Version, against: int | None)
         **summarise(feature_set, version),
         "lineage": _ancestors(feature_set, version.number),
         "differences": None if against is None else _compare(feature_set.find(against), version),
+        "data_files": version.locations(),
         "manifest": manifest.as_json(),
     }
 
 
 def _ancestors(feature_set: FeatureSet, number: int | None) -> list[dict[str, Any]]:
     """List the version and those that it builds on, latest first, as far as they still exist."""
-    found, numbers = list[dict[str, Any]](), feature_set.numbers()
-    while number is not None and number in numbers:
+    found, numbers = list[dict[str, Any]](), {*feature_set.numbers()}
+    while number is not None and number in numbers and len(found) < _MAX_LINEAGE:
         manifest = feature_set.version(number).manifest
         found.append(
             manifest.model_dump(include={"version", "made_by", "created_at"})
             | manifest.data.model_dump(include={"location", "added", "changed"})
         )
         number = manifest.parent_version
-    return found + ([{"version": number, "made_by": "removed"}] if number else [])
+    last = {"version": number, "made_by": "earlier" if number in numbers else "removed"}
+    return [*found, last] if number else found
 
 
 def _compare(old: Version, new: Version) -> dict[str, Any]:
@@ -50,15 +54,16 @@ def _compare(old: Version, new: Version) -> dict[str, Any]:
 def _rows(old: Version, new: Version) -> dict[str, int]:
     import polars as pl
 
-    from latentab.feature_store.scanning import scan
+    from latentab.feature_store.scanning import scan_in_place
 
-    before, after = (scan(v.parts).select("_key", "_copy", "_written_at") for v in (old, new))
+    before, after = (scan_in_place(v).select("_key", "_copy", "_written_at") for v in (old, new))
     both = before.join(after, on=["_key", "_copy"], how="full")
     was, now = pl.col("_written_at"), pl.col("_written_at_right")
     counts = both.select(
         added=was.null_count(), removed=now.null_count(), changed=(was != now).sum()
     )
-    return counts.collect().row(0, named=True)
+    with old.explaining_damage(), new.explaining_damage():
+        return counts.collect().row(0, named=True)
 
 
 def _results(manifest: Manifest) -> dict[str, Any]:

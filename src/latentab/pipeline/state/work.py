@@ -1,6 +1,7 @@
 """The folder that a run or update works in, and its turn to write to the feature set."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from latentab.config import RunConfig
 from latentab.feature_store.layout import FeatureSet, default_name
 from latentab.home import create_home
 from latentab.pipeline.state.scratch import discard, scratch_folder, unique_name
+from latentab.places import is_url
 
 log = logging.getLogger("latentab")
 
@@ -48,6 +50,9 @@ def feature_set_of(config: RunConfig, home: Path) -> FeatureSet:
     """Return the feature set that the config names, or else the one named after its data."""
     if config.name is not None:
         return FeatureSet.named(home, config.name)
+    if is_url(config.data):
+        stem = Path(re.split(r"/[^/]*[*?[]", config.data)[0]).stem
+        return FeatureSet.named(home, default_name(stem))
     path = Path(config.data).absolute()
     while not path.exists() and any(mark in path.name for mark in "*?["):
         path = path.parent  # a glob is named after its folder

@@ -46,7 +46,8 @@ def announce(home: Path, feature_set: FeatureSet, number: int) -> dict[str, Any]
 
 
 def write_report(feature_set: FeatureSet, version: Version) -> Path:
-    page = render(version).encode()
+    with version.explaining_damage():
+        page = render(version).encode()
     with feature_set.storage.lock():
         feature_set.storage.write(version.report, page)
     return feature_set.storage.path(version.report)

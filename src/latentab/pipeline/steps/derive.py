@@ -46,8 +46,10 @@ def derive(snapshot: Snapshot, config: RunConfig) -> Table:
     rows = DerivedRows.declared(config, snapshot.source, warn)
     if history_steps(config):
         earlier = snapshot.base if snapshot.has_history else None
-        rows = with_history(rows, snapshot.source, snapshot.target, earlier, config, folder, warn)
-    if not (derivation := rows.derivation):
+        rows = with_history(
+            rows, snapshot.source, snapshot.target, earlier, config, folder, warn, snapshot.deleted
+        )
+    if not (derivation := rows.derivation.without(snapshot.deleted, folder / "kept")):
         return Table(snapshot.work, folder, warn, snapshot, None, [], [], [])
     derivation.save(files_in_step(folder).derived)
     if derivation.columns:

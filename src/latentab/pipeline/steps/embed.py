@@ -19,6 +19,7 @@ from latentab.pipeline.steps.pretrain import Encoder
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.spread import cluster
 from latentab.pipeline.stored.history import Past
+from latentab.pipeline.stored.parts import Parts
 from latentab.progress import progress_bar
 from latentab.readers.source import blaming
 from latentab.validation.drift import SAMPLE_ROWS, Profile
@@ -32,18 +33,6 @@ class Embedded(StepResult):
     """The version's rows, and the profile that later rows' drift is measured against."""
 
 
-class PartNames:
-    """Numbers the files of a version. No two versions have a file name in common."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._token, self._count = folder, unique_name(), 0
-
-    def next(self) -> Path:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._count += 1
-        return self._folder / f"{self._token}-{self._count - 1:06}.parquet"
-
-
 def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> Embedded:
     folder = table.work.new_folder("embed-refitted" if encoder.record.refitted else "embed")
     files, source, warn = files_in_step(folder), table.source, Warnings()
@@ -54,21 +43,24 @@ def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> 
         _fold=pl.Series(encoder.folds()).replace(NO_FOLD, None),
     )
     past = Past.of(table.snapshot.base, source, ledger, config)
-    ledger, superseded = ledger.with_columns(past.written_at), PartNames(files.superseded)
+    ledger, superseded = (
+        ledger.with_columns(past.written_at),
+        Parts(files.superseded, config.rows_per_file),
+    )
     if config.keep_superseded:
         for batch, entries in past.superseded(source.schema, ledger, warn):
-            stored_rows(model, batch, entries).write_parquet(superseded.next())
+            superseded.write(stored_rows(model, batch, entries))
     size = source.batch_rows
     ledger.write_parquet(folder / _LEDGER, compression="lz4", row_group_size=max(size, 10_000))
     del ledger, past
-    starts, names = range(0, source.n_rows, size), PartNames(files.data)
+    starts, names = range(0, source.n_rows, size), Parts(files.data, config.rows_per_file)
     if spread := cluster.get():
         drafts = spread(embed_part, [(table, encoder, config, folder, i, size) for i in starts])
     else:
         drafts = (_write_part(table, model, folder, start, size) for start in starts)
     with progress_bar("Embedding") as advance:
         for n_done, draft in enumerate(drafts, 1):
-            draft.rename(names.next())
+            names.take(draft)
             advance(n_done / len(starts))
     (folder / _LEDGER).unlink()
     _profile(table, splits, model, config).save(files.profile)

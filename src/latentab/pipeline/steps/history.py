@@ -20,6 +20,7 @@ from latentab.derived.history.fitted import History
 from latentab.derived.history.proposing import propose
 from latentab.derived.rows import DerivedRows
 from latentab.errors import InputError
+from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.learned.column_choice import choose_columns
 from latentab.names import BOOKKEEPING
@@ -51,6 +52,7 @@ def with_history(
     config: RunConfig,
     scratch: Path,
     warn: Warn,
+    deleted: Deleted | None = None,
 ) -> DerivedRows:
     """Add the history steps to the rows' other derived columns.
 
@@ -59,6 +61,8 @@ def with_history(
     table = rows.members
     definitions = history_definitions(config, table, list(source.schema), target, warn)
     histories = read_histories(definitions, table, scratch, warn)
+    if deleted:
+        histories = [h.without(deleted, scratch / f"kept-{i}") for i, h in enumerate(histories)]
     if (chosen := _inherited(definitions, earlier, config)) is None:
         codes, roles = fitting_split(table, target, config)
         offers = [candidates(history, table, codes, config) for history in histories]

@@ -15,15 +15,21 @@ from latentab.data.target import Target
 from latentab.derived import declared_steps, history_steps
 from latentab.derived.history.reading import files_fingerprint
 from latentab.derived.join import Join
+from latentab.errors import DamageError
+from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import SUITE, FeatureSet, Version
 from latentab.feature_store.manifest import DataRecord
+from latentab.feature_store.state import State
+from latentab.pipeline.forgetting.incoming import without_deleted
 from latentab.pipeline.request import check_request, open_input
 from latentab.pipeline.state.result import StepResult
 from latentab.pipeline.state.scratch import discard
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.stored.history import with_stored_rows
 from latentab.pipeline.warm_start import WarmSource, open_sources
-from latentab.readers.source import Source, blaming, find_files, fingerprint_of, open_source
+from latentab.places import absolute
+from latentab.readers.fetching import find_files
+from latentab.readers.source import Source, blaming, fingerprint_of, open_source
 
 log = logging.getLogger("latentab")
 _INPUT = "input.parquet"
@@ -55,12 +61,19 @@ class Snapshot(InputCopy):
     warm_start: list[str]
     """The config's warm start, with each version's number filled in."""
     checkpoints: Path
+    deleted_digest: str | None = None
+    base_is_damaged: bool = False
+
+    @property
+    def deleted(self) -> Deleted:
+        return Deleted.of(self.work.feature_set)
 
     @property
     def base(self) -> Version | None:
-        """The version that was current, unless it has been removed since."""
+        """The version that was current, unless it is damaged or has been removed since."""
         feature_set = self.work.feature_set
-        return feature_set.find(self.current) if self.current in feature_set.numbers() else None
+        exists = not self.base_is_damaged and self.current in feature_set.numbers()
+        return feature_set.find(self.current) if exists else None
 
     def needs_challenger(self, config: RunConfig) -> bool:
         """Whether promotion needs a fit of its own. ``challenger.py`` says why it may."""
@@ -83,16 +96,21 @@ def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> 
     later steps' results are cached in it, so only a run of the same work can find them.
     """
     feature_set, arrival = work.feature_set, work.new_folder("arrival")
-    current, source = feature_set.current(), None
-    if has_history := with_history and current is not None and not config.groups.collapse:
+    current, deleted, source = feature_set.current(), Deleted.of(feature_set), None
+    State.of(feature_set)  # so that damage is found now, and not after training
+    has_history = with_history and current is not None and not config.groups.collapse
+    damage = _damage_in(feature_set.version(current), fatal=has_history) if current else []
+    if has_history:
         source = with_stored_rows(feature_set.find(current), open_input(config), config, arrival)
+    if deleted:
+        source = without_deleted(source or open_input(config), deleted)
     source, target = check_request(config, work.home, source)
     data = copy_input(source, config, arrival)
     warm, suite = open_sources(config, work.home), suite_digest(feature_set)
     fingerprint = _fingerprint(open_source(arrival / _INPUT), config, warm)
     # Checkpoints stay valid when the store changes, but finished steps do not.
     work = work.within(fingerprint[:16], spare=arrival)
-    circumstances = [current, has_history, feature_set.numbers()[-1:], suite]
+    circumstances = [current, has_history, feature_set.numbers()[-1:], suite, deleted.digest]
     checkpoints = work.folder / "checkpoints"
     work = work.within(_digest(circumstances)[:16], spare=checkpoints)
     (folder := work.folder / "snapshot").mkdir(exist_ok=True)
@@ -101,7 +119,7 @@ def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> 
     return Snapshot(
         work,
         folder,
-        warnings=[],
+        warnings=damage,
         label=config.data,
         data=data,
         target=target,
@@ -111,6 +129,8 @@ def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> 
         has_history=has_history,
         warm_start=[source.label for source in warm],
         checkpoints=checkpoints,
+        deleted_digest=deleted.digest,
+        base_is_damaged=bool(damage),
     )
 
 
@@ -120,9 +140,11 @@ def find_unchanged(snapshot: Snapshot, config: RunConfig) -> int | None:
     If that version was rolled back or held back, it stays so. If gc has removed it, the earliest
     update of it is returned.
     """
-    if config.force or not (versions := snapshot.work.feature_set.versions()):
+    feature_set = snapshot.work.feature_set
+    if config.force or snapshot.base_is_damaged:
         return None
-    last = max((v.manifest for v in versions), key=lambda m: (m.encoder_version, -m.version))
+    if (last := feature_set.latest_encoder(feature_set.numbers())) is None:
+        return None
     if (last.fingerprint, last.suite_digest) != (snapshot.fingerprint, snapshot.suite_digest):
         return None
     log.info("The data and settings are those of version %d; --force runs anyway", last.version)
@@ -131,7 +153,7 @@ def find_unchanged(snapshot: Snapshot, config: RunConfig) -> int | None:
 
 def copy_input(source: Source, config: RunConfig, folder: Path) -> DataRecord:
     """Write the rows where an ``InputCopy`` of that folder reads them."""
-    location = str(Path(config.data).expanduser().absolute())
+    location = absolute(config.data)
     data = DataRecord(
         location=location, fingerprint=fingerprint_of(source.files), n_rows=source.n_rows
     )
@@ -145,9 +167,21 @@ def suite_digest(feature_set: FeatureSet) -> str | None:
     return None if suite is None else hashlib.sha256(suite).hexdigest()
 
 
+def _damage_in(base: Version, fatal: bool) -> list[str]:
+    """A run needs nothing of the current version, so it can take the place of a damaged one."""
+    try:
+        base.check()
+    except DamageError as error:
+        if fatal:
+            raise
+        log.warning("%s", message := f"{error} This run takes nothing from that version.")
+        return [message]
+    return []
+
+
 def _fingerprint(rows: Source, config: RunConfig, warm: list[WarmSource]) -> str:
     """Hash the rows, the settings and the side tables, but not the places where their files are."""
-    elsewhere = {"data", "dask", "force", "derive", "warm_start"}
+    elsewhere = {"data", "dask", "force", "derive", "warm_start", "append", "retention"}
     settings = config.model_dump(mode="json", exclude=elsewhere)
     del settings["monitor"]["retrain_cooldown"]  # it has no bearing on a run
     parts: list[Any] = [__version__, settings, rows.content_digest()]

@@ -1,6 +1,7 @@
 """The split step: give each row its key, and put it in the training, validation or test rows."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,8 +13,10 @@ from latentab.data.identity import KEY, batch_hashes, key_columns, with_copies
 from latentab.data.rows import Rows, without_future_labels
 from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
 from latentab.data.split_warnings import split_warnings
+from latentab.errors import DamageError
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.manifest import MemoryRecord, SplitRecord
+from latentab.feature_store.scanning import scan_in_place
 from latentab.pipeline.state.result import StepResult, Warnings
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.sample import choose_sample
@@ -126,21 +129,17 @@ def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConf
         return earlier
     codes = {name: code for code, name in enumerate(SPLIT_NAMES) if code <= TEST}
     codes["unused"] = TRAIN
-    spaces = set()
-    for version in reversed(feature_set.versions()):
+    spaces, ours = set(), (method, config.stored_key, config.group)
+    for version in map(feature_set.version, reversed(feature_set.numbers())):
         if (earlier != UNASSIGNED).all():
             break
-        space, theirs = version.manifest.space, version.manifest.split
-        alike = (theirs.method, theirs.key, theirs.group) == (
-            method,
-            config.stored_key,
-            config.group,
-        )
-        if space in spaces or not alike:
-            continue
-        spaces.add(space)  # an update has the splits of the run that it builds on
-        stored = pl.read_parquet(version.parts, columns=[*KEY, "_split"], glob=False)
-        names = keys.join(stored, on=KEY, how="left", maintain_order="left")["_split"]
-        found = names.replace_strict(codes, default=UNASSIGNED, return_dtype=pl.Int64).to_numpy()
-        earlier = np.where(earlier == UNASSIGNED, found, earlier)
+        with suppress(DamageError), version.explaining_damage():
+            space, theirs = version.manifest.space, version.manifest.split
+            if space in spaces or (theirs.method, theirs.key, theirs.group) != ours:
+                continue
+            stored = scan_in_place(version).select(*KEY, "_split").collect()
+            spaces.add(space)  # an update has the splits of the run that it builds on
+            names = keys.join(stored, on=KEY, how="left", maintain_order="left")["_split"]
+            found = names.replace_strict(codes, default=UNASSIGNED, return_dtype=pl.Int64)
+            earlier = np.where(earlier == UNASSIGNED, found.to_numpy(), earlier)
     return earlier

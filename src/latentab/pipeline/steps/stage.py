@@ -61,7 +61,7 @@ def stage(learned: Learned, fit: Fit, decided: Decided, config: RunConfig) -> St
         if result:
             share_folder(result.files.path, files.path)
     evaluation = learned.trained.evaluation if learned.trained else None
-    settings = config.model_dump(mode="json", exclude={"data", "dask", "force"})
+    settings = config.model_dump(mode="json", exclude={"data", "dask", "force", "append"})
     if snapshot.target and evaluation:
         settings |= {"task": snapshot.target.task, "metric": evaluation.metric}
     schema, space = pl.read_parquet_schema(files.parts[0].read_bytes()), _space(files)
@@ -73,6 +73,7 @@ def stage(learned: Learned, fit: Fit, decided: Decided, config: RunConfig) -> St
         parent_version=snapshot.current if snapshot.has_history else None,
         fingerprint=snapshot.fingerprint,
         suite_digest=snapshot.suite_digest or describe(files.validation / SUITE).sha256,
+        deleted=snapshot.deleted_digest,
         space=space,
         n_rows=table.source.n_rows,
         types={name: str(dtype) for name, dtype in schema.items()},

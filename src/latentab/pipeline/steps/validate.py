@@ -33,6 +33,7 @@ def validate(given: InputCopy, config: RunConfig, partial: bool = False) -> Vali
     """
     work, source, warn = given.work, given.source, Warnings()
     training, stored = isinstance(given, Snapshot), work.feature_set.storage.path(SUITE)
+    place = work.feature_set.storage.location(SUITE)
     for note in _first(given.data.notes):
         warn(note)
     if stored.exists():
@@ -47,7 +48,7 @@ def validate(given: InputCopy, config: RunConfig, partial: bool = False) -> Vali
     with blaming(source.label):
         findings = check(source, suite)
     if critical := [finding.message for finding in findings if finding.critical]:
-        remedy = [f"If the change is meant, edit {stored}, or delete it to infer a new suite."]
+        remedy = [f"If the change is meant, edit {place}, or delete it to infer a new suite."]
         lines = _first(critical) + (remedy if stored.exists() else [])
         if training and config.id:
             entity = find_repeated_entity(source, config)

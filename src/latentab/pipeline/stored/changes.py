@@ -27,10 +27,22 @@ class Changes:
     """For each changed row, the number of its file (``part``) and its row there (``place``)."""
     changed: pl.DataFrame
     """The changed rows, with their new values."""
+    n_same: int
+    """How many of the given rows the version holds already, just as they are."""
 
     @classmethod
-    def find(cls, base: VersionFolder, given: Source, key: list[str], source: list[str]) -> Self:
-        """Rows are matched on the key; without one, on the ``source`` columns that were given."""
+    def find(
+        cls,
+        base: VersionFolder,
+        given: Source,
+        key: list[str],
+        source: list[str],
+        append: bool = False,
+    ) -> Self:
+        """Rows are matched on the key; without one, on the ``source`` columns that were given.
+
+        With ``append`` and no key, every row is new.
+        """
         identity = key or [name for name in source if name in given.schema]
         omitted = [] if key else [name for name in source if name not in given.schema]
         hashes = batch_hashes(given.batches(identity))
@@ -38,7 +50,10 @@ class Changes:
             _copy=pl.int_range(pl.len(), dtype=pl.UInt32).over("_key")
         )
         matched = with_copies(hashes).join(
-            stored, on=["_key", "_copy"], how="left", maintain_order="left"
+            stored.clear() if append and not key else stored,
+            on=["_key", "_copy"],
+            how="left",
+            maintain_order="left",
         )
         added = matched["part"].is_null().to_numpy()
         differs = np.zeros(len(added), bool)
@@ -48,7 +63,8 @@ class Changes:
             for (part,), here in known.group_by("part"):
                 before = pick(scan([base.parts[part]]), compared, "").collect()[here["place"]]
                 differs[here["row"]] = row_hashes(before) != now[here["row"]]
-        return cls(given, added, matched.filter(differs)["part", "place"], given.take(differs))
+        places, n_same = matched.filter(differs)["part", "place"], int((~added & ~differs).sum())
+        return cls(given, added, places, given.take(differs), n_same)
 
     @property
     def n_added(self) -> int:

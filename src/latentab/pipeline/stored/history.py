@@ -26,7 +26,7 @@ from latentab.pipeline.stored.column_types import (
 )
 from latentab.pipeline.stored.labels import holds_only_labels, without_unmatched
 from latentab.preprocessing.columns import feature_names
-from latentab.readers.source import Source, blaming, open_source
+from latentab.readers.source import Source, blaming, fingerprint_of, open_source
 
 log = logging.getLogger("latentab")
 
@@ -46,18 +46,20 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
     given = without_extras(given, schema)
     with blaming(given.label):
         schema |= outgrown_types(base, schema, given)
-        changes = Changes.find(
-            base, in_stored_types(given, schema, scratch / "cast"), key, list(schema)
-        )
+        # A refresh may have appended these very files already.
+        append = config.append and fingerprint_of(given.files) != manifest.data.fingerprint
+        typed = in_stored_types(given, schema, scratch / "cast")
+        changes = Changes.find(base, typed, key, list(schema), append)
         notes = list(given.notes)
         if labels_only:
             changes = without_unmatched(changes, key, notes.append)
     merged = merged_rows(base, changes, schema, scratch / "merged")
     log.info(
-        "Took %s rows from version %d, and %s new ones",
+        "Took %s rows from version %d, and %s new ones; it had %s of those given already",
         f"{manifest.n_rows:,}",
         manifest.version,
         f"{changes.added.sum():,}",
+        f"{changes.n_same:,}",
     )
     return replace(merged, files=given.files, notes=notes)
 

@@ -1,9 +1,7 @@
 """The embed step of an update: write the version's files, embedding only the rows that differ."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +13,17 @@ from latentab.feature_store.files import share
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import scan
 from latentab.pipeline.state.result import StepResult, files_in_step
-from latentab.pipeline.steps.embed import PartNames, stored_rows
+from latentab.pipeline.steps.embed import stored_rows
 from latentab.pipeline.stored.changes import replaced, stored_among, widened
 from latentab.pipeline.stored.column_types import retyped
+from latentab.pipeline.stored.parts import Parts
 from latentab.pipeline.stored.seen_rows import learned_from
+from latentab.pipeline.stored.twins import folds_of_added
 from latentab.pipeline.update.match import Matched
 from latentab.pipeline.update.read import Batch
 from latentab.readers.source import blaming
 from latentab.validation.drift import SAMPLE_ROWS
 
-# So many small files at the end of a version are merged, or frequent updates would pile them up.
-_MAX_SMALL_PARTS, _SMALL_PART_BYTES = 32, 2**20
 _SAMPLE, _LABELLED = "sample.parquet", "labelled.parquet"
 _MAX_LABELLED = 100_000
 
@@ -61,13 +59,14 @@ class _Writer:
         self, batch: Batch, matched: Matched, config: RunConfig, files: VersionFolder
     ) -> None:
         self.base, self.model, self.config = batch.base, batch.loaded.model, config
-        self.changes, self.types, self.files = matched.changes, matched.types, files
+        self.changes, self.types = matched.changes, matched.types
         stored = scan(self.base.parts).collect_schema()
         # If a column's type changes, every file has to be written again.
         self.new_types = {
             name: dtype for name, dtype in self.types.items() if dtype != stored[name]
         }
-        self.data, self.superseded = PartNames(files.data), PartNames(files.superseded)
+        self.data = Parts(files.data, config.rows_per_file)
+        self.superseded = Parts(files.superseded, config.rows_per_file)
         self.now, self.n_rows = datetime.now(UTC), self.changes.n_added + self.changes.n_changed
         self.samples: list[pl.DataFrame] = []
         self.labelled: list[pl.DataFrame] = []
@@ -98,7 +97,7 @@ class _Writer:
             replaced(old, places, fresh).write_parquet(self.data.next())
             if keep:
                 old[places].write_parquet(self.superseded.next())
-        _merge_small_parts(self.files.superseded_parts)
+        self.superseded.merge_small()
 
     def append(self) -> None:
         if not self.changes.n_added:
@@ -108,9 +107,9 @@ class _Writer:
             if len(rows):
                 stored = self._embedded(widened(rows, self.types), ledger.slice(start, len(rows)))
                 self._keep_labelled(stored, None)
-                stored.write_parquet(self.data.next())
+                self.data.write(stored)
                 start += len(rows)
-        _merge_small_parts(self.files.parts)
+        self.data.merge_small()
 
     def _carry(self, part: Path, target: Path) -> None:
         if self.new_types:
@@ -120,36 +119,13 @@ class _Writer:
 
     def _ledger(self) -> pl.DataFrame:
         """Return the added rows' keys, splits and folds."""
-        given, added, target = self.changes.given, self.changes.added, self.config.target
+        given, added = self.changes.given, self.changes.added
         sent = [name for name in self.base.manifest.columns.source if name in given.schema]
         own = batch_hashes(given.marked_batches(added, key_columns(self.config, sent)))
         earlier = stored_among(self.base, own, [])["_key"].to_numpy().view(np.uint64)
         keys = with_copies(np.concatenate([earlier, own])).tail(len(own))
-        folds = pl.Series(dtype=pl.Int8).clear(len(own))
-        if target and not self.config.stored_key:
-            # Without a key, a training row that comes back with another label, or another value in
-            # a column that the model does not read, is a new row. It must still get its fold.
-            read = [name for name in sent if name in (*self.needs, self.config.time)]
-            all_but_label = [name for name in sent if name != target]
-            folds = self._folds_of_equal_rows(all_but_label, unanimous=False)
-            if read != all_but_label:
-                folds = folds.fill_null(self._folds_of_equal_rows(read, unanimous=True))
+        folds = folds_of_added(self.base, given, added, self.needs)
         return keys.with_columns(_split=pl.lit("new"), _fold=folds)
-
-    def _folds_of_equal_rows(self, columns: list[str], unanimous: bool) -> pl.Series:
-        """For each added row, return the fold of a training row that equals it in these columns.
-
-        Copies of one row share a fold. So equal rows in several folds are equal by chance, and with
-        ``unanimous`` they give none.
-        """
-        hashes = batch_hashes(self.changes.given.marked_batches(self.changes.added, columns))
-        others = [name for name in self.base.manifest.columns.source if name not in columns]
-        fitted = stored_among(self.base, hashes, others).drop_nulls("_fold")
-        if unanimous:
-            fitted = fitted.filter(pl.col("_fold").n_unique().over("_key") == 1)
-        return pl.DataFrame({"_key": hashes.view(np.int64)}).join(
-            fitted.unique("_key", keep="first"), on="_key", how="left", maintain_order="left"
-        )["_fold"]
 
     def _keep_labelled(self, rows: pl.DataFrame, before: pl.DataFrame | None) -> None:
         """Keep the rows whose labels can test the champion. ``before`` is None for added rows."""
@@ -182,12 +158,3 @@ class _Writer:
 
 def _read(path: Path) -> pl.DataFrame | None:
     return pl.read_parquet(path, glob=False) if path.exists() else None
-
-
-def _merge_small_parts(parts: Sequence[Path]) -> None:
-    small = list(takewhile(lambda p: p.stat().st_size < _SMALL_PART_BYTES, reversed(parts)))[::-1]
-    if len(small) >= _MAX_SMALL_PARTS:
-        rows = scan(small).collect()
-        for part in small:
-            part.unlink()
-        rows.write_parquet(small[0])

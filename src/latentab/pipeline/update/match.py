@@ -18,7 +18,7 @@ from latentab.pipeline.stored.changes import Changes
 from latentab.pipeline.stored.column_types import in_stored_types, outgrown_types
 from latentab.pipeline.stored.history import merged_rows
 from latentab.pipeline.stored.labels import without_unmatched
-from latentab.pipeline.update.read import Batch
+from latentab.pipeline.update.read import Batch, Unchanged
 from latentab.readers.source import Source, blaming
 
 
@@ -32,10 +32,11 @@ class Matched(StepResult):
     """Whether nothing but labels changes, so that no row needs to be embedded."""
     silences: dict[str, float]
     """How long each log has been silent, for the monitor."""
+    n_same: int
 
 
-def match(batch: Batch, config: RunConfig) -> Matched | None:
-    """Return None if the version holds all of these rows already, and the same side tables."""
+def match(batch: Batch, config: RunConfig) -> Matched | Unchanged:
+    """Return ``Unchanged`` if the version has these rows already, and the same side tables."""
     base, loaded, warn = batch.base, batch.loaded, Warnings()
     folder, derivation = batch.work.new_folder("match"), batch.loaded.derivation
     whole = _affects_other_rows(batch, warn)
@@ -44,7 +45,7 @@ def match(batch: Batch, config: RunConfig) -> Matched | None:
         if not batch.labels_only and (problem := derivation.missing_members(batch.source)):
             raise InputError(f"{problem} If members have really gone, use run.")
         if whole:
-            table = _with_stored_rows(batch, config, folder / "merged", warn)
+            table, n_same = _with_stored_rows(batch, config, folder / "merged", warn)
             derivation = derivation.without_own_past()
         if not labels_only:
             derived = DerivedRows.replayed(derivation, table, warn)
@@ -59,17 +60,26 @@ def match(batch: Batch, config: RunConfig) -> Matched | None:
             )
         types = batch.types | outgrown_types(base, batch.types, table)
         given = in_stored_types(table, types, folder / "typed")
-        changes = Changes.find(base, given, config.stored_key, base.manifest.columns.source)
+        changes = Changes.find(
+            base,
+            given,
+            config.stored_key,
+            base.manifest.columns.source,
+            config.append and not whole,
+        )
+        n_same = n_same if whole else changes.n_same
         if labels_only:
             changes = without_unmatched(changes, config.stored_key, warn)
         if not (changes.n_added or changes.n_changed or batch.has_new_tables):
-            return None
+            return Unchanged(n_same)
         _check_labels(loaded.model.target, batch.source, warn)
         if not labels_only:
             check_text(given, loaded.model.preprocessor.columns.names)
     derivation.save(files_in_step(folder).derived)
     described = derivation.describe() if derivation else None
-    return Matched(batch.work, folder, warn, changes, types, described, labels_only, silences)
+    return Matched(
+        batch.work, folder, warn, changes, types, described, labels_only, silences, n_same
+    )
 
 
 def _affects_other_rows(batch: Batch, warn: Warnings) -> bool:
@@ -84,13 +94,16 @@ def _affects_other_rows(batch: Batch, warn: Warnings) -> bool:
     return batch.has_new_tables or any(history.is_own_past for history in derivation.histories)
 
 
-def _with_stored_rows(batch: Batch, config: RunConfig, folder: Path, warn: Warnings) -> Source:
-    """Return the source columns of every row that the new version will hold."""
+def _with_stored_rows(
+    batch: Batch, config: RunConfig, folder: Path, warn: Warnings
+) -> tuple[Source, int]:
+    """Return the source columns of every row that the new version will hold, and ``n_same``."""
     names = batch.base.manifest.columns.source
-    changes = Changes.find(batch.base, batch.source, config.stored_key, names)
+    changes = Changes.find(batch.base, batch.source, config.stored_key, names, config.append)
     if batch.labels_only:
         changes = without_unmatched(changes, config.stored_key, warn)
-    return merged_rows(batch.base, changes, {name: batch.types[name] for name in names}, folder)
+    types = {name: batch.types[name] for name in names}
+    return merged_rows(batch.base, changes, types, folder), changes.n_same
 
 
 def _check_labels(target: Target | None, given: Source, warn: Warnings) -> None:

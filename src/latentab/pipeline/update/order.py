@@ -10,17 +10,22 @@ from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from latentab.config import RunConfig, step_name
-from latentab.feature_store.layout import FeatureSet
+from latentab.feature_store.deleted import Deleted
+from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.publishing import ConflictError
+from latentab.feature_store.state import State
+from latentab.pipeline.forgetting.scrubbing import Scrubber
+from latentab.pipeline.forgetting.traces import Traces
 from latentab.pipeline.request import config_for
-from latentab.pipeline.state.pending import changing_pending
+from latentab.pipeline.state.pending import Pending, changing_pending
 from latentab.pipeline.state.work import Work, publishing_work
 from latentab.pipeline.steps.announce import announce
+from latentab.pipeline.steps.forget import publish_without
 from latentab.pipeline.steps.validate import validate
 from latentab.pipeline.update.embed import embed
 from latentab.pipeline.update.match import match
 from latentab.pipeline.update.monitor import monitor
-from latentab.pipeline.update.read import read
+from latentab.pipeline.update.read import Unchanged, read
 from latentab.pipeline.update.stage import publish, stage, track
 from latentab.tracking.backend import check_reachable
 
@@ -57,7 +62,7 @@ def update(
     with publishing_work(home, name, resumable=False) as work:
         while True:
             try:
-                published = _publish_changes(work, data, overrides, step, scheduled)
+                published, n_same = _publish_changes(work, data, overrides, step, scheduled)
                 break
             except ConflictError as error:
                 log.warning("%s The rows are now added to that version.", error)
@@ -69,6 +74,7 @@ def update(
         **summary,
         "added": manifest.data.added if published else 0,
         "changed": manifest.data.changed if published else 0,
+        "unchanged": n_same,
         "skipped": not published,
         "monitor": [reading.as_json() for reading in readings],
         "performance": performance.as_json() if performance else None,
@@ -84,20 +90,28 @@ def refresh_overrides(feature_set: FeatureSet, config: RunConfig) -> dict[str, A
         for step in config.derive
         if step.get("table") and step_name(step) in known
     }
-    return config.model_dump(mode="json", include={"csv", "device", "monitor"}) | tables
+    return config.model_dump(mode="json", include={"append", "csv", "device", "monitor"}) | tables
 
 
 def _publish_changes(
     work: Work, data: str, overrides: Mapping[str, Any], step: AsStep, scheduled: bool
-) -> int | None:
-    """Return the new version's number, or None if there is nothing to change."""
-    base = work.feature_set.find(None)
+) -> tuple[int | None, int]:
+    """Return the new version's number, if there is one, and how many rows were stored already."""
+    base = _current_without_deleted(work)
     config = config_for(base.manifest, data, overrides, monitored=True)
-    if (batch := step(read)(work, base, config, overrides)) is None:
-        return None
+    if isinstance(batch := step(read)(work, base, config, overrides), Unchanged):
+        if config.append and not config.stored_key:
+            log.warning("these files are what version %d was given, so none is added.", base.number)
+        return None, batch.n_same
     validated = step(validate)(batch, config, batch.labels_only)
-    if (matched := step(match)(batch, config)) is None:
-        return None
+    matched = step(match)(batch, config)
+    if matched.n_same and not config.stored_key:
+        log.info(
+            "%s rows equal stored ones, and count as sent again. If they are new, use --append.",
+            f"{matched.n_same:,}",
+        )
+    if isinstance(matched, Unchanged):
+        return None, matched.n_same
     written = step(embed)(batch, matched, config)
     monitored = step(monitor)(batch, matched, written, config)
     staged = step(stage)(batch, validated, matched, written, monitored)
@@ -106,4 +120,17 @@ def _publish_changes(
         # Before publishing, since the next refresh will find no new rows and measure no drift.
         with changing_pending(work.feature_set) as pending:
             pending.retrain_wanted = True
-    return step(publish)(batch, staged, tracked)
+    return step(publish)(batch, staged, tracked), matched.n_same
+
+
+def _current_without_deleted(work: Work) -> Version:
+    """The current version holds deleted entities after a rollback, or if ``delete`` was killed."""
+    feature_set = work.feature_set
+    base, deleted = feature_set.find(None), Deleted.of(feature_set)
+    State.of(feature_set), Pending.of(feature_set)  # damage must be found before any work
+    if deleted and base.manifest.deleted != deleted.digest:
+        scrubber = Scrubber(Traces.find([base], deleted), work.new_folder("scrubbed"), False)
+        if number := publish_without(work, base, scrubber, quotes=False):
+            announce(work.home, feature_set, number)
+            return feature_set.version(number)
+    return base

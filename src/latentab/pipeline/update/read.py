@@ -7,9 +7,11 @@ from typing import Any
 import polars as pl
 
 from latentab.config import RunConfig
+from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import scan
 from latentab.loaded_version import LoadedVersion
+from latentab.pipeline.forgetting.incoming import without_deleted
 from latentab.pipeline.request import load_version, open_input, replaced_tables
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.state.work import Work
@@ -30,25 +32,36 @@ class Batch(InputCopy):
     """Whether the rows have only a key and a label, which is added to a stored row."""
     has_new_tables: bool
     """Whether a side table or a log differs from the version's. ``loaded`` has the new ones."""
+    deleted_digest: str | None
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """What a step returns if there is nothing to publish."""
+
+    n_same: int
+    """How many of the given rows the version holds already."""
 
 
 def read(
     work: Work, base: Version, config: RunConfig, overrides: Mapping[str, Any]
-) -> Batch | None:
-    """Return None if the version was made from the same files, read in the same way.
+) -> Batch | Unchanged:
+    """Return ``Unchanged`` if the version was made from the same files, read in the same way.
 
     Side tables and logs are read again, as they are now.
     """
     manifest = base.manifest
-    source = open_input(config, manifest.types)
+    source, deleted = open_input(config, manifest.types), Deleted.of(work.feature_set)
+    base.check()
     loaded, folder, warn = load_version(base, config), work.new_folder("read"), Warnings()
-    saved = loaded.derivation
-    paths = dict.fromkeys(saved.table_names) | replaced_tables(config, overrides)
-    loaded.derivation = saved.reread(paths, folder, warn)
+    saved, same_deleted = loaded.derivation, manifest.deleted == deleted.digest
+    paths = dict.fromkeys(saved.table_places) | replaced_tables(config, overrides)
+    fresh = saved.reread(paths, folder, warn, anew=not same_deleted)
+    loaded.derivation = fresh.without(deleted, folder / "kept")
     has_new_tables = not loaded.derivation.has_tables_of(saved)
-    read_alike = config.csv == manifest.settings.csv and not has_new_tables
+    read_alike = config.csv == manifest.settings.csv and not has_new_tables and same_deleted
     if read_alike and fingerprint_of(source.files) == manifest.data.fingerprint:
-        return None
+        return Unchanged(without_deleted(source, deleted).n_rows)
     stored = scan(base.parts).collect_schema()
     types = {name: stored[name] for name in (*manifest.columns.source, *manifest.columns.derived)}
     if labels_only := holds_only_labels(source, config, manifest.columns.source):
@@ -62,7 +75,6 @@ def read(
     with blaming(source.label):
         types |= outgrown_types(base, types, source)
         source = in_stored_types(source, types, folder / "typed")
-    data = copy_input(source, config, folder)
-    return Batch(
-        work, folder, warn, config.data, data, base, loaded, types, labels_only, has_new_tables
-    )
+    data = copy_input(without_deleted(source, deleted), config, folder)
+    state = types, labels_only, has_new_tables, deleted.digest
+    return Batch(work, folder, warn, config.data, data, base, loaded, *state)

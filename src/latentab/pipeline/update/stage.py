@@ -1,20 +1,16 @@
 """The last steps of an update: gather its files, log it to MLflow, and publish it."""
 
-import filecmp
-from pathlib import Path
-
-from latentab import __version__
 from latentab.feature_store import publishing
-from latentab.feature_store.files import share, share_folder
+from latentab.feature_store.files import share_folder
 from latentab.feature_store.manifest import TrackingRecord
 from latentab.pipeline.state.result import files_in_step
 from latentab.pipeline.steps.stage import Staged
+from latentab.pipeline.steps.successor import share_fitted, successor_of, track_successor
 from latentab.pipeline.steps.validate import Validated
 from latentab.pipeline.update.embed import Written
 from latentab.pipeline.update.match import Matched
 from latentab.pipeline.update.monitor import Monitored
 from latentab.pipeline.update.read import Batch
-from latentab.tracking.runs import log_update
 
 # The report plots these. MLflow keeps them all.
 _MAX_HISTORY = 100
@@ -28,18 +24,11 @@ def stage(
     files = files_in_step(folder := batch.work.new_folder("stage"))
     for result in (validated, matched, written):
         share_folder(result.files.path, files.path)
-    for path in (base.encoder, base.champion, base.lookups):
-        share_folder(path, files.path / path.name)
-    for path in (base.training_hashes, base.learned_keys, base.profile):
-        if path.exists():
-            share(path, files.path / path.name)
+    share_fitted(base, files)
     counts = {**manifest.split.rows, "new": manifest.split.rows.get("new", 0) + changes.n_added}
     history = [*manifest.performance_history, *filter(None, [monitored.performance])]
-    description = manifest.description().replace(
-        made_by="update",
-        latentab_version=__version__,
-        parent_version=manifest.version,
-        trained_as=manifest.encoder_version,
+    description = successor_of(manifest, "update").replace(
+        deleted=batch.deleted_digest,
         n_rows=manifest.n_rows + changes.n_added,
         types=manifest.types | {name: str(dtype) for name, dtype in matched.types.items()},
         data=batch.data.replace(added=changes.n_added, changed=changes.n_changed),
@@ -49,16 +38,13 @@ def stage(
         monitor=monitored.readings,
         performance=monitored.performance,
         performance_history=history[-_MAX_HISTORY:],
-        promotion=None,
         warnings=[*batch.warnings, *validated.warnings, *matched.warnings, *monitored.warnings],
     )
     return Staged(batch.work, folder, [], description)
 
 
 def track(batch: Batch, staged: Staged) -> TrackingRecord:
-    is_same = _have_same_files(staged.files.derived, batch.base.derived)
-    changed = None if is_same else staged.files
-    return log_update(batch.work.home, staged.description, batch.base.manifest.mlflow, changed)
+    return track_successor(batch.work.home, staged.description, staged.files, batch.base)
 
 
 def publish(batch: Batch, staged: Staged, tracked: TrackingRecord) -> int:
@@ -68,9 +54,5 @@ def publish(batch: Batch, staged: Staged, tracked: TrackingRecord) -> int:
         staged.description,
         tracked,
         replaces=batch.base.number,
+        checked=[batch.base],
     )
-
-
-def _have_same_files(first: Path, second: Path) -> bool:
-    own, others = ({p.relative_to(f) for p in f.rglob("*") if p.is_file()} for f in (first, second))
-    return own == others and all(filecmp.cmp(first / p, second / p, shallow=False) for p in own)

@@ -1,0 +1,115 @@
+"""``delete``: removing entities from a feature set, and with ``--purge`` from all its history."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from latentab.data.kinds import as_text
+from latentab.errors import DamageError, InputError
+from latentab.feature_store.deleted import Deleted
+from latentab.feature_store.layout import FeatureSet, Version
+from latentab.feature_store.publishing import ConflictError
+from latentab.feature_store.scanning import pick, scan_in_place
+from latentab.pipeline.commands.purge import REMAINS, purge
+from latentab.pipeline.forgetting.scrubbing import Scrubber
+from latentab.pipeline.forgetting.traces import Traces
+from latentab.pipeline.request import config_for, open_input
+from latentab.pipeline.state.scratch import clear_abandoned
+from latentab.pipeline.state.work import Work, publishing_work
+from latentab.pipeline.steps.announce import announce
+from latentab.pipeline.steps.forget import publish_without
+from latentab.pipeline.stored.column_types import retyped
+from latentab.readers.source import blaming
+from latentab.tracking.backend import check_reachable
+
+log = logging.getLogger("latentab")
+
+
+def delete(
+    home: Path, name: str, keys: str, overrides: Mapping[str, Any], purging: bool, undo: bool
+) -> dict[str, Any]:
+    """It is safe to repeat, and completes what an interrupted call left."""
+    feature_set = FeatureSet.existing(home, name)
+    base = feature_set.find(feature_set.current() or feature_set.numbers()[-1])
+    ids, stored = _read_ids(base, keys, overrides)
+    is_theirs = as_text(stored).is_in(as_text(ids).implode())
+    if not undo and is_theirs.all():
+        raise InputError(f"{keys} names every entity of {name!r}, which would leave it no rows.")
+    check_reachable(home)
+    with publishing_work(home, name, resumable=False) as work:
+        _record(feature_set, ids, undo)
+        if undo:
+            return {"name": name, "entities": len(ids), "undone": True}
+        published, scrubber = _publish(work, purging)
+        summary = announce(home, feature_set, published or feature_set.current() or base.number)
+        purged = purge(work, scrubber) if purging else []
+    if purging:
+        clear_abandoned(home, name)
+    n_found = stored.filter(is_theirs).n_unique()
+    if n_absent := len(ids) - n_found:
+        log.warning(
+            "%s of the %s entities are not in version %d. They are kept out from now on too.",
+            *(f"{n:,}" for n in (n_absent, len(ids))),
+            base.number,
+        )
+    removed = feature_set.version(published).manifest.data.removed if published else 0
+    older = "older versions and MLflow still hold their rows; --purge removes those too"
+    return summary | {
+        "entities": len(ids),
+        "removed": removed,
+        "skipped": not published,
+        "purged": purged,
+        "remains": REMAINS if purging else [older, *REMAINS],
+    }
+
+
+def _read_ids(
+    base: Version, keys: str, overrides: Mapping[str, Any]
+) -> tuple[pl.Series, pl.Series]:
+    """Return the distinct ids in the file, and the version's id column."""
+    manifest = base.manifest
+    config = config_for(manifest, keys, overrides)
+    if (column := config.group if config.groups.collapse else config.id or config.group) is None:
+        raise InputError(
+            f"{manifest.name!r} was made without --id or --group, so it has no entities to delete."
+        )
+    given = open_input(config, manifest.types)
+    given.require(column, "which names the entities to delete")
+    with base.explaining_damage():
+        stored = pick(scan_in_place(base), [column], manifest.label).collect()
+    with blaming(given.label):
+        ids = retyped(given.read([column]), stored.schema).to_series().unique()
+        if not len(ids := ids.filter(as_text(ids).is_not_null())):
+            raise InputError(f"column {column!r} names no entity.")
+    return ids, stored.to_series()
+
+
+def _record(feature_set: FeatureSet, ids: pl.Series, undo: bool) -> None:
+    """This comes first, so that whatever happens next, no later version can hold them."""
+    with feature_set.storage.lock():
+        try:
+            before = Deleted.of(feature_set)
+        except DamageError:
+            if undo:
+                raise
+            log.warning("the list of deleted entities was damaged, and now holds only these.")
+            before = Deleted()
+        before.changed(ids.name, ids, undo).save(feature_set)
+
+
+def _publish(work: Work, purging: bool) -> tuple[int | None, Scrubber]:
+    feature_set = work.feature_set
+    while True:
+        current = [feature_set.version(n) for n in filter(None, [feature_set.current()])]
+        traces = Traces.find(
+            feature_set.versions() if purging else current, Deleted.of(feature_set)
+        )
+        scrubber = Scrubber(traces, work.new_folder("scrubbed"), messages=purging)
+        with suppress(ConflictError):
+            return publish_without(
+                work, current[0], scrubber, purging
+            ) if current else None, scrubber

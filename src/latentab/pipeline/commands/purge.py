@@ -1,0 +1,90 @@
+"""``delete --purge``: taking the deleted entities out of older versions and out of MLflow."""
+
+import json
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from latentab.feature_store.files import describe_all
+from latentab.feature_store.layout import SUITE, FeatureSet, Version, VersionFolder
+from latentab.feature_store.publishing import known_checksums, with_manifest
+from latentab.loaded_version import LoadedVersion
+from latentab.pipeline.forgetting.scrubbing import Scrubber, without_quotes
+from latentab.pipeline.state.work import Work
+from latentab.pipeline.steps.announce import write_report
+from latentab.pipeline.steps.successor import counted
+from latentab.tracking.cleanup import editing_artifacts
+from latentab.tracking.models import ARTIFACT
+from latentab.tracking.runs import link_to_version
+
+log = logging.getLogger("latentab")
+REMAINS = [
+    "the fitted weights, trees and statistics, which learned from their rows, until you retrain "
+    "and gc removes the older versions",
+    "their share in other rows' group and history columns",
+    "a hash of each id in deleted.json, which keeps them out",
+    "your own sources and outputs, Prefect's logs, other tracking stores, backups, and a bucket's "
+    "earlier object versions",
+]
+
+
+def purge(work: Work, scrubber: Scrubber) -> list[int]:
+    """Return the versions that were rewritten.
+
+    MLflow comes first, since the versions' rows are what tells which values to look for.
+    """
+    feature_set, purged = work.feature_set, []
+    _purge_tracking(work.home, feature_set, scrubber)
+    storage = feature_set.storage
+    with storage.lock():
+        suite, new = storage.path(SUITE), work.new_folder("suite") / SUITE
+        if suite.exists() and scrubber.suite(suite, new):
+            storage.write(SUITE, new.read_bytes())
+        for version in feature_set.versions():
+            if _rewrite(version, scrubber, VersionFolder(work.new_folder("purge"))):
+                purged.append(version.number)
+        storage.sweep()
+    for version in map(feature_set.version, purged):
+        if version.manifest.made_by == "run":
+            write_report(feature_set, version)
+            link_to_version(work.home, version, (storage.read(version.report) or b"").decode())
+    return purged
+
+
+def _rewrite(version: Version, scrubber: Scrubber, staged: VersionFolder) -> bool:
+    manifest = without_quotes(version.manifest)
+    if not scrubber.version(version, staged) and manifest.encode() == version.manifest.encode():
+        return False
+    files = describe_all(staged.path, known_checksums(version))
+    manifest = manifest.replace(files=files, **counted(manifest, staged))
+    version.storage.remove([version.report])
+    version.storage.replace(version.number, staged.path, with_manifest(staged, manifest))
+    return True
+
+
+def _purge_tracking(home: Path, feature_set: FeatureSet, scrubber: Scrubber) -> None:
+    spaces, clean_runs = {}, set()
+    for version in feature_set.versions():
+        manifest = version.manifest
+        spaces[manifest.mlflow.models.get("champion")] = manifest.space
+        if version.number not in scrubber.traces.holders:
+            clean_runs.add(manifest.mlflow.run_id)
+
+    def edit_run(run_id: str, folder: Path) -> bool:
+        if run_id not in clean_runs:
+            (folder / "report.html").unlink(missing_ok=True)
+        scrubber.folder(folder, describe_all(folder, {}))
+        return True
+
+    def edit_model(uri: str, folder: Path) -> bool:
+        """Which rows a nearest-neighbour model holds can be told only for a version's champion."""
+        own = folder / "artifacts" / ARTIFACT
+        with suppress(FileNotFoundError):
+            is_knn = json.loads((own / "predictor/predictor.json").read_bytes())["model"] == "knn"
+            if is_knn and uri not in spaces:
+                return False
+        loaded = LoadedVersion.from_artifact(own)
+        scrubber.folder(own, describe_all(own, {}), loaded, spaces.get(uri, ""))
+        return True
+
+    editing_artifacts(home, feature_set.name, edit_run, edit_model)

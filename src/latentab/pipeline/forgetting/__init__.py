@@ -1,0 +1,1 @@
+"""Taking deleted entities out of incoming rows, and out of the files that a version holds."""

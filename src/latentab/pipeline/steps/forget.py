@@ -1,0 +1,56 @@
+"""Publishing the current version without the entities that have been deleted."""
+
+import shutil
+from pathlib import Path
+
+from latentab.derived.derivation import Derivation
+from latentab.errors import InputError
+from latentab.feature_store import publishing
+from latentab.feature_store.layout import Version, VersionFolder
+from latentab.pipeline.forgetting.scrubbing import Scrubber, without_quotes
+from latentab.pipeline.state.result import files_in_step
+from latentab.pipeline.state.work import Work
+from latentab.pipeline.steps.successor import counted, successor_of, track_successor
+from latentab.pipeline.stored.parts import Parts
+from latentab.readers.source import open_source
+
+
+def publish_without(work: Work, base: Version, scrubber: Scrubber, quotes: bool) -> int | None:
+    """Return the new version's number, or None if ``base`` holds nothing of those entities.
+
+    With ``quotes``, a warning that quotes any values is reason enough for a new version.
+    """
+    base.check()
+    staged = files_in_step(folder := work.new_folder("forget"))
+    manifest = without_quotes(base.manifest)
+    changed = scrubber.version(base, staged) | _recount_groups(staged, folder)
+    if not (changed or (quotes and manifest.encode() != base.manifest.encode())):
+        return None
+    for own in (staged.data, staged.superseded):  # no two versions share a file's name
+        names, parts = Parts(own), sorted(own.glob("*.parquet"))
+        for part in parts:
+            names.take(part)
+    counts = counted(manifest, staged)
+    if not counts["n_rows"]:
+        raise InputError(f"that would leave {manifest.name!r} with no rows.")
+    description = successor_of(manifest, "delete").replace(
+        **counts,
+        deleted=scrubber.traces.deleted.digest,
+        data=manifest.data.replace(added=0, changed=0, removed=manifest.n_rows - counts["n_rows"]),
+    )
+    tracked = track_successor(work.home, description, staged, base)
+    return publishing.publish(
+        work.feature_set, staged, description, tracked, replaces=base.number, checked=[base]
+    )
+
+
+def _recount_groups(staged: VersionFolder, scratch: Path) -> bool:
+    """A group that has lost a member may come with fewer rows from now on."""
+    before = Derivation.load(staged.derived)
+    if before.sizes is None or before.group:
+        return False
+    if (after := before.with_sizes_of(open_source(staged.data))) is not before:
+        after.save(scratch / "derived")
+        shutil.rmtree(staged.derived)
+        (scratch / "derived").rename(staged.derived)
+    return after is not before

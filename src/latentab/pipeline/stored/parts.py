@@ -1,0 +1,50 @@
+"""Naming and writing the Parquet files that hold a version's rows."""
+
+from itertools import takewhile
+from pathlib import Path
+
+import polars as pl
+from pyarrow import parquet
+
+from latentab.feature_store.scanning import scan
+from latentab.pipeline.state.scratch import unique_name
+
+# So many small files at the end of a version are merged, or frequent updates would pile them up.
+_MAX_SMALL_PARTS, _SMALL_PART_BYTES = 32, 2**20
+
+
+class Parts:
+    """The files of one folder, in order. No two versions have a file name in common."""
+
+    def __init__(self, folder: Path, rows_per_file: int | None = None) -> None:
+        self._folder, self._token, self._count = folder, unique_name(), 0
+        self._most_rows = rows_per_file
+
+    def next(self) -> Path:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._count += 1
+        return self._folder / f"{self._token}-{self._count - 1:06}.parquet"
+
+    def write(self, rows: pl.DataFrame) -> None:
+        for part in rows.iter_slices(self._most_rows or max(len(rows), 1)):
+            part.write_parquet(self.next())
+
+    def take(self, draft: Path) -> None:
+        """Move a finished file in."""
+        if self._most_rows is None:
+            draft.rename(self.next())
+        else:
+            self.write(scan([draft]).collect())
+            draft.unlink()
+
+    def merge_small(self) -> None:
+        def is_small(part: Path) -> bool:
+            if part.stat().st_size >= _SMALL_PART_BYTES:
+                return False
+            return not self._most_rows or 2 * parquet.read_metadata(part).num_rows < self._most_rows
+
+        small = list(takewhile(is_small, sorted(self._folder.glob("*.parquet"), reverse=True)))
+        if len(small) >= _MAX_SMALL_PARTS:
+            self.write(scan(small[::-1]).collect())
+            for part in small:
+                part.unlink()

@@ -1,0 +1,144 @@
+"""Finding a table's files. Those in a bucket, and a Delta table's rows, are copied here first."""
+
+import glob
+import re
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import RLock
+from typing import TYPE_CHECKING
+
+from latentab.errors import InputError, is_disk_full
+from latentab.places import Place, absolute, is_url, local_path
+
+if TYPE_CHECKING:
+    from latentab.bucket import Bucket
+
+Found = tuple[Path, list[Path]]
+_DELTA_LOG, _THREADS = "_delta_log", 8
+# For each place, the copies of its last two states. The older may still be in use.
+_copies: dict[str, OrderedDict[object, tuple[TemporaryDirectory[str], Found]]] = {}
+_copying = RLock()
+
+
+def locate(place: Place) -> Found:
+    """Return the local path of a table, and its sorted files without hidden or marker files."""
+    if is_url(place):
+        return _from_bucket(str(place).rstrip("/"))
+    path = local_path(place)
+    return _from_delta(absolute(path), {}) if (path / _DELTA_LOG).is_dir() else (path, _files(path))
+
+
+def find_files(place: Place) -> list[Path]:
+    return locate(place)[1]
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        files = sorted(
+            file
+            for file in path.rglob("*.parquet")
+            if file.is_file()
+            and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
+        )
+    elif path.exists():
+        return [path]
+    else:
+        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        # Skip marker files, such as the _SUCCESS that Spark writes next to its data.
+        files = sorted(m for m in matches if m.is_file() and (m.suffix or m.name[0] != "_"))
+    _refuse_table_formats(files)
+    return files
+
+
+def _refuse_table_formats(files: list[Path]) -> None:
+    """Their files also hold deleted and superseded rows, and only their logs say which."""
+    for folder in {
+        above for parent in {f.absolute().parent for f in files} for above in _up(parent)
+    }:
+        if (folder / _DELTA_LOG).is_dir():
+            kind, remedy = "a Delta", "Give the table's own folder"
+        elif (folder / ".hoodie").is_dir():
+            kind, remedy = "a Hudi", "Export it to Parquet or Delta"
+        elif any(folder.glob("metadata/*.metadata.json*")):
+            kind, remedy = "an Iceberg", "Export it to Parquet or Delta"
+        else:
+            continue
+        raise InputError(
+            f"these are the files of {folder.name!r}, {kind} table, which also hold deleted and "
+            f"superseded rows. {remedy}."
+        )
+
+
+def _up(folder: Path) -> list[Path]:
+    """Return a folder, and those above it as far as a table's layout could reach."""
+    found = [folder]
+    while len(found) < 5 or "=" in found[-1].name:
+        found.append(found[-1].parent)
+    return found
+
+
+def _from_bucket(url: str) -> Found:
+    from latentab.bucket import Bucket
+
+    scheme, _, rest = url.partition("://")
+    name, _, key = rest.partition("/")
+    bucket = Bucket(f"{scheme}://{name}")
+    # A folder's marker, an empty object, can have the folder's own name.
+    if "." in key.rpartition("/")[2] and (tag := bucket.tag(key)):
+        tags = {key: tag["e_tag"]}
+    else:
+        folder = re.split(r"(?:^|/)[^/]*[*?[]", key)[0]
+        listed = bucket.listing(folder)
+        if any(found.startswith(f"{key}/{_DELTA_LOG}/".lstrip("/")) for found in listed):
+            return _from_delta(url, bucket.options)
+        tags = {found: listed[found]["e_tag"] for found in listed}
+        if not tags and (tag := bucket.tag(key) if key else None):
+            tags = {key: tag["e_tag"]}
+    return _copied(url, tuple(tags.items()), lambda root: _download(bucket, [*tags], key, root))
+
+
+def _download(bucket: "Bucket", keys: list[str], wanted: str, root: Path) -> Found:
+    """Lay the keys out as empty files, so that the rules for a local folder choose among them."""
+    folders = {str(folder) for key in keys for folder in Path(key).parents}
+    for key in set(keys) - folders:
+        (root / key).parent.mkdir(parents=True, exist_ok=True)
+        (root / key).touch()
+    files = _files(root / wanted)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(lambda f: bucket.download(f.relative_to(root).as_posix(), f), files))
+    return root / wanted, files
+
+
+def _from_delta(place: str, options: dict[str, str]) -> Found:
+    import polars as pl
+    from deltalake import DeltaTable
+    from deltalake.exceptions import DeltaError
+
+    def export(root: Path) -> Found:
+        rows = pl.scan_delta(table, storage_options=options or None)
+        rows.sink_parquet(path := root / "delta.parquet", compression="lz4")
+        return path, [path]
+
+    try:
+        table = DeltaTable(place, storage_options=options)
+        return _copied(place, (table.metadata().id, table.version()), export)
+    except (DeltaError, OSError, pl.exceptions.PolarsError) as error:
+        if is_disk_full(error):
+            raise
+        # A server's answer follows the "<", and may quote a key.
+        cause = str(error).partition("<")[0].strip().splitlines()[0]
+        raise InputError(f"this Delta table cannot be read ({cause}).") from None
+
+
+def _copied(place: str, state: object, copy: Callable[[Path], Found]) -> Found:
+    with _copying:
+        own = _copies.setdefault(place, OrderedDict())
+        if state not in own:
+            folder = TemporaryDirectory(prefix="latentab-")
+            own[state] = folder, copy(Path(folder.name))
+            while len(own) > 2:
+                own.popitem(last=False)[1][0].cleanup()
+        return own[state][1]
