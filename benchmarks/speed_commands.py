@@ -103,7 +103,9 @@ def embedding_rates(bank: Path, home: Path, name: str) -> Record:
         encoder(batches[0])
     square, raw, new = torch.rand(2048, 2048), Matrix.raw(typed), np.full(len(frame), NO_FOLD)
     seconds = {
-        "files": best(lambda: apply_version(version, str(data), home / "out.parquet", {}, False)),
+        "files": best(
+            lambda: apply_version(home, version, str(data), home / "out.parquet", {}, False)
+        ),
         "forward": best(forward),
     }
     if scorer := model.scorer:

@@ -28,7 +28,8 @@ def verify(
             found = [str(error)]
         if found and version.number in feature_set.numbers():  # gc may have run meanwhile
             problems += found
-    for read in (FeatureSet.current, *(kind.of for kind in (State, Deleted, *records))):
+    kinds: list[type[StateFile]] = [State, Deleted, *records]
+    for read in (FeatureSet.current, *(kind.of for kind in kinds)):
         try:
             read(feature_set)
         except InputError as error:
@@ -41,8 +42,9 @@ def repair(
 ) -> list[str]:
     """Mend what can be mended without guessing at any row, and say what was done."""
     storage, done = feature_set.storage, []
+    kinds: list[type[StateFile]] = [State, *records]
     with storage.lock():
-        for kind in (State, *records):
+        for kind in kinds:
             try:
                 kind.of(feature_set)
             except DamageError:

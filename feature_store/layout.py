@@ -110,7 +110,7 @@ class Version(VersionFolder):
         return f"reports/{self.name}.html"
 
     @cached_property
-    def parts(self) -> list[Path]:  # type: ignore[override]
+    def parts(self) -> list[Path]:
         folder = self.data
         return [folder / name for name in self._names_in("data")]
 

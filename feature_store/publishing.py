@@ -90,7 +90,7 @@ def with_manifest(staged: VersionFolder, manifest: Manifest) -> dict[str, FileRe
 
 
 def known_checksums(*versions: Version) -> Mapping[Inode, FileRecord]:
-    known = {}
+    known = dict[Inode, FileRecord]()
     for version in versions:
         with suppress(FileNotFoundError):  # gc may have removed it
             folder = version.path

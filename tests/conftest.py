@@ -9,10 +9,12 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, settings
 
+import buckets
 from latentab import FeatureStore
 from latentab.cli.main import main
 from latentab.config import with_overrides
 from latentab.home import set_library_defaults
+from stores import copy_first_version
 from support import QUICK, QUICK_FLAGS, dotted, free_port, running, table
 
 settings.register_profile(
@@ -26,7 +28,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Prefect reads its settings on import, so they are fixed before any test module loads.
-for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_", "LATENTAB_"))]:
+for name in [
+    name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "MLFLOW_", "LATENTAB_"))
+]:
     del os.environ[name]
 set_library_defaults()
 PREFECT_PORT = free_port()
@@ -66,6 +70,36 @@ def prefect_server():
         from latentab.cli.servers import flush_prefect
 
         flush_prefect()
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with buckets.s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(s3_endpoint, monkeypatch):
+    """The URL of an empty folder in a bucket."""
+    for name, value in buckets.variables(s3_endpoint).items():
+        monkeypatch.setenv(name, value)
+    return buckets.new_prefix()
+
+
+@pytest.fixture
+def proxy_to_bucket(bucket, s3_endpoint, monkeypatch):
+    with buckets.Proxy(s3_endpoint) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
+
+
+@pytest.fixture(params=["local", "bucket"])
+def either_store(request, monkeypatch):
+    """Runs a test with the store in the home, and again with it in a bucket, whose URL this is."""
+    if request.param == "bucket":
+        monkeypatch.setenv("LATENTAB_STORE", url := request.getfixturevalue("bucket"))
+        return url
+    return None
 
 
 @pytest.fixture
@@ -139,6 +173,11 @@ def published(tmp_path_factory, prefect_server):
 def shop(home, published):
     """A copy of that store in ``home``, without its MLflow records."""
     shutil.copytree(published / "store", home / "store", symlinks=True)
+
+
+@pytest.fixture
+def shop_in_either(either_store, home, published):
+    copy_first_version(published, home)
 
 
 @pytest.fixture

@@ -151,7 +151,7 @@ class Bucket:
 
 
 def _tag(found: Any) -> Tag:
-    return {"e_tag": found["e_tag"], "version": found["version"]}
+    return {key: found[key] for key in ("e_tag", "version") if found[key]}
 
 
 def _aws_settings() -> dict[str, str]:

@@ -9,8 +9,8 @@ import pytest
 
 import children
 from latentab import FeatureStore
+from latentab.feature_store.checking import verify
 from latentab.feature_store.layout import FeatureSet
-from latentab.feature_store.upkeep import verify
 from stores import current, publish
 from support import table
 

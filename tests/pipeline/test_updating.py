@@ -125,7 +125,7 @@ def test_late_rows_are_added_and_corrections_keep_what_was_known(cli, home, read
 
 
 def test_many_small_files_are_merged(shop, cli, read, write, home, monkeypatch):
-    monkeypatch.setattr("latentab.pipeline.update.embed._MAX_SMALL_PARTS", 3)
+    monkeypatch.setattr("latentab.pipeline.stored.parts._MAX_SMALL_PARTS", 3)
     for seed in (1, 2):
         cli("update", "shop", write(table(2, seed)))
     assert len(list((home / "store" / "shop" / "current").iterdir())) == 1

@@ -5,6 +5,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import RLock
@@ -95,9 +96,19 @@ def _from_bucket(url: str) -> Found:
         if any(found.startswith(f"{key}/{_DELTA_LOG}/".lstrip("/")) for found in listed):
             return _from_delta(url, bucket.options)
         tags = {found: listed[found]["e_tag"] for found in listed}
+        if folder.rpartition("/")[2] == "data" or "/data/" in folder:  # as Iceberg lays them out
+            tags |= dict.fromkeys(_markers(bucket, f"{folder}/".rpartition("data/")[0]))
         if not tags and (tag := bucket.tag(key) if key else None):
             tags = {key: tag["e_tag"]}
     return _copied(url, tuple(tags.items()), lambda root: _download(bucket, [*tags], key, root))
+
+
+def _markers(bucket: "Bucket", above: str) -> list[str]:
+    """Return the keys that would make ``above`` a table of another format."""
+    with suppress(InputError):  # the credentials may not reach that far
+        found = (bucket.listing(above + name) for name in (_DELTA_LOG, ".hoodie", "metadata"))
+        return [key for keys in found for key in keys]
+    return []
 
 
 def _download(bucket: "Bucket", keys: list[str], wanted: str, root: Path) -> Found:
