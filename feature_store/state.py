@@ -69,7 +69,7 @@ def remember_move(
         state.previous = current
         if not going_back:
             state.replaced[number] = current
-        if not going_back and encoder and encoder != _encoder_of(feature_set, current):
+        if not going_back and encoder and _encoder_of(feature_set, current) not in (0, encoder):
             state.earlier_encoder[encoder] = current
     state.current = number
     state.save(feature_set)
@@ -94,7 +94,7 @@ def version_of_earlier_encoder(feature_set: "FeatureSet") -> int | None:
     # The first release recorded only which version replaced which.
     start = state.earlier_encoder.get(encoder) or state.replaced.get(encoder)
     number = _first_existing(start, state.replaced, {*feature_set.numbers()})
-    return number if number and _encoder_of(feature_set, number) != encoder else None
+    return number if number and _encoder_of(feature_set, number) not in (0, encoder) else None
 
 
 def last_known_current(feature_set: "FeatureSet") -> int | None:
@@ -140,6 +140,7 @@ def _first_existing(number: int | None, replaced: dict[int, int], existing: set[
 
 
 def _encoder_of(feature_set: "FeatureSet", number: int) -> int:
+    """Return 0 if the version's manifest cannot be read."""
     with suppress(DamageError):
         return feature_set.version(number).manifest.encoder_version
-    return number
+    return 0

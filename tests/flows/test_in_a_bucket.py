@@ -29,7 +29,7 @@ def test_a_life_with_nothing_on_disk(bucket, proxy_to_bucket, cli, job_file, tmp
     data = upload(rows[:-160], f"{bucket}/shop.parquet")
     config = job_file(data=data, id="customer", time="day", derive=steps, history__max_columns=6)
     first = cli("run", config, "--store", store, home=homes[0])
-    exec(first["usage"]["snippet"], scope := {})
+    exec(first["usage"]["snippet"], scope := {"print": lambda *values: None})
     assert scope["score"] == pytest.approx(first["usage"]["test"], abs=1e-6)
 
     monkeypatch.setenv("LATENTAB_STORE", store)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from latentab import FeatureStore
+from latentab import FeatureStore, LeakWarning
 from latentab.pipeline.steps import publish as publish_step
 from latentab.pipeline.update.order import update
 from support import customers, learned, table
@@ -43,7 +43,8 @@ def test_a_held_retrain_is_promoted_and_rolled_back_with_every_row(
     assert rows["_written_at"][420:].equals(day["_written_at"][400:])
     assert_embedded_by(cli, tmp_path, write, rows[420:], "shop@2")
     then = read(1).head(2).select("id", at="_written_at")
-    known = FeatureStore(home).join(then, "shop", "id", "at", as_known=True)
+    with pytest.warns(LeakWarning):
+        known = FeatureStore(home).join(then, "shop", "id", "at", as_known=True)
     assert known["x"].equals(table()["x"][:2])
     assert cli("promote", "shop", "--catch-up")["version"] == 4
 

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import buckets
 from latentab import FeatureStore
+from latentab.evaluation.candidates import Candidate
 from latentab.tracking.backend import tracking_uri
 from stores import read_plainly
 from support import customers, table
@@ -147,9 +148,7 @@ def test_a_purge_leaves_an_entity_in_no_file(
 
 
 def knn_trial(comparison):
-    return next(
-        t for t in comparison.trials if (t.candidate.model, t.candidate.features) == ("knn", "raw")
-    )
+    return next(t for t in comparison.trials if t.predictor.candidate == Candidate("knn", "raw"))
 
 
 def knn_rows(home):
@@ -163,7 +162,7 @@ def knn_rows(home):
 def test_a_group_that_has_lost_a_member_can_still_be_updated(cli, write, job_file, read):
     rows = table().with_columns(family=pl.col("id") // 4)
     write(rows)
-    cli("run", job_file(group="family", derive=[{"kind": "aggregate", "columns": ["x"]}]))
+    cli("run", job_file(group="family", derive=[{"kind": "aggregate", "mean": ["x"]}]))
     cli("delete", "shop", write(rows[:1].select("id"), "keys"))
     assert cli("update", "shop", write(rows[:4].with_columns(x=1.0)))["changed"] == 3
     assert len(read()) == 399
