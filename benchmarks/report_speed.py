@@ -122,9 +122,35 @@ def history(results: list[dict[str, Any]]) -> dict[str, str]:
     return {"history": markdown(header, rows)}
 
 
+def store(results: dict[str, Any]) -> dict[str, str]:
+    few, many = results["versions"][0], results["versions"][-1]
+    times = []
+    for name, before in few["seconds"].items():
+        after = many["seconds"][name]
+        verdict = judged("2×", after <= 2 * before)
+        times.append([f"`{name}`", f"{before:.2f}", f"{after:.2f}", after / before, verdict])
+    writes = [
+        [
+            f"{found['rows_per_file']:,}" if found["rows_per_file"] else "not set",
+            found["files"],
+            f"{found['written'] / 1e6:.1f} of {found['bytes'] / 1e6:.0f} MB",
+            f"{found['seconds']:.1f} s",
+            judged("a tenth", found["written"] < found["bytes"] / 10),
+        ]
+        for found in results["corrections"]
+    ]
+    header = ["seconds", *(f"{each['versions']:,} versions" for each in (few, many)), "ratio"]
+    return {
+        "versions": markdown([*header, "target"], times),
+        "corrections": markdown(
+            ["`rows_per_file`", "files", "written", "`update`", "target"], writes
+        ),
+    }
+
+
 def main() -> None:
     blocks = {}
-    for section in (training, commands, scale, history):
+    for section in (training, commands, scale, history, store):
         stored = json.loads((RESULTS / f"speed-{section.__name__}.json").read_bytes())
         machine = "{cores} cores of an {cpu}, {} bfloat16".format(
             "with" if stored["machine"]["bfloat16"] else "without", **stored["machine"]

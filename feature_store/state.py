@@ -51,8 +51,8 @@ class State(StateFile):
     """For each version that trained an encoder, the last that was current before that encoder."""
     current: int | None = None
     """A second record of the current version, for when the link to it is lost."""
-    previous: int | None = None
-    """The version that was current just before, whether it was replaced or rolled back."""
+    previous: dict[int, int] = {}
+    """For the current version, the one that was current just before, even if by a rollback."""
 
 
 def remember_move(
@@ -66,7 +66,10 @@ def remember_move(
     """
     state, current = State.of(feature_set), feature_set.storage.current()
     if current is not None and current != number:
-        state.previous = current
+        # The current version keeps its entry, in case a crash prevents the move.
+        state.previous = {n: p for n, p in state.previous.items() if n == current} | {
+            number: current
+        }
         if not going_back:
             state.replaced[number] = current
         if not going_back and encoder and _encoder_of(feature_set, current) not in (0, encoder):

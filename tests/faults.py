@@ -67,7 +67,7 @@ def inject(home, published, endpoint, writes, n_faults, seed=0):
         kinds = BUCKET_FAULTS if proxy else LOCAL_FAULTS
         while outcomes.total() < n_faults:
             write, fault = rng.choice(writes), kinds[outcomes.total() % len(kinds)]
-            point = rng.randint(1, lengths[write][_is_on_the_wire(proxy, fault)])
+            point = rng.randint(1, max(lengths[write][_is_on_the_wire(proxy, fault)], 1))
             outcome, steps = _attempt(home, proxy, write, fault, point, next(tickets))
             if steps[_is_on_the_wire(proxy, fault)] >= point:  # else the write ended before it
                 outcomes[fault, outcome] += 1

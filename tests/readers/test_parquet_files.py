@@ -93,7 +93,7 @@ def test_every_writers_types_mean_the_same_and_can_be_stored(tmp_path, write):
     assert len(set(row_hashes(frame))) == 2
     frame.write_parquet(stored := tmp_path / "stored.parquet")
     assert_frame_equal(open_source(stored).read(), frame)
-    assert len(pd.read_parquet(stored)) == len(duckdb.read_parquet(str(stored))) == 2
+    assert len(pd.read_parquet(stored)) == len(duckdb.connect().read_parquet(str(stored))) == 2
 
 
 def test_the_end_of_time_is_read_from_spark_and_duckdb(tmp_path):

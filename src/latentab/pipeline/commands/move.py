@@ -84,7 +84,7 @@ def _publish(work: Work, current: Version, number: int | None) -> int | None:
         )
     fitted, source = feature_set.find(wanted), current
     if wanted == current.number:  # a plain promote or rollback may have left rows behind
-        if (previous := State.of(feature_set).previous) not in feature_set.numbers():
+        if (previous := State.of(feature_set).previous.get(wanted)) not in feature_set.numbers():
             return None
         source = feature_set.find(previous)
     if fitted.manifest.encoder_version == current.manifest.encoder_version:
