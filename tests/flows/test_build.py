@@ -32,7 +32,7 @@ def test_the_store_holds_the_source_unchanged_and_reads_without_latentab(publish
     )
     assert (rows["_fold"].is_not_null() == (rows["_split"] == "train")).all()
     assert len(pd.read_parquet(current)) == 400
-    assert duckdb.execute(
+    assert duckdb.connect().execute(
         "select count(distinct id) from read_parquet(?)", [f"{current}/*.parquet"]
     ).fetchone() == (400,)
     suffixes = {path.suffix for path in current.resolve().parent.rglob("*.*")}
@@ -167,7 +167,7 @@ def test_a_table_of_odd_names_and_types_is_stored_served_and_updated(cli, home, 
     assert rows.columns[frame.width] == "emb_000_latentab"
     assert np.isfinite(learned(rows)).all()
     query = "select count(distinct _key), count(distinct _split) from read_parquet(?)"
-    assert duckdb.execute(query, [f"{result['path']}/*.parquet"]).fetchone() == (400, 3)
+    assert duckdb.connect().execute(query, [f"{result['path']}/*.parquet"]).fetchone() == (400, 3)
 
     # The user's own rows and the store's give the same values.
     held_out = rows["_split"] != "train"
