@@ -6,9 +6,11 @@ It uses the S3 server and the checks of the tests, so it needs ``PYTHONPATH=test
 import argparse
 import json
 import tempfile
+from collections import Counter
 from pathlib import Path
 
-from harness import RESULTS, read_results
+from harness import RESULTS, Record, read_results
+from pages import fill, markdown
 from timing import LATENTAB, run_command
 
 import buckets
@@ -43,6 +45,17 @@ def main() -> None:
             with out.open("a") as file:
                 file.write(json.dumps({"case": case, "outcomes": counts}) + "\n")
             print(case, flush=True)
+    fill("upkeep.md", {"faults": results_table(read_results(out))})
+
+
+def results_table(results: list[Record]) -> str:
+    counts = Counter[tuple[str, str, str]]()
+    for found in results:
+        for fault, outcome, n in found["outcomes"]:
+            counts[found["case"]["store"], fault, outcome] += n
+    kinds = dict.fromkeys(key[:2] for key in counts)
+    rows = [[*kind, *(counts[*kind, outcome] for outcome in ("old", "new"))] for kind in kinds]
+    return markdown(["store", "fault", "old rows left", "new rows published"], rows)
 
 
 if __name__ == "__main__":

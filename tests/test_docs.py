@@ -79,13 +79,14 @@ def test_every_command_is_documented():
 @pytest.fixture
 def reader(published, tmp_path, monkeypatch):
     """A working folder with ``shop.parquet``, ``new.parquet``, ``events.parquet``, the tables of
-    history.md and a ``latentab-home`` that holds the feature set shop."""
+    history.md and upkeep.md, and a ``latentab-home`` that holds the feature set shop."""
     monkeypatch.chdir(tmp_path)
     copy_home(published, tmp_path / "latentab-home")
     table().write_parquet("shop.parquet")
     table(200, seed=1).write_parquet("new.parquet")
     events = table(20).select("id", event_time=datetime(2024, 9, 1, 12))
     events.write_parquet("events.parquet")
+    table().select("id").head(2).write_csv("leavers.csv")
     questions, lines = customers()
     questions.write_parquet("customers.parquet")
     lines.write_parquet("lines.parquet")
