@@ -10,11 +10,14 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import buckets
 from homes import copy_home
 from latentab import FeatureStore
 from latentab.config import load_config
 from latentab.feature_store.manifest import Manifest
+from latentab.readers.source import open_source
 from latentab.tracking.backend import tracking_uri
+from stores import read_plainly
 from support import ROOT, table
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
@@ -87,3 +90,20 @@ def test_a_whole_home_opens_and_carries_on(cli, tmp_path, write, monkeypatch, na
     moved = [f"--set=derive.lines.table={log}" for log in fixture.glob("lines.parquet")]
     assert call("update", "shop", write(table(3, seed=5)), *moved)["version"] == 3
     assert call("gc", "shop", "--keep", "1")["kept"] == [1, 3]
+
+
+def test_a_bucket_opens_in_another_place_and_carries_on(bucket, cli, write, tmp_path, monkeypatch):
+    """A run of ``table(150)``, an update with ``table(5, 1)``, and a purge of the first id."""
+    fixture = FIXTURE.with_name("bucket-1")
+    with tarfile.open(fixture / "objects.tar.xz") as archive:
+        for member in archive:
+            buckets.put(f"{bucket}/{member.name}", archive.extractfile(member).read())
+    monkeypatch.setenv("LATENTAB_STORE", bucket)
+    assert cli("verify", "shop")["problems"] == []
+    versions = [(v["made_by"], v["n_rows"]) for v in cli("versions", "shop")["versions"]]
+    assert versions == [("run", 149), ("update", 154), ("delete", 154)]
+    cli("predict", "shop", write(table(5, 1)), "--out", tmp_path / "out.parquet")
+    made, expected = map(pl.read_parquet, (tmp_path / "out.parquet", fixture / "predict.parquet"))
+    assert_frame_equal(made, expected, abs_tol=1e-4)
+    assert cli("update", "shop", write(pl.concat([table(150), table(2, 2)])))["added"] == 2
+    assert len(read_plainly(None, "shop")) == len(open_source(f"{bucket}/shop/delta").read()) == 156
