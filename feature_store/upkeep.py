@@ -11,12 +11,13 @@ from latentab.feature_store.state import State, forget_removed, version_of_earli
 
 
 def unwanted_versions(
-    feature_set: FeatureSet, keep: int, age: timedelta | None = None
+    feature_set: FeatureSet, keep: int, age: timedelta | None = None, batch: float = 0
 ) -> list[int]:
     """Return the versions that are neither among the last ``keep`` nor younger than ``age``.
 
     Also spared are the current version, pinned ones, the one that ``rollback --encoder`` needs, and
-    a held one that is still waiting to be promoted.
+    a held one that is still waiting to be promoted. If the old versions are fewer than the share
+    ``batch`` of the others, none is returned.
     """
     if keep < 1:  # the next number is counted from the latest, and none may be used twice
         raise InputError(f"--keep must be at least 1, got {keep}.")
@@ -25,6 +26,8 @@ def unwanted_versions(
     if age is not None:
         limit = datetime.now(UTC) - age
         old = old[: bisect_left(old, limit, key=lambda number: _created(feature_set, number))]
+    if len(set(old) - spared) < batch * (len(numbers) - len(old)):
+        return []
     if old:
         spared |= {version_of_earlier_encoder(feature_set), _waiting(feature_set, numbers)}
     return [number for number in old if number not in spared]

@@ -48,6 +48,7 @@ def test_an_age_keeps_the_younger_versions(home, monkeypatch):
     feature_set = FeatureSet.named(home, "t")
     assert unwanted_versions(feature_set, 1, timedelta(7)) == [1, 2]
     assert unwanted_versions(feature_set, 4, timedelta(7)) == [1]
+    assert unwanted_versions(feature_set, 4, batch=0.5) == []
 
 
 def test_a_listing_is_short_for_people_and_whole_for_programs(home, cli, capsys):

@@ -133,3 +133,20 @@ def test_without_a_key_the_user_says_whether_equal_rows_are_new(keyless, cli, re
     cli("rollback", "shop", "--encoder")
     assert len(read()) == 446
     assert read()["_fold"][-40:].equals(read(1)["_fold"][:40])
+
+
+def test_collapsed_groups_are_deleted_and_caught_up_whole(cli, write, job_file, read):
+    rows = table(900).with_columns(family=pl.col("id") // 3)
+    rows = rows.with_columns(pl.col("y").first().over("family"))
+    steps = [{"kind": "aggregate", "mean": ["x"]}]
+    write(rows[:750])
+    cli("run", config := job_file(group="family", groups__collapse=True, derive=steps))
+    cli("run", config, "--seed", "1")
+    cli("update", "shop", write(rows[750:]))
+    assert cli("delete", "shop", write(pl.DataFrame({"family": [0]})), "--purge")["removed"] == 1
+    before = read()
+    cli("rollback", "shop", "--encoder")
+    assert len(before) == 299
+    unlearned = pl.exclude("^(emb|score)_.*$", "_split", "_fold")
+    assert_frame_equal(read().select(unlearned), before.select(unlearned))
+    assert cli("update", "shop", write(rows))["skipped"]

@@ -1,7 +1,7 @@
 """Every operation on a feature set's rows, in a seeded order, against a model of what was promised.
 
-The invariant is that no row or correction that a command acknowledged is lost, unless it was deleted
-or a plain promote or rollback said that it was leaving it behind.
+The invariant is that no row or correction that a command acknowledged is lost, unless it was
+deleted, or a plain promote or rollback said that it was leaving it behind.
 """
 
 import random

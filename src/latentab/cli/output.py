@@ -57,7 +57,7 @@ def _written(result: Document) -> str:
 
 def _updated(result: Document) -> str:
     counts = f"Added {result['added']:,} rows and changed {result['changed']:,}"
-    counts += f" ({result['unchanged']:,} were stored already)"
+    counts += f" (and found {result['unchanged']:,} stored already)"
     advice = " A monitor's limit calls for 'latentab retrain'." if result["retrain"] else ""
     return f"{counts}; {result['name']} is at version {result['version']}.{advice}"
 

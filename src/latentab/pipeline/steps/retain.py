@@ -28,8 +28,7 @@ def apply_retention(home: Path, feature_set: FeatureSet, settings: RetentionSett
         return []
     keep = settings.versions or 1
     try:
-        n_unwanted = len(unwanted_versions(feature_set, keep, settings.age))
-        if n_unwanted < _BATCH_SHARE * (len(feature_set.numbers()) - n_unwanted) or not n_unwanted:
+        if not unwanted_versions(feature_set, keep, settings.age, _BATCH_SHARE):
             return []
         removed = remove_with_artifacts(home, feature_set, keep, settings.age)["removed"]
     except (MlflowException, OSError) as error:
