@@ -151,7 +151,7 @@ def test_a_rollback_during_a_retrain_stands(shop, cli, home, write, job_file, mo
     monkeypatch.setattr(Contest, "decide", with_rollback)
     result = cli("retrain", job_file())
     assert (result["version"], result["current"]) == (3, False)
-    assert result["promotion"]["reason"].startswith("Version 1 was made current by a promote or")
+    assert result["promotion"]["reason"].startswith("Version 1 was made current while")
     assert cli("versions", "shop")["current"] == 1
 
 
