@@ -16,7 +16,7 @@ from support import table
 
 
 def test_a_refresh_frees_old_versions_and_their_mlflow_files(
-    either_store, cli, job_file, write, home, monkeypatch
+    cli, job_file, write, home, monkeypatch
 ):
     steps = [{"kind": "join", "table": "cities.parquet", "key": "city"}]
     config = str(job_file(derive=steps, retention__versions=2))

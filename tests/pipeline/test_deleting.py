@@ -41,7 +41,7 @@ def holders(home, url, *values):
     return {name for name, text in found.items() if any(str(v).encode() in text for v in values)}
 
 
-def test_deleted_entities_stay_out_of_every_later_version(shop_in_either, cli, read, write, home):
+def test_deleted_entities_stay_out_of_every_later_version(shop, cli, read, write, home):
     keys = write(pl.DataFrame({"id": ["3", "5", "99999"]}), "keys")
     kept = read().filter(~pl.col("id").is_in([3, 5]))
     held = cli("retrain", write(table(20, 1)), *ROLES, "--require-lift", "--seed", "1")

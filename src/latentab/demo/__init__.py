@@ -13,6 +13,9 @@ DEMOS: dict[str, dict[str, Any]] = {
         # Whether a flight is 15 minutes late is known 15 minutes after its scheduled time.
         "label_delay": "135min",
         "ignore": ["tailnum", "asked_at"],
+        # Smaller than the defaults, so that a first run takes about a minute.
+        "history": {"max_columns": 20},
+        "pretrain": {"epochs": 8},
         "derive": [
             {"kind": "history", "table": _LOG, "key": key, "columns": ["delay"]}
             for key in ("tailnum", "origin", "carrier")
