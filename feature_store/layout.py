@@ -79,6 +79,11 @@ class VersionFolder:
         """The ``_key`` of each row whose label was learned from. Format 1 has no such file."""
         return self.file("learned_keys.npy")
 
+    @property
+    def absent_folds(self) -> Path:
+        """The split and fold of rows that the encoder knows but the version lacks, if any."""
+        return self.file("absent_folds.parquet")
+
 
 class Version(VersionFolder):
     """A published version. From a bucket, a file is downloaded when it is asked for."""

@@ -252,6 +252,8 @@ class Description(Record):
     suite_digest: str | None = None
     deleted: str | None = None
     """The digest of the list of deleted entities, none of which this version holds."""
+    read_at: str | None = None
+    """When the run that trained the encoder read its rows."""
     space: str
     n_rows: int
     types: dict[str, str] = Field(validation_alias="schema", serialization_alias="schema")

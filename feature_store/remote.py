@@ -172,10 +172,19 @@ class BucketStorage:
             self._head()
         except DamageError:
             numbers = [int(Path(key).stem[1:]) for key in self._bucket.listing(INDEXES)]
+            if numbers and not self._is_whole(max(numbers)):  # a killed writer's, never committed
+                numbers.remove(max(numbers))
             Turn(self._bucket, Head(versions=as_runs(numbers)), self._bucket.tag(HEAD)).commit()
             done.append(f"{place} lists the {len(numbers):,} versions again.")
             self._head()
         return done + self._copies.drop_damaged()
+
+    def _is_whole(self, number: int) -> bool:
+        found = self._bucket.get(_index_key(version_name(number)))
+        with suppress(ValidationError):
+            index = Index.model_validate_json(found[0] if found else b"")
+            return all(self._bucket.tag(each.key) for each in index.objects)
+        return False
 
     @property
     def _writing(self) -> Turn:

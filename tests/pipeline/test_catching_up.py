@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore, LeakWarning
-from latentab.pipeline.steps import publish as publish_step
+from latentab.pipeline.stored.history import Past
 from latentab.pipeline.update.order import update
 from support import customers, learned, table
 
@@ -74,15 +74,16 @@ def test_a_retrain_catches_up_with_another_machines_update(
 ):
     monkeypatch.setenv("LATENTAB_STORE", bucket)
     cli("run", write(table()), *ROLES, "--models", "lightgbm")
-    real = publish_step.publishing.publish
+    real, theirs = Past.of, pl.concat([table(7, seed=2), table()[0].with_columns(x=9.0)])
 
-    def publish_after_an_update(*arguments, **options):
-        monkeypatch.setattr(publish_step.publishing, "publish", real)
-        update(tmp_path / "other", "shop", str(write(table(7, seed=2), "other")), {})
-        return real(*arguments, **options)
+    def after_an_update(*arguments):
+        update(tmp_path / "other", "shop", str(write(theirs, "other")), {})
+        return real(*arguments)
 
-    monkeypatch.setattr(publish_step.publishing, "publish", publish_after_an_update)
-    result = cli("retrain", write(table(20, seed=1)), *ROLES, "--models", "lightgbm")
+    monkeypatch.setattr(Past, "of", after_an_update)
+    ours = pl.concat([table(20, seed=1), table()[:2].with_columns(x=5.0)])
+    result = cli("retrain", write(ours), *ROLES, "--models", "lightgbm")
+    assert read().sort("id")["x"][:2].to_list() == [9, 5]
     assert (result["version"], result["current"], len(read())) == (4, True, 427)
     assert result["space"] == cli("show", "shop@3")["space"]
 
@@ -110,12 +111,19 @@ def test_history_is_made_again_for_the_earlier_encoder(cli, write, job_file, hom
 
 
 @pytest.fixture
-def keyless(cli, write):
-    cli("run", write(table().drop("id")), "--target", "y", "--models", "lightgbm")
+def keyless(cli, write, job_file):
+    write(pl.DataFrame({"city": ["Oslo"], "people": [1]}), "cities")
+    write(table().drop("id"))
+    cli(
+        "run",
+        job_file(id=None, derive=[{"kind": "join", "table": "cities.parquet", "key": "city"}]),
+    )
     return table().drop("id")
 
 
-def test_without_a_key_the_user_says_whether_equal_rows_are_new(keyless, cli, read, write):
+def test_without_a_key_the_user_says_whether_equal_rows_are_new(
+    keyless, cli, read, write, tmp_path
+):
     batch = pl.concat([keyless[:3], table(2, seed=1).drop("id")])
     result = cli("update", "shop", write(batch))
     assert (result["added"], result["unchanged"]) == (2, 3)
@@ -126,12 +134,15 @@ def test_without_a_key_the_user_says_whether_equal_rows_are_new(keyless, cli, re
     assert not read().select("_key", "_copy").is_duplicated().any()
     result = cli("update", "shop", path, "--append")  # as a retry would
     assert (result["added"], result["unchanged"]) == (0, 4)
-    cli("retrain", path, "--append", "--target", "y", "--models", "lightgbm", "--seed", "1")
+    cities = write(pl.DataFrame({"city": ["Oslo"], "people": [2]}), "cities")
+    assert cli("update", "shop", path, "--append")["added"] == 0
+    cli("retrain", tmp_path / "job.yaml", "--append", "--seed", "1")
     assert len(read()) == 406
     flipped = keyless[:40].with_columns(y=pl.col("y").replace({"yes": "no", "no": "yes"}))
     cli("update", "shop", write(flipped))
+    cities.unlink()
     cli("rollback", "shop", "--encoder")
-    assert len(read()) == 446
+    assert (len(read()), read()["cities_people"].max()) == (446, 2)
     assert read()["_fold"][-40:].equals(read(1)["_fold"][:40])
 
 

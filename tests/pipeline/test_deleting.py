@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 import buckets
 from latentab import FeatureStore
 from latentab.evaluation.candidates import Candidate
-from latentab.tracking.backend import tracking_uri
+from latentab.tracking.backend import open_client, tracking_uri
 from stores import read_plainly
 from support import customers, table
 
@@ -69,6 +69,11 @@ def test_deleted_entities_stay_out_of_every_later_version(shop, cli, read, write
     assert (len(read()), has_them()) == (399, False)
     cli("delete", "shop", keys, "--undo")
     assert cli("update", "shop", write(table()))["added"] == 2
+    back, before = (
+        read(n).filter(pl.col("id").is_in([3, 5])).drop("_written_at") for n in (None, 1)
+    )
+    assert before["_fold"].count()
+    assert_frame_equal(back, before, abs_tol=1e-4)  # so no value has seen its own label
     assert cli("verify", "shop")["problems"] == []
 
 
@@ -145,6 +150,9 @@ def test_a_purge_leaves_an_entity_in_no_file(
     cli("update", "shop", write(rows))
     cli("retrain", config)
     assert holders(home, either_store, GONE, MAIL) == set()
+    cli("pin", "shop@1", "--remove")
+    cli("gc", "shop", "--keep", "1", "--mlflow")
+    assert len(open_client(home).search_model_versions("name = 'shop'")) == 2
 
 
 def knn_trial(comparison):

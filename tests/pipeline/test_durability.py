@@ -34,7 +34,11 @@ def assert_sound(home, name):
 
 @pytest.mark.parametrize(
     ("in_bucket", "writes", "n_faults"),
-    [(False, faults.STORE_WRITES, 30), (False, faults.COMMANDS, 6), (True, faults.STORE_WRITES, 12)],
+    [
+        (False, faults.STORE_WRITES, 30),
+        (False, faults.COMMANDS, 6),
+        (True, faults.STORE_WRITES, 12),
+    ],
 )
 def test_a_fault_leaves_the_old_rows_or_the_new(
     home, published, request, in_bucket, writes, n_faults

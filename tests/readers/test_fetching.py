@@ -52,6 +52,11 @@ def test_a_delta_table_gives_its_present_rows(either_store, tmp_path):
     assert open_source(place).read()["id"].to_list() == [1, 3]
     with pytest.raises(InputError, match="a Delta table"):
         open_source(f"{place}/*.parquet")
+    by_id = {"delta_write_options": {"partition_by": "id"}, "storage_options": options}
+    ROWS.write_delta(f"{place}-parts", **by_id)
+    assert open_source(f"{place}-parts").read().sort("id").rows() == ROWS.rows()
+    with pytest.raises(InputError, match="a Delta table"):
+        open_source(f"{place}-parts/id=1")
 
 
 @pytest.mark.parametrize(

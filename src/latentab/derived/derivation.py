@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from operator import is_
 from pathlib import Path
 from typing import Any, Self
@@ -196,6 +197,18 @@ class Derivation:
         )
         changes: dict[str, Any] = {"references": references, "sizes": sizes, "histories": histories}
         return self if is_same else replace(self, **changes)
+
+    def with_side_tables_of(self, newer: Self) -> Self:
+        """Take the place and the saved copy of each side table that ``newer`` joins alike."""
+
+        def placeless(step: Step) -> dict[str, Any]:
+            return step.model_dump(exclude={"table"})
+
+        steps, references = list(self.steps), dict(self.references)
+        for (i, ours), (j, theirs) in product(enumerate(self.steps), enumerate(newer.steps)):
+            if isinstance(ours, Join) and placeless(ours) == placeless(theirs):
+                steps[i], references[i] = theirs, newer.references[j]
+        return replace(self, steps=steps, references=references)
 
     def with_sizes_of(self, source: Source) -> Self:
         """Count the groups in a whole table. If the counts are the saved ones, return self."""

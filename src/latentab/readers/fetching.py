@@ -76,7 +76,7 @@ def _refuse_table_formats(files: list[Path]) -> None:
 def _up(folder: Path) -> list[Path]:
     """Return a folder, and those above it as far as a table's layout could reach."""
     found = [folder]
-    while len(found) < 5 or "=" in found[-1].name:
+    while found[-1].name and (len(found) < 5 or "=" in found[-1].name):
         found.append(found[-1].parent)
     return found
 
@@ -96,8 +96,8 @@ def _from_bucket(url: str) -> Found:
         if any(found.startswith(f"{key}/{_DELTA_LOG}/".lstrip("/")) for found in listed):
             return _from_delta(url, bucket.options)
         tags = {found: listed[found]["e_tag"] for found in listed}
-        if folder.rpartition("/")[2] == "data" or "/data/" in folder:  # as Iceberg lays them out
-            tags |= dict.fromkeys(_markers(bucket, f"{folder}/".rpartition("data/")[0]))
+        for above in _up(Path("/", folder))[1:] if tags and folder else ():
+            tags |= dict.fromkeys(_markers(bucket, f"{above}/".lstrip("/")))
         if not tags and (tag := bucket.tag(key) if key else None):
             tags = {key: tag["e_tag"]}
     return _copied(url, tuple(tags.items()), lambda root: _download(bucket, [*tags], key, root))
@@ -107,7 +107,7 @@ def _markers(bucket: "Bucket", above: str) -> list[str]:
     """Return the keys that would make ``above`` a table of another format."""
     with suppress(InputError):  # the credentials may not reach that far
         found = (bucket.listing(above + name) for name in (_DELTA_LOG, ".hoodie", "metadata"))
-        return [key for keys in found for key in keys]
+        return [k for keys in found for k in keys if k.endswith((".json", ".properties", ".gz"))]
     return []
 
 

@@ -42,9 +42,12 @@ def free_artifacts(
     """Remove the files and models that only the removed versions had. Runs and metrics stay."""
     client, wanted = open_client(home), {model for each in kept for model in each.models}
     models = {model for each in removed for model in each.models}
+    own = models - wanted
     digests = {each.digest for each in removed} - {each.digest for each in kept}
     for registered in _registered(client, name):
-        if registered.tags.get(FILES_TAG) in digests and not registered.aliases:
+        # A purge changes a version's files, so its digest may not be the one that was registered.
+        is_theirs = registered.tags.get(FILES_TAG) in digests or _model_of(registered) in own
+        if is_theirs and not registered.aliases:
             client.delete_model_version(name, registered.version)
             models.add(_model_of(registered))
         else:

@@ -84,8 +84,14 @@ def _publish(work: Work, current: Version, number: int | None) -> int | None:
         )
     fitted, source = feature_set.find(wanted), current
     if wanted == current.number:  # a plain promote or rollback may have left rows behind
-        if (previous := State.of(feature_set).previous.get(wanted)) not in feature_set.numbers():
-            return None
+        previous = State.of(feature_set).previous.get(wanted)
+        if previous not in feature_set.numbers():
+            if previous is None or current.manifest.made_by == "catch-up":
+                return None
+            raise InputError(
+                f"version {wanted} is current already, and gc has removed version {previous}, which "
+                "was current before it. If any rows were left behind, send them in an update."
+            )
         source = feature_set.find(previous)
     if fitted.manifest.encoder_version == current.manifest.encoder_version:
         left = _left_behind(source if wanted == current.number else fitted, current)

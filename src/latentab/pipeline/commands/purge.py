@@ -22,7 +22,8 @@ REMAINS = [
     "the fitted weights, trees and statistics, which learned from their rows, until you retrain "
     "and gc removes the older versions",
     "their share in other rows' group and history columns",
-    "a hash of each id in deleted.json, which keeps them out",
+    "events and side-table rows that are keyed by something other than their id",
+    "hashes of their ids and keys, which keep them out",
     "your own sources and outputs, Prefect's logs, other tracking stores, backups, and a bucket's "
     "earlier object versions",
 ]
@@ -67,7 +68,8 @@ def _purge_tracking(home: Path, feature_set: FeatureSet, scrubber: Scrubber) -> 
     for version in feature_set.versions():
         manifest = version.manifest
         spaces[manifest.mlflow.models.get("champion")] = manifest.space
-        if version.number not in scrubber.traces.holders:
+        has_quotes = without_quotes(manifest).encode() != manifest.encode()
+        if not has_quotes and version.number not in scrubber.traces.holders:
             clean_runs.add(manifest.mlflow.run_id)
 
     def edit_run(run_id: str, folder: Path) -> bool:

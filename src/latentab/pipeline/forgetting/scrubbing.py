@@ -23,6 +23,7 @@ from latentab.loaded_version import LoadedVersion
 from latentab.models.neighbours import Neighbours
 from latentab.pipeline.forgetting.traces import Traces, deleted_rows, without_examples
 from latentab.pipeline.state.scratch import unique_name
+from latentab.pipeline.stored.absent import remember_absent
 from latentab.preprocessing.preprocessor import Preprocessor
 
 Rewrite = Callable[[Path, Path], bool]
@@ -52,6 +53,8 @@ class Scrubber:
         empty = [part for part in parts if not scan([part]).select(pl.len()).collect().item()]
         for part in empty[1:] if set(staged.parts) <= set(empty) else empty:
             part.unlink()
+        if changed:
+            remember_absent(staged, self.traces.rows.get(manifest.space, []))
         return changed
 
     def folder(
@@ -100,7 +103,6 @@ class Scrubber:
         rewrites: dict[str, Rewrite] = {
             "*model.gz": partial(_neighbours, loaded, rows),
             "training_rows.npy": partial(_training_hashes, rows),
-            "learned_keys.npy": partial(_learned_keys, rows),
             "data/*": self._rows,
             "superseded/*": self._rows,
             "lookups/*": self._lookup,
@@ -193,14 +195,6 @@ def _neighbours(
 
 def _training_hashes(rows: list[pl.DataFrame], old: Path, new: Path) -> bool:
     columns = Preprocessor.load(VersionFolder(old.parent).encoder).columns
-    return _without([columns.hashes(frame) for frame in rows], old, new)
-
-
-def _learned_keys(rows: list[pl.DataFrame], old: Path, new: Path) -> bool:
-    return _without([frame["_key"].to_numpy() for frame in rows], old, new)
-
-
-def _without(theirs: list[np.ndarray], old: Path, new: Path) -> bool:
-    hashes = np.load(old)
+    hashes, theirs = np.load(old), [columns.hashes(frame) for frame in rows]
     np.save(new, kept := hashes[~np.isin(hashes, np.concatenate([hashes[:0], *theirs]))])
     return len(kept) < len(hashes)

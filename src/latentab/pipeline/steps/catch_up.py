@@ -27,6 +27,7 @@ from latentab.pipeline.state.result import Warnings, files_in_step
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.embed import stored_rows
 from latentab.pipeline.steps.successor import counted, share_fitted, successor_of, track_successor
+from latentab.pipeline.stored.absent import PLACES, remember_absent, with_absent_places
 from latentab.pipeline.stored.changes import widened
 from latentab.pipeline.stored.column_types import Types, retyped
 from latentab.pipeline.stored.newest import STAMP, ahead_of, earlier_rows, newest_rows, stamps
@@ -71,6 +72,7 @@ def publish_caught_up(
         _keep_corrected(versions, table, ledger, embed, staged, config, warn)
     derivation.save(staged.derived)
     share_fitted(clean, staged)
+    remember_absent(staged, [_places_in(fitted).join(ledger, on=KEY, how="anti")])
     share_folder(clean.validation, staged.validation)
     added, changed = ahead_of(ledger[STAMP], stamps(current))
     schema = scan(staged.parts).collect_schema()
@@ -164,7 +166,9 @@ def _derive(
         if ours.describe() != theirs.describe():
             raise InputError("their groups are collapsed with different derived columns.")
         return theirs.without(deleted, folder / "kept"), table
-    paths = dict.fromkeys(ours.table_places) | theirs.table_places
+    logs = {history.definition.name for history in ours.histories}
+    paths = {n: theirs.table_places.get(n) if n in logs else None for n in ours.table_places}
+    ours = ours.with_side_tables_of(theirs)
     ours = ours.reread(paths, folder, warn, anew=fitted.manifest.deleted != deleted.digest)
     own = table.only([name for name in table.schema if name not in ours.columns])
     rows = DerivedRows.replayed(
@@ -186,13 +190,17 @@ def _with_splits(
     ledger: pl.DataFrame, fitted: Version, table: Source, loaded: LoadedVersion
 ) -> pl.DataFrame:
     """A row that the encoder was trained on gets its fold back. To it, any other row is new."""
-    known = scan(fitted.parts).select(*KEY, "_split", "_fold").collect()
-    both = ledger.join(known, on=KEY, how="left", maintain_order="left")
+    both = ledger.join(_places_in(fitted), on=KEY, how="left", maintain_order="left")
     folds = both["_fold"]
     if (added := both["_split"].is_null().to_numpy()).any():
         twins = folds_of_added(fitted, table, added, loaded.needs)
         folds = folds.scatter(np.flatnonzero(added), twins)
-    return both.select(*KEY, pl.col("_split").fill_null("new"), folds, "_written_at")
+    placed = both.select(*KEY, pl.col("_split").fill_null("new"), folds, "_written_at")
+    return with_absent_places(placed, fitted)
+
+
+def _places_in(version: Version) -> pl.DataFrame:
+    return scan(version.parts).select(PLACES).collect()
 
 
 def _keep_corrected(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,7 @@ class Snapshot(InputCopy):
     checkpoints: Path
     deleted_digest: str | None = None
     base_is_damaged: bool = False
+    read_at: str | None = None
 
     @property
     def deleted(self) -> Deleted:
@@ -96,6 +98,7 @@ def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> 
     later steps' results are cached in it, so only a run of the same work can find them.
     """
     feature_set, arrival = work.feature_set, work.new_folder("arrival")
+    read_at = datetime.now(UTC).isoformat()
     current, deleted, source = feature_set.current(), Deleted.of(feature_set), None
     State.of(feature_set)  # so that damage is found now, and not after training
     has_history = with_history and current is not None and not config.groups.collapse
@@ -131,6 +134,7 @@ def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> 
         checkpoints=checkpoints,
         deleted_digest=deleted.digest,
         base_is_damaged=bool(damage),
+        read_at=read_at,
     )
 
 

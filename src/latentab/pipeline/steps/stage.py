@@ -74,6 +74,7 @@ def stage(learned: Learned, fit: Fit, decided: Decided, config: RunConfig) -> St
         fingerprint=snapshot.fingerprint,
         suite_digest=snapshot.suite_digest or describe(files.validation / SUITE).sha256,
         deleted=snapshot.deleted_digest,
+        read_at=snapshot.read_at,
         space=space,
         n_rows=table.source.n_rows,
         types={name: str(dtype) for name, dtype in schema.items()},

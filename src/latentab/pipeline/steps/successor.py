@@ -30,7 +30,7 @@ def share_fitted(source: VersionFolder, staged: VersionFolder) -> None:
     """Link the files that training made."""
     for path in (source.encoder, source.champion, source.lookups):
         share_folder(path, staged.file(path.name))
-    for path in (source.training_hashes, source.learned_keys, source.profile):
+    for path in (source.training_hashes, source.learned_keys, source.absent_folds, source.profile):
         if path.exists():
             share(path, staged.file(path.name))
 

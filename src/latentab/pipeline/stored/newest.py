@@ -1,6 +1,7 @@
 """The newest rows of two versions, and what one version has that another lacks."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,11 @@ def newest_rows(source: Version, rival: Version | None) -> Iterator[pl.DataFrame
         yield from (scan([part]).collect() for part in source.parts)
         return
     ours, theirs = stamps(source), stamps(rival)
+    if rival.manifest.made_by == "run" and (read_at := rival.manifest.read_at):
+        # A run stamps its rows after training, but knows of no correction since it read them.
+        theirs = theirs.with_columns(
+            pl.col("_written_at").clip(None, datetime.fromisoformat(read_at))
+        )
     wins = np.logical_or(*ahead_of(theirs, ours))
     beaten = ~ahead_of(ours, theirs.filter(wins))[0]
     yield from _marked(source.parts, ~beaten)

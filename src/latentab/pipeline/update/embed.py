@@ -14,6 +14,7 @@ from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.scanning import scan
 from latentab.pipeline.state.result import StepResult, files_in_step
 from latentab.pipeline.steps.embed import stored_rows
+from latentab.pipeline.stored.absent import with_absent_places
 from latentab.pipeline.stored.changes import replaced, stored_among, widened
 from latentab.pipeline.stored.column_types import retyped
 from latentab.pipeline.stored.parts import Parts
@@ -125,7 +126,7 @@ class _Writer:
         earlier = stored_among(self.base, own, [])["_key"].to_numpy().view(np.uint64)
         keys = with_copies(np.concatenate([earlier, own])).tail(len(own))
         folds = folds_of_added(self.base, given, added, self.needs)
-        return keys.with_columns(_split=pl.lit("new"), _fold=folds)
+        return with_absent_places(keys.with_columns(_split=pl.lit("new"), _fold=folds), self.base)
 
     def _keep_labelled(self, rows: pl.DataFrame, before: pl.DataFrame | None) -> None:
         """Keep the rows whose labels can test the champion. ``before`` is None for added rows."""
@@ -133,7 +134,7 @@ class _Writer:
             return
         labels = rows.get_column(target)
         if before is None:
-            is_news = rows["_fold"].is_null().to_numpy()
+            is_news = rows["_fold"].is_null().to_numpy() & ~learned_from(self.base, rows)
         else:
             is_news = labels.ne_missing(before.get_column(target)).to_numpy()
             is_news = is_news & ~learned_from(self.base, before)

@@ -65,7 +65,7 @@ def match(batch: Batch, config: RunConfig) -> Matched | Unchanged:
             given,
             config.stored_key,
             base.manifest.columns.source,
-            config.append and not whole,
+            batch.append and not whole,
         )
         n_same = n_same if whole else changes.n_same
         if labels_only:
@@ -99,7 +99,7 @@ def _with_stored_rows(
 ) -> tuple[Source, int]:
     """Return the source columns of every row that the new version will hold, and ``n_same``."""
     names = batch.base.manifest.columns.source
-    changes = Changes.find(batch.base, batch.source, config.stored_key, names, config.append)
+    changes = Changes.find(batch.base, batch.source, config.stored_key, names, batch.append)
     if batch.labels_only:
         changes = without_unmatched(changes, config.stored_key, warn)
     types = {name: batch.types[name] for name in names}

@@ -33,6 +33,8 @@ class Batch(InputCopy):
     has_new_tables: bool
     """Whether a side table or a log differs from the version's. ``loaded`` has the new ones."""
     deleted_digest: str | None
+    append: bool
+    """As in the config, unless the version was given these very files."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ def read(
     loaded.derivation = fresh.without(deleted, folder / "kept")
     has_new_tables = not loaded.derivation.has_tables_of(saved)
     read_alike = config.csv == manifest.settings.csv and not has_new_tables and same_deleted
-    if read_alike and fingerprint_of(source.files) == manifest.data.fingerprint:
+    is_resent = fingerprint_of(source.files) == manifest.data.fingerprint
+    if read_alike and is_resent:
         return Unchanged(without_deleted(source, deleted).n_rows)
     stored = scan(base.parts).collect_schema()
     types = {name: stored[name] for name in (*manifest.columns.source, *manifest.columns.derived)}
@@ -76,5 +79,5 @@ def read(
         types |= outgrown_types(base, types, source)
         source = in_stored_types(source, types, folder / "typed")
     data = copy_input(without_deleted(source, deleted), config, folder)
-    state = types, labels_only, has_new_tables, deleted.digest
+    state = types, labels_only, has_new_tables, deleted.digest, config.append and not is_resent
     return Batch(work, folder, warn, config.data, data, base, loaded, *state)

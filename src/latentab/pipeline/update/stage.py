@@ -5,7 +5,7 @@ from latentab.feature_store.files import share_folder
 from latentab.feature_store.manifest import TrackingRecord
 from latentab.pipeline.state.result import files_in_step
 from latentab.pipeline.steps.stage import Staged
-from latentab.pipeline.steps.successor import share_fitted, successor_of, track_successor
+from latentab.pipeline.steps.successor import counted, share_fitted, successor_of, track_successor
 from latentab.pipeline.steps.validate import Validated
 from latentab.pipeline.update.embed import Written
 from latentab.pipeline.update.match import Matched
@@ -26,6 +26,9 @@ def stage(
         share_folder(result.files.path, files.path)
     share_fitted(base, files)
     counts = {**manifest.split.rows, "new": manifest.split.rows.get("new", 0) + changes.n_added}
+    split = manifest.split.replace(rows=counts)
+    if base.absent_folds.exists():  # some of the added rows may have their old split
+        split = counted(manifest, files)["split"]
     history = [*manifest.performance_history, *filter(None, [monitored.performance])]
     description = successor_of(manifest, "update").replace(
         deleted=batch.deleted_digest,
@@ -34,7 +37,7 @@ def stage(
         data=batch.data.replace(added=changes.n_added, changed=changes.n_changed),
         validation=validated.record,
         derivation=matched.derivation,
-        split=manifest.split.replace(rows=counts),
+        split=split,
         monitor=monitored.readings,
         performance=monitored.performance,
         performance_history=history[-_MAX_HISTORY:],
