@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from harness import Record
-from speed_scale import SETTINGS
 from timing import LATENTAB, keep, run_command
 
+SETTINGS = ("--time-budget", 3, "--set", "boosting.max_rounds=10", "--models", "lightgbm")
 ROLES = ("--target", "y", "--id", "id", "--name", "shop")
 N_CORRECTIONS, N_TIMINGS = 50, 3
 

@@ -11,7 +11,7 @@ DEMOS: dict[str, dict[str, Any]] = {
         "target": "late",
         "time": "asked_at",
         # Whether a flight is 15 minutes late is known 15 minutes after its scheduled time.
-        "label_delay": "135min",
+        "label_delay": "75min",
         "ignore": ["tailnum", "asked_at"],
         # Smaller than the defaults, so that a first run takes about a minute.
         "history": {"max_columns": 20},

@@ -12,7 +12,7 @@ import polars as pl
 
 N_ROWS = 20_000
 LATE_MINUTES = 15
-N_QUESTIONS, MONTHS, HOURS_AHEAD = 12_000, (5, 7), 2
+N_QUESTIONS, MONTHS, HOURS_AHEAD = 12_000, (5, 7), 1
 
 
 def cut(flights: pl.DataFrame, data: Path) -> pl.DataFrame:
@@ -35,7 +35,7 @@ def cut(flights: pl.DataFrame, data: Path) -> pl.DataFrame:
 
 
 def cut_departures(flights: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return a sample of flights as seen some hours ahead, and the log of every departure."""
+    """Return a sample of flights as seen shortly before they are due, and the log of every departure."""
     flights = flights.drop_nulls("dep_delay").filter(pl.col("month").is_between(*MONTHS))
     scheduled = pl.datetime("year", "month", "day", "hour", "minute")
     left_at = scheduled + pl.duration(minutes="dep_delay")

@@ -89,8 +89,8 @@ def _publish(work: Work, current: Version, number: int | None) -> int | None:
             if previous is None or current.manifest.made_by == "catch-up":
                 return None
             raise InputError(
-                f"version {wanted} is current already, and gc has removed version {previous}, which "
-                "was current before it. If any rows were left behind, send them in an update."
+                f"version {wanted} is current already, and gc has removed version {previous}, "
+                "which was current before it. Send any rows that were left behind in an update."
             )
         source = feature_set.find(previous)
     if fitted.manifest.encoder_version == current.manifest.encoder_version:
