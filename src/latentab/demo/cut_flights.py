@@ -35,7 +35,7 @@ def cut(flights: pl.DataFrame, data: Path) -> pl.DataFrame:
 
 
 def cut_departures(flights: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return a sample of flights as seen shortly before they are due, and the log of every departure."""
+    """Return a sample of flights as seen before they are due, and the log of all departures."""
     flights = flights.drop_nulls("dep_delay").filter(pl.col("month").is_between(*MONTHS))
     scheduled = pl.datetime("year", "month", "day", "hour", "minute")
     left_at = scheduled + pl.duration(minutes="dep_delay")
