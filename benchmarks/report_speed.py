@@ -134,7 +134,6 @@ def store(results: dict[str, Any]) -> dict[str, str]:
             f"{found['rows_per_file']:,}" if found["rows_per_file"] else "not set",
             found["files"],
             f"{found['written'] / 1e6:.1f} of {found['bytes'] / 1e6:.0f} MB",
-            f"{found['seconds']:.1f} s",
             judged("a tenth", found["written"] < found["bytes"] / 10),
         ]
         for found in results["corrections"]
@@ -143,7 +142,7 @@ def store(results: dict[str, Any]) -> dict[str, str]:
     return {
         "versions": markdown([*header, "target"], times),
         "corrections": markdown(
-            ["`rows_per_file`", "files", "written", "`update`", "target"], writes
+            ["`rows_per_file`", "files", "written", "target"], writes
         ),
     }
 
