@@ -141,9 +141,7 @@ def store(results: dict[str, Any]) -> dict[str, str]:
     header = ["seconds", *(f"{each['versions']:,} versions" for each in (few, many)), "ratio"]
     return {
         "versions": markdown([*header, "target"], times),
-        "corrections": markdown(
-            ["`rows_per_file`", "files", "written", "target"], writes
-        ),
+        "corrections": markdown(["`rows_per_file`", "files", "written", "target"], writes),
     }
 
 

@@ -12,7 +12,7 @@ from latentab.readers.source import Source, open_source
 def learned_from(version: Version, stored: pl.DataFrame) -> np.ndarray:
     """Return a mask of the version's own rows whose labels trained its models or stopped them."""
     if version.learned_keys.exists():
-        # An update asks once for each file that it changes, and numpy would sort the keys each time.
+        # An update asks once for each file that it changes. numpy would sort the keys each time.
         return stored["_key"].is_in(pl.Series(np.load(version.learned_keys)).implode()).to_numpy()
     # Without that record, assume that every label was there at the time of training.
     manifest, split = version.manifest, stored["_split"]
