@@ -110,14 +110,12 @@ def test_a_purge_leaves_an_entity_in_no_file(
     cli("update", "shop", write(pl.concat([rows[-40:], correction])))
     cli("pin", "shop@1")
     other = tmp_path / "other home"
-    cli(
-        "embed",
-        "shop@1",
-        write(rows[:3]),
-        "--out",
-        tmp_path / "before.parquet",
-        home=other if either_store else home,
-    )
+
+    def embed_into(name):
+        out, own = tmp_path / f"{name}.parquet", other if either_store else home
+        cli("embed", "shop@1", write(rows[:3]), "--out", out, home=own)
+
+    embed_into("before")
     before = holders(home, either_store, GONE, MAIL)
     for kind in ("superseded", "step-0", "step-1", "history-0", "history-1", "lookups", "suite"):
         assert any(kind in name for name in before), kind
@@ -132,14 +130,7 @@ def test_a_purge_leaves_an_entity_in_no_file(
     assert all(np.nanmax(np.abs(found)) < 1e5 for found in knn_rows(home))
     assert cli("verify", "shop")["problems"] == []
     assert_frame_equal(FeatureStore(home).read("shop", 1).collect(), others)
-    cli(
-        "embed",
-        "shop@1",
-        write(rows[:3]),
-        "--out",
-        tmp_path / "after.parquet",
-        home=other if either_store else home,
-    )
+    embed_into("after")
     assert_frame_equal(*(pl.read_parquet(tmp_path / f"{n}.parquet") for n in ("before", "after")))
     assert not either_store or holders(other, None, GONE, MAIL) == set()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))

@@ -109,7 +109,7 @@ def _publish(work: Work, purging: bool) -> tuple[int | None, Scrubber]:
             feature_set.versions() if purging else current, Deleted.of(feature_set)
         )
         scrubber = Scrubber(traces, work.new_folder("scrubbed"), messages=purging)
+        if not current:
+            return None, scrubber
         with suppress(ConflictError):
-            return publish_without(
-                work, current[0], scrubber, purging
-            ) if current else None, scrubber
+            return publish_without(work, current[0], scrubber), scrubber

@@ -1,7 +1,6 @@
 """``delete --purge``: taking the deleted entities out of older versions and out of MLflow."""
 
 import json
-import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from latentab.tracking.cleanup import editing_artifacts
 from latentab.tracking.models import ARTIFACT
 from latentab.tracking.runs import link_to_version
 
-log = logging.getLogger("latentab")
 REMAINS = [
     "the fitted weights, trees and statistics, which learned from their rows, until you retrain "
     "and gc removes the older versions",

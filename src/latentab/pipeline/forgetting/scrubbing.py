@@ -36,7 +36,7 @@ class Scrubber:
 
     def __init__(self, traces: Traces, scratch: Path, messages: bool) -> None:
         """With ``messages``, stored warnings lose their examples too."""
-        self.traces, self._scratch, self._messages = traces, scratch, messages
+        self.traces, self._scratch, self.messages = traces, scratch, messages
         self._done: dict[object, Path | None] = {}
 
     def version(self, version: Version, staged: VersionFolder) -> bool:
@@ -109,7 +109,7 @@ class Scrubber:
             "*preparation.json": self._categories,
             "validation/suite.json": self.suite,
         }
-        if self._messages:
+        if self.messages:
             rewrites |= {"validation/result.json": _findings, "manifest.json": _manifest}
         for pattern, rewrite in rewrites.items():
             yield from ((name, rewrite) for name in files if fnmatchcase(name, pattern))

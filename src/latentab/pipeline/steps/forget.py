@@ -15,16 +15,16 @@ from latentab.pipeline.stored.parts import Parts
 from latentab.readers.source import open_source
 
 
-def publish_without(work: Work, base: Version, scrubber: Scrubber, quotes: bool) -> int | None:
+def publish_without(work: Work, base: Version, scrubber: Scrubber) -> int | None:
     """Return the new version's number, or None if ``base`` holds nothing of those entities.
 
-    With ``quotes``, a warning that quotes any values is reason enough for a new version.
+    If the scrubber cuts messages, a warning that quotes values is reason enough for one.
     """
     base.check()
     staged = files_in_step(folder := work.new_folder("forget"))
     manifest = without_quotes(base.manifest)
     changed = scrubber.version(base, staged) | _recount_groups(staged, folder)
-    if not (changed or (quotes and manifest.encode() != base.manifest.encode())):
+    if not (changed or (scrubber.messages and manifest.encode() != base.manifest.encode())):
         return None
     for own in (staged.data, staged.superseded):  # no two versions share a file's name
         names, parts = Parts(own), sorted(own.glob("*.parquet"))

@@ -130,7 +130,7 @@ def _current_without_deleted(work: Work) -> Version:
     State.of(feature_set), Pending.of(feature_set)  # damage must be found before any work
     if deleted and base.manifest.deleted != deleted.digest:
         scrubber = Scrubber(Traces.find([base], deleted), work.new_folder("scrubbed"), False)
-        if number := publish_without(work, base, scrubber, quotes=False):
+        if number := publish_without(work, base, scrubber):
             announce(work.home, feature_set, number)
             return feature_set.version(number)
     return base
