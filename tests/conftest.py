@@ -46,6 +46,8 @@ os.environ.update(
 def pytest_configure(config):
     if config.getoption("numprocesses", None):  # the workers inherit this
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+        # Not in pyproject.toml, where it would stop pytest on a host without pytest-xdist.
+        config.option.dist = "worksteal"
 
 
 def pytest_unconfigure():

@@ -271,7 +271,7 @@ class RunConfig(Section):
     metric: Annotated[str, AfterValidator(lambda v: v.lower().replace("-", "_"))] | None = None
     seed: int = Field(default=0, ge=0, lt=2**30)
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
     time_budget: float | None = Field(default=None, gt=0)
     memory_budget: ByteSize = Field(default=ByteSize(1_500_000_000), ge=1_000_000)
     dask: str | None = None

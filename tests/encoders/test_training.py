@@ -7,38 +7,20 @@ import numpy as np
 import pytest
 import torch
 
-from latentab.encoders import ENCODERS, corruption, encoder_class
+from latentab.encoders import corruption
 from latentab.encoders.alignment import Alignment
-from latentab.encoders.inputs import Examples, Inputs, Members
+from latentab.encoders.inputs import Examples, Inputs
 from latentab.encoders.muon import orthogonalise
 from latentab.encoders.recontab import token_slots
 from latentab.encoders.supervised import SupervisedSettings
 from latentab.encoders.training.fine_tuning import fine_tune
-from latentab.encoders.training.loop import Options, encode, fit_encoder
-from latentab.errors import InputError
+from latentab.encoders.training.loop import Options, encode
+from networks import every_encoder, examples, fit
 
-every_encoder = pytest.mark.parametrize("name", ENCODERS)
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
-
-
-def examples(n, seed=0, width=6):
-    x = np.random.default_rng(seed).random((n, width), np.float32)
-    x[:, 2:4] = x[:, :2]
-    inputs = Inputs(x, (2 + 4 * x[:, :1]).astype(np.int32), (6,), tuple(range(width)), ("band",))
-    return Examples(inputs, (x[:, 0] > x[:, 1]).astype(float), np.ones(n))
-
-
-def fit(name, train, options=None, sees=None, validation=None, **settings):
-    kind = encoder_class(name)
-    sees = np.ones((1, len(train.labels)), bool) if sees is None else sees
-    if not kind.uses_labels:
-        train = replace(train, labels=np.full(len(train.labels), np.nan))
-    members, n_classes = Members(sees, tuple(range(len(sees)))), 2 if kind.uses_labels else None
-    settings = kind.Settings(**{"epochs": 3, **settings})
-    return fit_encoder(kind, settings, n_classes, train, validation, members, options or Options())
 
 
 @every_encoder
@@ -192,28 +174,3 @@ def test_muon_evens_out_singular_values(size):
     assert torch.linalg.svdvals(orthogonalise(matrices).float()).numpy() == pytest.approx(
         1, abs=0.35
     )
-
-
-def test_running_out_of_memory_halves_the_batch(monkeypatch):
-    kind, room = encoder_class("auto"), 40
-    losses = kind.losses
-
-    def cramped(self, batch, *others):
-        if batch.labels.shape[1] > room:
-            raise torch.OutOfMemoryError
-        return losses(self, batch, *others)
-
-    monkeypatch.setattr(kind, "losses", cramped)
-    encoder, history = fit("auto", examples(300), batch_size=128)
-    assert (encoder.settings.batch_size, history.n_halvings) == (32, 2)
-    room = 1
-    with pytest.raises(InputError, match="memory-budget"):
-        fit("auto", examples(300))
-
-
-@every_encoder
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_it_learns_from_a_cuda_graph(name):
-    options = Options(device="cuda", cuda_graphs=True)
-    _, history = fit(name, examples(600), options, epochs=30, batch_size=32)
-    assert history.checks[-1]["train_loss"] < 0.9 * history.checks[0]["train_loss"]

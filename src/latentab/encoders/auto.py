@@ -182,16 +182,8 @@ class AutoEncoder(Encoder):
             betas=(0.9, 0.95),
             fused=True,
         )
-        muon = Muon([*self.weights] if settings.muon else [], decay)
-
-        def step(progress: float) -> None:
-            rate = settings.learning_rate * warm_then_cosine(progress)
-            for group in adam.param_groups:
-                group["lr"] = rate * group["multiple"]
-            adam.step()
-            muon.step(rate)
-
-        return Optimiser(step, [adam, muon])
+        parts = [adam, Muon([*self.weights], decay)] if settings.muon else [adam]
+        return Optimiser(parts, lambda done: settings.learning_rate * warm_then_cosine(done))
 
     def input_weights(self, sample: Inputs) -> Tensor:
         """Measure how much each column makes the first layer's pre-activations vary on ``sample``.

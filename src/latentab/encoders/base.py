@@ -97,10 +97,10 @@ class Output(NamedTuple):
 class Optimiser(NamedTuple):
     """An encoder's torch optimisers together with their learning-rate schedule."""
 
-    step: Callable[[float], None]
-    """Updates the weights. Its argument is the fraction of training that is done, from 0 to 1."""
-    parts: Sequence[Any]
-    """The objects whose ``state_dict`` must be saved in a checkpoint."""
+    parts: Sequence[torch.optim.Optimizer]
+    """A group of parameters may have a ``multiple``, by which its learning rate is multiplied."""
+    rate: Callable[[float], float]
+    """Returns the learning rate, given the fraction of training that is done, from 0 to 1."""
 
 
 class Encoder(nn.Module, ABC):

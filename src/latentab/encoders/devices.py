@@ -1,5 +1,6 @@
 """Choosing the device and the floating-point precision for training."""
 
+import logging
 from typing import Literal
 
 import torch
@@ -12,16 +13,35 @@ FLOAT = torch.float32
 
 
 def choose_device(name: Literal["auto", "cpu", "cuda"]) -> torch.device:
-    """Return the device for the ``device`` setting. ``auto`` prefers CUDA if it is available."""
+    """Return the device for the ``device`` setting. ``auto`` prefers a GPU that works."""
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError(f"--device cuda: torch {torch.__version__} finds no CUDA device.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if fault := _gpu_fault():
+        if name == "cuda":
+            raise InputError(f"--device cuda: {fault}")
+        logging.getLogger("latentab").warning("%s The CPU is used instead.", fault)
+    return torch.device("cpu" if fault else "cuda")
+
+
+def _gpu_fault() -> str | None:
+    """Run one kernel, since torch also reports as available a card that its build has none for."""
+    try:
+        torch.ones(1, device="cuda", dtype=FLOAT).add_(1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        return (
+            f"torch {torch.__version__} cannot use the GPU ({cause}). An older card, such as a "
+            "V100 or a P100, needs a build of torch for an older CUDA."
+        )
+    return None
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware supports bfloat16 natively. Emulating it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
@@ -31,4 +51,5 @@ def training_precision(device: torch.device) -> torch.autocast:
 
     It is used only during training. The embeddings themselves are always computed in float32.
     """
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+    native = has_bfloat16(device)
+    return torch.autocast(device.type, torch.bfloat16 if native else None, enabled=native)

@@ -28,27 +28,27 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
-class Muon:
+class Muon(torch.optim.Optimizer):
     def __init__(self, weights: Sequence[Tensor], weight_decay: float) -> None:
-        self.weights, self.weight_decay = weights, weight_decay
-        self.momenta = [torch.zeros_like(weight) for weight in weights]
+        super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
+        for weight in weights:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
 
-    def state_dict(self) -> dict[str, list[Tensor]]:
-        return {"momenta": self.momenta}
-
-    def load_state_dict(self, state: dict[str, list[Tensor]]) -> None:
-        for momentum, saved in zip(self.momenta, state["momenta"], strict=True):
-            momentum.copy_(saved)
-
-    def step(self, rate: float) -> None:
-        """Update the weights with the learning rate ``rate``. This overwrites their gradients."""
-        for weight, momentum in zip(self.weights, self.momenta, strict=True):
-            assert weight.grad is not None
-            momentum.lerp_(weight.grad, 1 - _MOMENTUM)
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Update the weights. This overwrites their gradients."""
+        (group,) = self.param_groups
+        rate = group["lr"]
+        kept = 1 - rate * group["weight_decay"]
+        for weight in group["params"]:
+            momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
             update = orthogonalise(weight.grad.lerp_(momentum, _MOMENTUM))
             # Scale the update to about the size of Adam's, so that both can share a learning rate.
             # A layer with very many inputs gets a smaller update, because the changes to all of a
             # unit's weights add up in the same direction.
             n_out, n_in = weight.shape[1:]
             size = 0.2 * min(max(n_out, n_in), 256) ** 0.5 * min(256 / n_in, 1) ** 0.5
-            weight.mul_(1 - rate * self.weight_decay).add_(update, alpha=-rate * size)
+            if isinstance(rate, Tensor):
+                weight.mul_(kept).addcmul_(update, rate, value=-size)
+            else:
+                weight.mul_(kept).add_(update, alpha=-rate * size)

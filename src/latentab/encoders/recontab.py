@@ -192,24 +192,19 @@ class ReConTab(ScaledEncoder):
         return Schedule(batch_size, n_steps, n_checks, settings.patience, share)
 
     def optimiser(self) -> Optimiser:
-        rate = self.settings.learning_rate
+        peak, anneal = self.settings.learning_rate, self.settings.anneal
         others = [tensor for tensor in self.parameters() if tensor is not self.weights]
-        optimiser = torch.optim.RMSprop(
-            [{"params": others}, {"params": [self.weights]}], rate, foreach=True
-        )
+        # The input weights start at 1, which is far larger than the other weights, so they get a
+        # higher learning rate.
+        own = {"params": [self.weights], "multiple": 5 if anneal else 1}
+        optimiser = torch.optim.RMSprop([{"params": others}, own], peak, foreach=True)
 
-        def step(progress: float) -> None:
-            if self.settings.anneal:
-                # Warm up, because RMSProp has no bias correction, and so its first steps are ten
-                # times as large as the learning rate.
-                warm = min(0.1 + 20 * progress, 1)
-                # The input weights start at 1, which is far larger than the other weights, so they
-                # get a higher learning rate.
-                for group, multiple in zip(optimiser.param_groups, (1, 5), strict=True):
-                    group["lr"] = multiple * rate * warm * (1 - progress)
-            optimiser.step()
+        def rate(done: float) -> float:
+            # Warm up, because RMSProp has no bias correction, and so its first steps are ten times
+            # as large as the learning rate.
+            return peak * min(0.1 + 20 * done, 1) * (1 - done) if anneal else peak
 
-        return Optimiser(step, [optimiser])
+        return Optimiser([optimiser], rate)
 
     def input_weights(self, sample: Inputs) -> Tensor:
         return self.weights.detach()

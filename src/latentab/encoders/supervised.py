@@ -81,15 +81,7 @@ class Supervised(Encoder):
             weight_decay=self.settings.weight_decay,
             fused=True,
         )
-
-        def step(progress: float) -> None:
-            for group in adam.param_groups:
-                group["lr"] = (
-                    self.settings.learning_rate * group["multiple"] * warm_then_cosine(progress)
-                )
-            adam.step()
-
-        return Optimiser(step, [adam])
+        return Optimiser([adam], lambda done: self.settings.learning_rate * warm_then_cosine(done))
 
     def _loss(self, margins: Tensor, batch: Batch) -> Tensor:
         assert self.shape.n_classes is not None

@@ -104,12 +104,7 @@ class Vime(ScaledEncoder):
 
     def optimiser(self) -> Optimiser:
         adam = torch.optim.Adam(self.parameters(), fused=True)
-
-        def step(progress: float) -> None:
-            adam.param_groups[0]["lr"] = self.settings.learning_rate * (1 - progress)
-            adam.step()
-
-        return Optimiser(step, [adam])
+        return Optimiser([adam], lambda done: self.settings.learning_rate * (1 - done))
 
     def _pretext(
         self, clean: Tensor, pool: Tensor, generator: torch.Generator

@@ -42,7 +42,7 @@ class TunedNetwork:
         stop_at: list[int] | None = None,
     ) -> Self:
         assert train[0].target is not None
-        scaling = label_scaling(train[0])
+        scaling, device = label_scaling(train[0]), str(choose_device(config.device))
         module, history = fine_tune(
             network.encoder,
             SupervisedSettings(**config.fine_tune.model_dump()),
@@ -50,7 +50,9 @@ class TunedNetwork:
             labelled_examples(*train, *scaling),
             validation and labelled_examples(*validation, *scaling),
             network.serving,
-            Options(config.seed, str(choose_device(config.device)), config.time_budget, stop_at),
+            Options(
+                config.seed, device, config.time_budget, stop_at, cuda_graphs=config.cuda_graphs
+            ),
         )
         return cls(
             module, network.serving, *scaling, history.kept, round(history.checks[-1]["epoch"])

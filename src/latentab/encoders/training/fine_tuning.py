@@ -14,7 +14,8 @@ from latentab.encoders.layers import PackedLinear
 from latentab.encoders.losses import label_loss
 from latentab.encoders.supervised import Supervised, SupervisedSettings
 from latentab.encoders.training.batches import Resident
-from latentab.encoders.training.loop import History, Options, train_encoder
+from latentab.encoders.training.loop import History, Options, build_and_train
+from latentab.encoders.training.memory import halving
 
 _MAX_PROBE_ROWS = 10_000
 
@@ -94,13 +95,18 @@ def fine_tune(
     sample = Resident(
         body, Examples(train.inputs[chosen], train.labels[chosen], train.weights[chosen])
     )
-    with torch.no_grad():
-        hidden = torch.cat([body(batch.features).hidden for batch in sample.in_order(512)], dim=1)
+
+    @torch.no_grad()
+    def activations(size: int) -> Tensor:
+        return torch.cat([body(batch.features).hidden for batch in sample.in_order(size)], dim=1)
+
+    hidden = halving(512, activations)
+
+    def build(settings: SupervisedSettings) -> FineTuned:
+        tuned = FineTuned(settings, body, n_classes, hidden.shape[2])
+        tuned.to(sample.device).requires_grad_(True).probe(hidden, sample.labels, sample.weights)
+        return tuned
+
     settings = FineTuned.resolve(settings, body.shape, n_rows, n_rows)
-    tuned = (
-        FineTuned(settings, body, n_classes, hidden.shape[2]).to(sample.device).requires_grad_(True)
-    )
-    tuned.probe(hidden, sample.labels, sample.weights)
     members = Members(np.ones((body.shape.n_members, n_rows), bool), serving)
-    history = train_encoder(tuned.to(options.device), train, validation, members, options)
-    return tuned.requires_grad_(False), history
+    return build_and_train(build, settings, train, validation, members, options)

@@ -4,8 +4,9 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,12 +19,12 @@ from latentab.encoders.losses import label_loss
 from latentab.encoders.training.batches import Resident
 from latentab.encoders.training.checkpoint import Checkpoint
 from latentab.encoders.training.clock import Clock
-from latentab.encoders.training.gradients import Gradients, GraphedGradients
-from latentab.errors import InputError
+from latentab.encoders.training.memory import halving
+from latentab.encoders.training.step import GraphedStep, Step
 
+E = TypeVar("E", bound=Encoder)
 _MAX_VALIDATION_ROWS = 10_000
 _AVERAGE_EVERY = 4
-_SMALLEST_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Options:
     start: Callable[[Encoder], None] = lambda encoder: None
     """Called with the new encoder before training. A warm start uses it to set the weights."""
     checkpoint: Path | None = None
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
 
 
 @dataclass
@@ -71,54 +72,68 @@ def fit_encoder(
 ) -> tuple[Encoder, History]:
     """Build and train an encoder, and return it with its history.
 
-    The encoder stays on the device that it was trained on. If the device runs out of memory,
-    training starts again with half the batch size.
+    The encoder stays on the device that it was trained on.
     """
     inputs, plan = train.inputs, kind.plan(settings, train.inputs)
     shape = Shape(inputs.sources, inputs.cardinalities, len(members.sees), n_classes, plan)
-    settings = kind.resolve(settings, shape, len(train.inputs), train.n_labelled)
-    n_halvings = 0
-    while True:
+
+    def build(settings: Any) -> Encoder:
         # Every random draw uses an explicit generator, because torch's global one is shared between
         # threads.
         encoder = kind(settings, shape, torch.Generator().manual_seed(options.seed))
         encoder.observe(train.inputs, members.sees)
         options.start(encoder)
-        try:
-            history = train_encoder(encoder.to(options.device), train, validation, members, options)
-            break
-        except torch.OutOfMemoryError as error:
-            if settings.batch_size < 2 * _SMALLEST_BATCH:
-                raise InputError(
-                    "the device is out of memory even with small batches. Lower --memory-budget, "
-                    "so that fewer training rows are kept on the device."
-                ) from error
-        settings = replace(settings, batch_size=settings.batch_size // 2)
-        n_halvings += 1
-        if options.checkpoint:
+        return encoder
+
+    settings = kind.resolve(settings, shape, len(train.inputs), train.n_labelled)
+    return build_and_train(build, settings, train, validation, members, options)
+
+
+def build_and_train(
+    build: Callable[[Any], E],
+    settings: Any,
+    train: Examples,
+    validation: Examples | None,
+    members: Members,
+    options: Options,
+) -> tuple[E, History]:
+    """Train ``build(settings)``, and start again with half the batch if memory runs out."""
+
+    def attempt(size: int) -> tuple[E, History]:
+        n_halvings = (settings.batch_size // size).bit_length() - 1
+        if n_halvings and options.checkpoint:
             # The checkpoint counts its steps in the old batch size.
             options.checkpoint.unlink(missing_ok=True)
-    history.n_halvings = n_halvings
-    return encoder.requires_grad_(False), history
+        encoder = build(replace(settings, batch_size=size)).to(options.device)
+        history = _train(encoder, train, validation, members, options)
+        return encoder.requires_grad_(False), replace(history, n_halvings=n_halvings)
+
+    return halving(settings.batch_size, attempt)
 
 
-@torch.no_grad()
 def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """Return every member's representation and margins, each as ``[members, rows, width]``.
 
     The representation is ``Output.embedding`` if the encoder has one, and otherwise the hidden
     activations.
     """
-    size, outputs = _inference_rows(encoder), []
-    for tensors in zip(*(tensor.split(size) for tensor in encoder.tensors(inputs)), strict=True):
-        output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
-        values = output.hidden if output.embedding is None else output.embedding
-        outputs.append([tensor.cpu().numpy() for tensor in (values, output.margins)])
+    return halving(_inference_rows(encoder), partial(_encode, encoder, inputs))
+
+
+@torch.no_grad()
+def _encode(encoder: Encoder, inputs: Inputs, size: int) -> tuple[np.ndarray, np.ndarray]:
+    outputs, block = [], 16 * size
+    for start in range(0, max(len(inputs), 1), block):
+        whole = encoder.tensors(inputs[start : start + block])
+        for tensors in zip(*(tensor.split(size) for tensor in whole), strict=True):
+            output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
+            values = output.hidden if output.embedding is None else output.embedding
+            outputs.append([tensor.cpu().numpy() for tensor in (values, output.margins)])
     hidden, margins = (np.concatenate(parts, axis=1) for parts in zip(*outputs, strict=True))
     return hidden, margins
 
 
-def train_encoder(
+def _train(
     encoder: Encoder,
     train: Examples,
     validation: Examples | None,
@@ -133,9 +148,7 @@ def train_encoder(
     held_out = validation and Resident(encoder, _sample(validation, encoder.shape, options.seed))
     average = copy.deepcopy(encoder) if schedule.averaging else encoder
     parameters, averaged = tuple(encoder.parameters()), tuple(average.parameters())
-    optimiser, graphed = encoder.optimiser(), options.cuda_graphs and rows.device.type == "cuda"
-    gradients = (GraphedGradients if graphed else Gradients)(encoder, rows.features, generator)
-    keeper = _Keeper(averaged)
+    optimiser, keeper = encoder.optimiser(), _Keeper(averaged)
     history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0
     clock = Clock(options.time_budget)
     checkpoint = Checkpoint(options.checkpoint, [encoder, average, keeper, clock, *optimiser.parts])
@@ -145,11 +158,12 @@ def train_encoder(
         clock.cut_short = saved["cut_short"]
         # Use a new seed, so that the batches from the start of training are not repeated.
         generator.manual_seed(options.seed + step)
+    graphed = options.cuda_graphs and rows.device.type == "cuda"
+    take_step = (GraphedStep if graphed else Step)(encoder, optimiser, rows.features, generator)
     while progress < 1:
-        terms = gradients(next(batches))
+        terms = take_step(next(batches), progress)
         step, n_summed = step + 1, n_summed + 1
         with torch.no_grad():
-            optimiser.step(progress)
             sums = {name: sums.get(name, 0) + term for name, term in terms.items()}
             if schedule.averaging and (step % _AVERAGE_EVERY == 0 or step < _AVERAGE_EVERY):
                 rate = max(1 - schedule.averaging**_AVERAGE_EVERY, 20 / (step + 19))
@@ -168,7 +182,8 @@ def train_encoder(
         record |= {"step": step, "epoch": step * schedule.batch_size / len(rows)}
         if held_out:
             with clock.checking():
-                losses = _validate(average, held_out, rows.features, members.serving, options.seed)
+                given = average, held_out, rows.features, members.serving, options.seed
+                losses = halving(_inference_rows(average), partial(_validate, *given))
             record["validation_loss"] = float(losses[members.serving[0]])
         if options.stop_at:
             keeper.keep(check, keeper.kept < np.array(options.stop_at))
@@ -231,7 +246,12 @@ class _Keeper:
 
 @torch.no_grad()
 def _validate(
-    encoder: Encoder, rows: Resident, pool: tuple[Tensor, ...], serving: Sequence[int], seed: int
+    encoder: Encoder,
+    rows: Resident,
+    pool: tuple[Tensor, ...],
+    serving: Sequence[int],
+    seed: int,
+    size: int,
 ) -> np.ndarray:
     """Return the validation loss of each member.
 
@@ -245,7 +265,7 @@ def _validate(
         0.0,
         list(serving),
     )
-    for batch in rows.in_order(_inference_rows(encoder)):
+    for batch in rows.in_order(size):
         with training_precision(rows.device):
             losses, margins = encoder.validation_losses(batch, pool, generator)
         share = float(batch.labels.shape[1])
