@@ -51,6 +51,11 @@ class VersionFolder:
         return self.file("profile.json")
 
     @property
+    def explanation(self) -> Path:
+        """What the run found of its champion. Formats 1 and 2 have no such file."""
+        return self.file("explanation.json")
+
+    @property
     def encoder(self) -> Path:
         return self.file("encoder")
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from latentab.config import RunConfig, load_config
 from latentab.errors import DamageError, check_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_WAY_BACK = (
     "The version's MLflow run has a copy of it. Or make another version current with "
     "'latentab rollback' or 'latentab promote', and remove this one with 'latentab gc'."
@@ -141,6 +141,8 @@ class Score(Record):
     gain_high: float | None = None
     rounds: int
     seconds: float
+    cut_short: bool = False
+    """Whether ``total_time_budget`` stopped it early."""
     metrics: dict[str, float]
 
     @property

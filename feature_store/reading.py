@@ -13,6 +13,8 @@ from latentab.feature_store.stores import Store
 if TYPE_CHECKING:
     import polars as pl
 
+    from latentab.feature_store.nearest import Neighbourhood
+
 Frame = TypeVar("Frame")
 Moment = date | str | float
 
@@ -27,6 +29,7 @@ class FeatureStore:
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._store = Store.for_reading(home)
+        self._searched: tuple[object, Neighbourhood] | None = None
 
     def read(
         self,
@@ -50,6 +53,34 @@ class FeatureStore:
 
         found = FeatureSet.existing(self._store, name).find(version)
         return scan_version(found, columns, start, end)
+
+    def similar(
+        self,
+        name: str,
+        id: object,
+        count: int = 10,
+        *,
+        version: int | None = None,
+        at: Moment | None = None,
+    ) -> "pl.DataFrame":
+        """The key columns and ``distance`` of the rows whose embeddings are nearest to one row's.
+
+        The first call loads the embeddings, and later calls on the same version reuse them.
+
+        Args:
+            id: The row's id. In a version without one, its ``_key``.
+            count: How many other rows to return.
+            at: In a version with times, each entity is taken at its latest row up to this time.
+                By default that is its latest row of all.
+        """
+        from latentab.feature_store.nearest import Neighbourhood
+
+        found = FeatureSet.existing(self._store, name).find(version)
+        wanted, searched = (name, found.manifest.files, at), self._searched
+        if searched is None or searched[0] != wanted:
+            with found.explaining_damage():
+                self._searched = searched = wanted, Neighbourhood.of(found, at)
+        return searched[1].nearest(id, count)
 
     def join(
         self,

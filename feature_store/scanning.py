@@ -22,6 +22,12 @@ def scan_in_place(version: Version, *folders: str) -> pl.LazyFrame:
     return scan(files, version.storage.reader_options())
 
 
+def scan_some(version: Version) -> pl.LazyFrame:
+    """Scan a few evenly spaced files, so that sampling a large version takes no longer."""
+    parts = version.locations()
+    return scan(parts[:: max(len(parts) // 4, 1)], version.storage.reader_options())
+
+
 def pick(rows: pl.LazyFrame, columns: Sequence[str], label: str) -> pl.LazyFrame:
     """Select columns by position, since polars would read the name ``*`` as every column."""
     positions = {name: i for i, name in enumerate(rows.collect_schema())}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from prefect import flow
 from prefect.states import Completed
 
+from latentab.budget import allowing
 from latentab.config import RetentionSettings, RunConfig, load_config
 from latentab.home import find_home
 from latentab.pipeline.state.pending import changing_pending
@@ -64,13 +65,14 @@ def _make_version(snapshot: "Snapshot", config: RunConfig) -> int:
         table, splits = learned.table, learned.splits
         encoder, trained = learned.encoder, learned.trained
         decided = steps.decide(table, splits, encoder, trained, config)
+        explained = trained and steps.explain(table, splits, encoder, trained, config)
         fit = steps.Fit(encoder, learned.embedded, trained)
         if config.refit and trained:
             refitted = steps.refit(table, splits, encoder, config)
             rows = steps.embed(table, splits, refitted, config)
             champion = steps.refit_champion(table, splits, encoder, trained, refitted, rows, config)
             fit = steps.Fit(refitted, rows, champion)
-    staged = steps.stage(learned, fit, decided, config)
+    staged = steps.stage(learned, fit, decided, explained, config)
     tracked = steps.track(staged, encoder, trained)
     return steps.publish(snapshot, staged, tracked)
 
@@ -80,7 +82,10 @@ def _build(config: RunConfig, home: str | None, with_history: bool) -> Any:
 
     config = steps.for_retraining(config) if with_history else config
     config = with_name(config, folder := find_home(home))
-    with publishing_work(folder, str(config.name), resumable=True) as work:
+    with (
+        allowing(config.total_time_budget),
+        publishing_work(folder, str(config.name), resumable=True) as work,
+    ):
         snapshot = steps.take_snapshot(work, config, with_history)
         steps.check_tracking(folder, work.name)
         unchanged = steps.find_unchanged(snapshot, config)

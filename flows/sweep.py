@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from prefect import flow
 
+from latentab.budget import allowing
 from latentab.config import RunConfig, load_config
 from latentab.flows.build import learn
 from latentab.home import find_home
@@ -40,7 +41,7 @@ def sweep_point(varied: dict[str, Any], config: RunConfig, home: Path) -> "Point
     from latentab.tasks import steps
 
     config = with_name(config, home)
-    with scratch_work(home, str(config.name)) as work:
+    with allowing(config.total_time_budget), scratch_work(home, str(config.name)) as work:
         learned = learn(steps.take_snapshot(work, config), config)
         assert learned.trained is not None
         return steps.score_point(varied, learned.encoder, learned.trained, config)

@@ -31,7 +31,7 @@ def embed(
         settings: What the command takes with ``--set``, such as ``{"csv.separator": ";"}``.
         at: As for ``--at``: the time at which to score the entities that ``data`` lists.
     """
-    return _apply(name, data, out, home, settings, at, predict=False)
+    return _apply(name, data, out, home, settings, at)
 
 
 @retried(name="latentab-predict")
@@ -42,9 +42,14 @@ def predict(
     home: Place | None = None,
     settings: Settings | None = None,
     at: str | None = None,
+    reasons: int | None = None,
+    interval: float | None = None,
 ) -> dict[str, Any]:
-    """Write the champion's predictions, as ``latentab predict`` does. Arguments are ``embed``'s."""
-    return _apply(name, data, out, home, settings, at, predict=True)
+    """Write the champion's predictions, as ``latentab predict`` does.
+
+    The first arguments are ``embed``'s, and the last two are ``--reasons`` and ``--interval``.
+    """
+    return _apply(name, data, out, home, settings, at, True, reasons, interval)
 
 
 @retried(name="latentab-update")
@@ -73,9 +78,10 @@ def _apply(
     home: Place | None,
     settings: Settings | None,
     at: str | None,
-    predict: bool,
+    *wanted: Any,
 ) -> dict[str, Any]:
     _, version = find_version(folder := find_home(home), name)
+    from latentab.pipeline.commands.applier import Wanted
     from latentab.pipeline.commands.apply import apply_version
 
-    return apply_version(folder, version, os.fspath(data), out, settings or {}, predict, at)
+    return apply_version(folder, version, os.fspath(data), out, settings or {}, Wanted(*wanted), at)

@@ -4,6 +4,7 @@ from latentab.pipeline.steps.announce import announce as _announce
 from latentab.pipeline.steps.decide import decide as _decide
 from latentab.pipeline.steps.derive import derive as _derive
 from latentab.pipeline.steps.embed import embed as _embed
+from latentab.pipeline.steps.explain import explain as _explain
 from latentab.pipeline.steps.prepare import prepare as _prepare
 from latentab.pipeline.steps.pretrain import pretrain as _pretrain
 from latentab.pipeline.steps.pretrain import refit as _refit
@@ -40,6 +41,7 @@ train = cached(_train)
 refit = cached(_refit)
 refit_champion = cached(_refit_champion)
 decide = cached(_decide)
+explain = cached(_explain)
 stage = cached(_stage)
 track = cached(_track)
 # A second try could publish the version twice.

@@ -29,7 +29,7 @@ from latentab.places import absolute, is_url
 FORMAT_VERSION = 1
 T = TypeVar("T")
 # Unlike the other settings that name columns, these may name derived ones.
-COLUMN_LISTS = ("ignore", "categorical", "known_in_advance", "text.columns")
+COLUMN_LISTS = ("ignore", "categorical", "known_in_advance", "text.columns", "slices")
 _NEED_A_TARGET = (
     "task",
     "target_transform",
@@ -39,6 +39,10 @@ _NEED_A_TARGET = (
     "require_lift",
     "refit",
     "label_delay",
+    "model_settings",
+    "slices",
+    "threshold",
+    "costs",
 )
 
 # A log has stopped if it is silent for more than this many times its longest pause.
@@ -193,6 +197,16 @@ class EvaluationSettings(Section):
     repeats: int = Field(default=2, ge=1)
 
 
+class Costs(Section):
+    """What each kind of wrong decision costs, in any one unit."""
+
+    false_positive: float = Field(default=1, gt=0)
+    false_negative: float = Field(default=1, gt=0)
+
+
+Threshold = (
+    Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "macro_f1", "accuracy", "balanced_accuracy"]
+)
 Limit = Annotated[float, Field(ge=0)] | None
 
 
@@ -269,10 +283,19 @@ class RunConfig(Section):
     warm_start_is_label_free: bool = False
     models: Annotated[Names, Field(min_length=1)] = ["lightgbm", "xgboost"]
     metric: Annotated[str, AfterValidator(lambda v: v.lower().replace("-", "_"))] | None = None
+    model_settings: dict[str, dict[str, Any]] = {}
+    """For each model, parameters for its library; ``models/own_settings.py`` checks them."""
+    threshold: Threshold | None = None
+    costs: Costs | None = None
+    calibrate: bool = True
+    non_negative: bool = True
+    """Whether predictions stay at 0 or above if every training label does."""
+    slices: ColumnNames = []
     seed: int = Field(default=0, ge=0, lt=2**30)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cuda_graphs: bool = True
     time_budget: float | None = Field(default=None, gt=0)
+    total_time_budget: float | None = Field(default=None, gt=0)
     memory_budget: ByteSize = Field(default=ByteSize(1_500_000_000), ge=1_000_000)
     dask: str | None = None
     require_lift: bool = False
@@ -311,6 +334,13 @@ class RunConfig(Section):
                 raise ValueError(f"column {column!r} cannot be both the target and {role}")
         if both := [name for name in self.text.columns if name in self.categorical]:
             raise ValueError(f"column {both[0]!r} cannot be both categorical and in text.columns")
+        if self.threshold is not None and self.costs is not None:
+            raise ValueError("give threshold or costs, not both")
+        if unused := [name for name in self.model_settings if name not in self.models]:
+            raise ValueError(
+                f"model_settings has {unused[0]!r}, which is not in models. "
+                + did_you_mean(unused[0], self.models)
+            )
         if self.groups.collapse and self.group is None:
             raise ValueError("groups.collapse needs a group")
         if self.warm_start and self.encoder != "entity":

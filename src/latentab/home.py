@@ -52,10 +52,10 @@ def set_library_defaults() -> None:
     for key, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(key, value)
     # By default a thread of torch or LightGBM spins 300,000 times while it waits for the others.
-    # If another program has one of the cores, training is then 40 to 400 times slower. A short
-    # spin costs under a tenth on an idle machine, whereas none at all costs half or more.
+    # If another program has one of the cores, training is then 40 to 400 times slower. Too short a
+    # spin is bad too: at 1,000, LightGBM is four times slower on an idle virtual machine.
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 
 def bypass_proxy_for_loopback() -> None:

@@ -4,14 +4,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import polars as pl
-
 from latentab.derived.base import Warn
 from latentab.derived.derivation import Derivation
-from latentab.derived.rows import DerivedRows, derived_frame
+from latentab.derived.rows import DerivedRows
 from latentab.evaluation.predictor import Predictor
+from latentab.feature_store.files import files_in
 from latentab.feature_store.layout import VersionFolder
 from latentab.learned.model import FeatureModel
+from latentab.learned.network import NETWORK_FILES
+from latentab.learned.scorer import SCORER_FILES
 from latentab.readers.source import Source
 
 # An MLflow model's files are the feature model's, with these two folders among them.
@@ -31,7 +32,7 @@ class LoadedVersion:
 
     @classmethod
     def from_artifact(cls, folder: Path) -> Self:
-        """Open what ``save_artifact`` wrote."""
+        """Open the files that ``artifact_files`` lists."""
         return cls(folder / _DERIVED, folder, folder / _PREDICTOR)
 
     @cached_property
@@ -47,7 +48,7 @@ class LoadedVersion:
         """None for a version that was made without a target."""
         return Predictor.load(self._champion, self.model) if self._champion.exists() else None
 
-    @property
+    @cached_property
     def needs(self) -> dict[str, str]:
         """The source columns that rows must have, with the types that they had in training."""
         return self.derivation.needed_for(self.model.preprocessor.columns.types)
@@ -60,16 +61,12 @@ class LoadedVersion:
     def derive(self, given: Source, warn: Warn) -> DerivedRows:
         return DerivedRows.replayed(self.derivation, given, warn)
 
-    def apply(self, frame: pl.DataFrame, warn: Warn) -> pl.DataFrame:
-        """Return for each source row its prediction or, without a champion, its learned columns."""
-        if self.derivation:
-            frame = derived_frame(self.derivation, frame, warn)
-        return self.champion.predict(frame) if self.champion else self.model.transform(frame)
-
-
-def save_artifact(folder: Path, model: FeatureModel | Predictor, derivation: Derivation) -> None:
-    """Write the files of an MLflow model."""
-    (model.feature_model if isinstance(model, Predictor) else model).save(folder)
-    derivation.save(folder / _DERIVED)
-    if isinstance(model, Predictor):
-        model.save(folder / _PREDICTOR)
+    def artifact_files(self, predictor: Path | None) -> dict[str, Path]:
+        """Return, by name, the files of an MLflow model: the encoder, or else that predictor."""
+        files = files_in(self._encoder)
+        if predictor:
+            candidate = Predictor.candidate_in(predictor)
+            unused = NETWORK_FILES * candidate.is_raw + SCORER_FILES * (not candidate.needs_trees)
+            files = {name: path for name, path in files.items() if not name.startswith(unused)}
+            files |= {f"{_PREDICTOR}/{name}": path for name, path in files_in(predictor).items()}
+        return files | {f"{_DERIVED}/{n}": path for n, path in files_in(self._derived).items()}

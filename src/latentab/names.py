@@ -54,6 +54,12 @@ def renamings(names: Iterable[str], reserved: Collection[str] = BOOKKEEPING) -> 
     return changed
 
 
+def stored_names(names: Iterable[object]) -> list[str]:
+    """Return the names that a frame's columns would have in the store."""
+    changed = renamings(given := list(map(str, names)))
+    return [changed.get(name, name) for name in given]
+
+
 def renaming_note(changed: dict[str, str]) -> list[str]:
     """Return the warnings that tell the user about the result of ``renamings``."""
     told = [f"{old!r} is renamed {new!r}" for old, new in changed.items() if old]

@@ -162,7 +162,8 @@ def test_alignment_brings_rotated_members_together():
     common = np.sin(inputs.numbers @ rng.normal(size=(6, 10)))
     hidden = np.stack([common @ np.linalg.qr(rng.normal(size=(10, 10)))[0] + m for m in range(3)])
     margins = np.stack([common[:, :1]] * 3)
-    aligned = Alignment.shared(hidden, margins, inputs, 4, seed=0).apply(hidden, margins)
+    given = (torch.tensor(values, dtype=torch.float32) for values in (hidden, margins))
+    aligned = Alignment.shared(hidden, margins, inputs, 4, seed=0).apply(*given).numpy()
     assert aligned[0] == pytest.approx(aligned[2], abs=1e-4)
     assert aligned[1, :, 0] == pytest.approx(common[:, 0], abs=1e-6)
     assert np.linalg.matrix_rank(aligned[1], tol=0.1) == 4

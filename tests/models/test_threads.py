@@ -80,7 +80,7 @@ def test_torch_and_blas_are_held_to_the_quota_and_then_released(quota_of_one):
 
 @pytest.mark.parametrize(
     ("given", "spins"),
-    [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
+    [({}, "5000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
 )
 def test_the_command_shortens_the_busy_waiting_of_threads(tmp_path, given, spins):
     """OpenMP reports the value that it read, so this fails if the variable is set too late."""

@@ -3,6 +3,7 @@
 import logging
 import sys
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +133,7 @@ def report(options: Namespace) -> Document:
 
     feature_set, version = find_version(_home(options), options.reference)
     path = write_report(feature_set, version)
-    if sys.stderr.isatty() and not options.no_open and not hasattr(options, "json"):
+    if _opens_a_browser(options):
         webbrowser.open(path.as_uri())
     return {"name": feature_set.name, "version": version.number, "path": str(path)}
 
@@ -210,6 +211,22 @@ def join(options: Namespace) -> Document:
     )
 
 
+def explain(options: Namespace) -> Document:
+    _, version = find_version(_home(options), options.reference)
+    with importing():
+        from latentab.config import split_commas
+        from latentab.pipeline.commands.explain import explain_version
+
+    return explain_version(version, split_commas(",".join(options.slices)))
+
+
+def similar(options: Namespace) -> Document:
+    _, version = find_version(_home(options), options.reference)
+    from latentab.pipeline.commands.similar import similar_rows
+
+    return similar_rows(version, options.value, options.top, options.at)
+
+
 def neighbours(options: Namespace) -> Document:
     _, version = find_version(_home(options), options.reference)
     from latentab.pipeline.commands.neighbours import neighbours
@@ -220,7 +237,11 @@ def neighbours(options: Namespace) -> Document:
 def ui(options: Namespace) -> Document:
     from latentab.cli.servers import serve_ui
 
-    return {"url": serve_ui(_home(options), options.port)}
+    return {"url": serve_ui(_home(options), options.port, _opens_a_browser(options))}
+
+
+def _opens_a_browser(options: Namespace) -> bool:
+    return sys.stderr.isatty() and not options.no_open and not hasattr(options, "json")
 
 
 def _prefect_answers(home: Path) -> bool:
@@ -240,17 +261,21 @@ def _given_settings(options: Namespace) -> str | Document:
 
 
 def _run(settings: str | Document, options: Namespace, with_history: bool = False) -> Document:
+    from latentab.budget import allowing
     from latentab.cli.servers import prefect_running
     from latentab.config import load_config
-    from latentab.pipeline.request import check_request, open_input
     from latentab.tracking.backend import check_reachable
 
     config, home = load_config(settings, _overrides(options), options.events), _home(options)
-    # So that a typing slip does not wait for Prefect.
-    with importing():
-        _ = open_input(config) if with_history else check_request(config, home)
-    check_reachable(home)
-    with prefect_running(home):
+
+    with allowing(config.total_time_budget), ExitStack() as stack:
+        # So that a typing slip does not wait for Prefect.
+        with importing():
+            from latentab.pipeline.request import check_models, check_table, open_input
+
+            _, target = (open_input(config), None) if with_history else check_table(config, home)
+        check_reachable(home)
+        stack.enter_context(prefect_running(home, lambda: check_models(config, home, target)))
         from latentab.flows import build_features, retrain_features
 
         chosen = retrain_features if with_history else build_features
@@ -258,13 +283,22 @@ def _run(settings: str | Document, options: Namespace, with_history: bool = Fals
 
 
 def _apply(options: Namespace, predict: bool) -> Document:
-    _, version = find_version(_home(options), options.reference)
+    _, version = find_version(home := _home(options), options.reference)
     with importing():
+        from latentab.pipeline.commands.applier import Wanted
         from latentab.pipeline.commands.apply import apply_version
 
-    return apply_version(
-        _home(options), version, options.data, options.out, _overrides(options), predict, options.at
-    )
+    wanted = Wanted(True, options.reasons, options.interval) if predict else Wanted()
+    overrides = _overrides(options)
+    if (address := overrides.pop("dask", None)) is None:
+        return apply_version(
+            home, version, options.data, options.out, overrides, wanted, options.at
+        )
+    from latentab.pipeline.state.cluster import connected
+
+    with connected(address, home) as client:
+        given = options.data, options.out, overrides, wanted, options.at
+        return apply_version(home, version, *given, client)
 
 
 def _home(options: Namespace) -> Path:

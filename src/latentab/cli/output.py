@@ -17,7 +17,7 @@ from latentab.report.ladder import gain_text
 from latentab.report.snippets import reading_snippets
 
 Document = dict[str, Any]
-_MAX_WEIGHTS = 20
+_MAX_DIFFERENCES = 20
 _MAX_COLUMNS = 60
 _MAX_SNIPPET_LINES = 80
 _ROLES = {None: "not a feature", "datetime": "date", "text": "free text"}
@@ -36,6 +36,15 @@ def show(command: str, result: Document) -> None:
         for found in result["neighbours"]:
             table.add_row(found["value"], f"{found['distance']:.4f}")
         console.print(table)
+    elif command == "similar":
+        table = Table(*(result["rows"] or [{}])[0], box=box.SIMPLE_HEAD)
+        for *keys, distance in (row.values() for row in result["rows"]):
+            table.add_row(*map(str, keys), "" if distance is None else f"{distance:.4f}")
+        console.print(table)
+    elif command == "explain":
+        from latentab.cli.explanation import show_explanation
+
+        show_explanation(console, result)
     elif command == "inspect":
         _show_inspection(console, result)
     elif command == "sweep":
@@ -45,8 +54,6 @@ def show(command: str, result: Document) -> None:
             console.print(_lineage_table(result))
             if result["differences"]:
                 console.print(_differences_table(result["differences"], result["version"]))
-            if weights := result["manifest"]["encoder"]["input_weights"]:
-                console.print(_weights_table(weights))
         _show_version(console, result)
 
 
@@ -138,6 +145,8 @@ def _show_version(console: Console, result: Document) -> None:
         console.print(f"Promoted: {promotion['reason']}")
     console.print(f"Read it:  {reading_snippets(result['path'])['polars']}")
     console.print(f"Report:   latentab report {result['name']}@{result['version']}")
+    if result["scores"]:
+        console.print(f"Explain:  latentab explain {result['name']}@{result['version']}")
     if result["lookups"]:
         folder = Path(result["path"]).with_name("lookups")
         place = "see --json" if is_url(result["path"]) else folder
@@ -153,9 +162,8 @@ def _show_version(console: Console, result: Document) -> None:
     if result["ladder"]:
         console.print(_ladder_table(result))
     if lift := result["lift"]:
-        console.print(
-            numbers.parts_of_lift(lift["from_embeddings"], lift["from_scores"], lift["method"])
-        )
+        parts = lift["from_embeddings"], lift["from_scores"], lift["method"]
+        console.print(numbers.parts_of_lift(*parts))
         console.print(result["sentence"], style="bold")
 
 
@@ -258,16 +266,6 @@ def _show_sweep(console: Console, result: Document) -> None:
     console.print(f"Compare:     latentab ui  (run {result['mlflow_run_id']})")
 
 
-def _weights_table(weights: dict[str, float]) -> Table:
-    rest = len(weights) - _MAX_WEIGHTS
-    caption = f"and {rest:,} more in --json" if rest > 0 else None
-    table = Table("rank", "column", "input weight", "", box=box.SIMPLE_HEAD, caption=caption)
-    largest = max(weights.values()) or 1
-    for rank, (name, weight) in enumerate(list(weights.items())[:_MAX_WEIGHTS], 1):
-        table.add_row(str(rank), name, f"{weight:.3f}", "#" * round(30 * weight / largest))
-    return table
-
-
 def _scores_table(result: Document) -> Table:
     table = Table("model", "features", box=box.SIMPLE_HEAD)
     for split in ("validation", "test"):
@@ -323,7 +321,7 @@ def _differences_table(found: Document, number: int) -> Table:
     table.add_row("rows", "", counts or "keyed otherwise")
     table.add_row("encoder", "", "the same space" if found["same_space"] else "a new space")
     for prefix, key in (("", "settings"), ("column ", "schema"), ("", "results")):
-        for name, values in list(found[key].items())[:_MAX_WEIGHTS]:
+        for name, values in list(found[key].items())[:_MAX_DIFFERENCES]:
             cells = (
                 numbers.score(v) if isinstance(v, float) else "" if v is None else str(v)
                 for v in values

@@ -29,11 +29,19 @@ SETTINGS = {
     "models": ("A,B", f"{', '.join([*MODELS, FINE_TUNED])} (default: lightgbm,xgboost)"),
     "metric": (
         "NAME",
-        "auroc, accuracy, macro_f1, log_loss, rmse, mae, mape or rmspe (default: by task)",
+        "auroc, average_precision, accuracy, macro_f1, log_loss, rmse, mae, mape or rmspe "
+        "(default: by task)",
     ),
+    "threshold": (
+        "P",
+        "for two classes: predict the second from this probability up, or choose one for f1, "
+        "macro_f1, accuracy or balanced_accuracy",
+    ),
+    "slices": ("A,B", "columns by which the report must break the metric down"),
     "seed": ("N", "the random seed (default: 0)"),
     "device": ("DEVICE", "auto, cpu or cuda (default: auto)"),
     "time_budget": ("SECONDS", "the longest time to spend training the encoder"),
+    "total_time_budget": ("SECONDS", "the longest time to spend on the whole run"),
     "memory_budget": (
         "SIZE",
         "the memory for training rows, such as 8GB; a larger table is sampled (default: 1.5GB)",
@@ -105,6 +113,12 @@ def build_parser() -> argparse.ArgumentParser:
             )
             at = "score the entities listed in DATA as of this time, such as 2025-01-31 or now"
             applying.add_argument("--at", metavar="TIME", help=at)
+            applying.add_argument("--dask", metavar="ADDRESS", help=SETTINGS["dask"][1])
+        if name == "predict":
+            reasons = "add each row's N strongest source columns, with their signed effects"
+            applying.add_argument("--reasons", type=int, metavar="N", help=reasons)
+            bounds = "for a numeric target, add bounds that hold this share of values, such as 0.9"
+            applying.add_argument("--interval", type=float, metavar="SHARE", help=bounds)
         applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
         settable = (
             "a setting: csv.* to read a CSV, or derive.NAME.table to replace a side table or log"
@@ -115,6 +129,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_store_commands(command)
     _add_join(command("join", "add to each event the features as of that event's time"))
     _add_serve(command("serve", "refresh and retrain on a schedule, until stopped"))
+    explain = command("explain", "show which columns the best model needs, and where it is weak")
+    explain.add_argument("reference", metavar="NAME[@VERSION]")
+    sliced = "columns to break the metric down by, besides the usual ones"
+    explain.add_argument("--slices", action="append", default=[], metavar="A,B", help=sliced)
+    _add_similar(command("similar", "list the rows whose embeddings are nearest to one row's"))
     neighbours = command("neighbours", "list the categories nearest to a given category")
     for key, metavar in (("reference", "NAME[@VERSION]"), ("column", "COLUMN"), ("value", "VALUE")):
         neighbours.add_argument(key, metavar=metavar)
@@ -123,7 +142,18 @@ def build_parser() -> argparse.ArgumentParser:
     )
     ui = command("ui", "serve the MLflow UI for this home")
     ui.add_argument("--port", type=int, default=5000, help="the port on 127.0.0.1 (default: 5000)")
+    ui.add_argument("--no-open", action="store_true", help="do not open it in a browser")
     return parser
+
+
+def _add_similar(similar: argparse.ArgumentParser) -> None:
+    similar.add_argument("reference", metavar="NAME[@VERSION]")
+    similar.add_argument("value", metavar="ID", help="the row's id, or without one its _key")
+    similar.add_argument(
+        "--top", type=int, default=10, metavar="N", help="how many to list (default: 10)"
+    )
+    at = "compare each entity's latest row up to this time (default: its latest of all)"
+    similar.add_argument("--at", metavar="TIME", help=at)
 
 
 def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:

@@ -9,11 +9,15 @@ import socket
 import sys
 
 import uvicorn
-from prefect.server.api.server import create_app
+
+from latentab.cli.importing import importing
 
 
 def serve_on(listener: socket.socket, ephemeral: bool) -> None:
-    app = create_app(ephemeral=ephemeral, final=True)
+    with importing():
+        from prefect.server.api.server import create_app
+
+        app = create_app(ephemeral=ephemeral, final=True)
     config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=5)
     uvicorn.Server(config).run([listener])
 

@@ -5,13 +5,15 @@ import os
 import socket
 import subprocess
 import sys
+import time
+import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
-from latentab.cli.importing import import_for_training
+from latentab.cli.importing import import_for_training, importing
 from latentab.cli.prefect_settings import find_api_url
 from latentab.cli.processes import child_server
 from latentab.errors import InputError
@@ -60,14 +62,23 @@ def configure_prefect(home: Path) -> str | None:
 
 
 @contextmanager
-def prefect_running(home: Path) -> Iterator[None]:
-    """Make flows in the ``with`` block report to the user's server, or else to one in the home."""
-    if configure_prefect(home):
+def prefect_running(home: Path, check: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Make flows in the ``with`` block report to the user's server, or else to one in the home.
+
+    ``check`` runs while that server starts, and may refuse the command.
+    """
+
+    def get_ready() -> None:
+        with importing():
+            check()
         import_for_training()
+
+    if configure_prefect(home):
+        get_ready()
         yield
         return
 
-    with own_prefect_server(home, meanwhile=import_for_training) as url:
+    with own_prefect_server(home, meanwhile=get_ready) as url:
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         with temporary_settings({PREFECT_API_URL: url}):
@@ -134,12 +145,13 @@ def flush_prefect() -> None:
     EventsWorker.drain_all(timeout=10)
 
 
-def serve_ui(home: Path, port: int) -> str:
+def serve_ui(home: Path, port: int, open_browser: bool = False) -> str:
     """Serve MLflow's UI until interrupted, and return its URL.
 
     If runs go to a tracking server, that server has a UI already, and its URL is returned at once.
     """
     from latentab.tracking.backend import shown_uri, ui_command
+    from latentab.tracking.overview import landing_page
 
     if (uri := shown_uri(home)).startswith(("http://", "https://")):
         return uri
@@ -147,8 +159,15 @@ def serve_ui(home: Path, port: int) -> str:
         raise InputError(f"{home} holds no runs yet. Try 'latentab demo', or give --home.")
     _listen(port).close()
     url = f"http://127.0.0.1:{port}"
-    log.info("The MLflow UI is starting at %s (Ctrl-C stops it)", url)
     with suppress(KeyboardInterrupt), child_server(*ui_command(home, port)) as server:
+        page = f"{url}/{landing_page(home)}"
+        log.info("The MLflow UI is starting at %s (Ctrl-C stops it)", page)
+        while open_browser and server.poll() is None:
+            with suppress(ConnectionError):
+                check_server("MLflow", "", url)
+                webbrowser.open(page)
+                break
+            time.sleep(0.5)
         raise ChildProcessError(f"the MLflow server stopped with status {server.wait()}.")
     return url
 

@@ -10,7 +10,8 @@ Hashes are stored, so they must never change. That is why polars' own hash is no
 """
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+import struct
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -51,6 +52,16 @@ def row_hashes(frame: pl.DataFrame, columns: Sequence[str] = ()) -> np.ndarray:
         bits, present = _bits(frame.get_column(name))
         total += np.where(present, _mix(bits ^ np.uint64(_digest(name))), np.uint64(0))
     return total
+
+
+def plain_hashes(columns: Mapping[str, Sequence[float | str | None]], n_rows: int) -> np.ndarray:
+    """Return the ``row_hashes`` of a few rows whose values are Python objects."""
+    cells = [
+        [0 if v is None else _plain_bits(v) ^ _digest(n) for v in c] for n, c in columns.items()
+    ]
+    present = [[value is not None for value in values] for values in columns.values()]
+    mixed = _mix(np.array(cells, np.uint64)) * np.array(present, np.uint64)
+    return mixed.reshape(-1, n_rows).sum(axis=0, dtype=np.uint64)
 
 
 def batch_hashes(batches: Iterable[pl.DataFrame]) -> np.ndarray:
@@ -96,6 +107,13 @@ def _bits(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
         return bits.view(np.uint64), ~np.isnan(numbers)
     unsigned = values.fill_null(0).cast(pl.UInt64, wrap_numerical=True)
     return unsigned.to_numpy(), values.is_not_null().to_numpy()
+
+
+def _plain_bits(value: float | str) -> int:
+    if isinstance(value, str):
+        return _digest(value)
+    is_whole = value.is_integer() and abs(value) < 2.0**63
+    return int(value) % 2**64 if is_whole else int.from_bytes(struct.pack("<d", value), "little")
 
 
 def _spell(nested: pl.Series) -> pl.Series:

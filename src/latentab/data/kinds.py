@@ -14,7 +14,7 @@ from latentab.errors import InputError, quoted
 
 Kind = Literal["number", "boolean", "text", "datetime", "empty", "other"]
 
-_YEAR_FIRST = r"^(\d{4})[-/.](\d\d)[-/.](\d\d)"
+_YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
 _ISO_FORMATS = (
     "%Y-%m-%d",
     *(f"%Y-%m-%dT%H:%M{seconds}{zone}" for zone in ("", "%#z") for seconds in (":%S%.f", "")),
@@ -46,11 +46,11 @@ def as_number(values: pl.Series) -> pl.Series:
     """Convert to Float64, with null in place of NaN. Durations and times of day become seconds."""
     kind = kind_of(values.dtype)
     if kind == "text":
-        text = as_text(values)
-        spelled = text.str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
-        return _whole(text, spelled.cast(pl.Float64, strict=False), "numbers").fill_nan(None)
+        text = _stripped(values)
+        spelled = text.str.to_lowercase().replace({"true": "1", "false": "0"})
+        return checked(text, spelled.cast(pl.Float64, strict=False), "numbers").fill_nan(None)
     if kind in ("datetime", "other"):
-        return _whole(values, _nulls(values, pl.Float64()), "numbers")
+        return checked(values, _nulls(values, pl.Float64()), "numbers")
     if values.dtype in (pl.Duration, pl.Time):
         return values.cast(pl.Duration("us")).cast(pl.Float64) / 1e6
     return values.cast(pl.Float64).fill_nan(None)
@@ -65,7 +65,7 @@ def as_text(values: pl.Series) -> pl.Series:
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")
     if kind_of(values.dtype) == "other":
-        return _whole(values, _nulls(values, pl.String()), "categories")
+        return checked(values, _nulls(values, pl.String()), "categories")
     if values.dtype == pl.Duration:
         values = as_number(values)
     if getattr(values.dtype, "scale", 0):
@@ -82,11 +82,11 @@ def as_datetime(values: pl.Series) -> pl.Series:
     """Convert to naive UTC datetimes in microseconds. A time with no zone is assumed to be UTC."""
     kind = kind_of(values.dtype)
     if kind == "text":
-        text = as_text(values)
-        return _whole(text, parse_iso(text), "dates in the form 2024-01-31")
+        text = _stripped(values)
+        return checked(text, parse_iso(text), "dates in the form 2024-01-31")
     if kind != "datetime":
         present = values.fill_nan(None) if values.dtype.is_float() else values
-        return _whole(present, _nulls(values, pl.Datetime("us")), "dates")
+        return checked(present, _nulls(values, pl.Datetime("us")), "dates")
     values = _without_infinities(values)
     if getattr(values.dtype, "time_zone", None):
         values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -111,7 +111,10 @@ def as_clock(values: pl.Series) -> pl.Series:
 def parse_iso(text: pl.Series) -> pl.Series:
     """Parse year-first dates and times, such as ``2024-01-31``, as UTC. Other text becomes null."""
     spelled = pl.when(pl.first().str.contains(_YEAR_FIRST)).then(
-        pl.first().str.replace(_YEAR_FIRST, "${1}-${2}-${3}").str.replace(" ", "T")
+        pl.first()
+        .str.replace(_YEAR_FIRST, "${1}-${2}-${3}")
+        .str.replace(" ", "T")
+        .str.replace(" ?UTC$", "Z")
     )
     attempts = (
         spelled.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False)
@@ -134,11 +137,15 @@ def _without_infinities(times: pl.Series) -> pl.Series:
     return times
 
 
+def _stripped(text: pl.Series) -> pl.Series:
+    return text.cast(pl.String).str.strip_chars().replace("", None)
+
+
 def _nulls(like: pl.Series, dtype: pl.DataType) -> pl.Series:
     return pl.Series(like.name, dtype=dtype).clear(len(like))
 
 
-def _whole(given: pl.Series, converted: pl.Series, expected: str) -> pl.Series:
+def checked(given: pl.Series, converted: pl.Series, expected: str) -> pl.Series:
     """Return ``converted``, or raise ``InputError`` if converting turned a value into null."""
     lost = given.filter(given.is_not_null() & converted.is_null())
     if len(lost):

@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig
-from latentab.data.kinds import as_clock, as_number, as_text, kind_of
+from latentab.data.kinds import as_clock, as_number, kind_of
+from latentab.data.spelling import folded
 from latentab.data.target import Target
 from latentab.durations import span_as_number
 from latentab.errors import InputError, quoted
@@ -173,7 +174,7 @@ def _weights(values: pl.Series) -> np.ndarray:
 
 def _codes(values: pl.Series) -> np.ndarray:
     """Return a code from 0 for each distinct value. Every null gets a code of its own."""
-    ranks = as_text(values).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    ranks = folded(values).rank("dense").fill_null(0).to_numpy().astype(np.int64)
     alone = ranks == 0
     return np.where(alone, ranks.max(initial=0) + np.cumsum(alone), ranks) - 1
 

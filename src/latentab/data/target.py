@@ -1,6 +1,7 @@
 """The target column: inferring its task and classes, and converting labels to and from numbers."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +9,15 @@ import polars as pl
 
 from latentab.config import RunConfig, Task, Transform
 from latentab.data.kinds import as_number, as_text, kind_of
+from latentab.data.magnitudes import rescaling
+from latentab.data.spelling import folded, respelled
 from latentab.errors import InputError, quoted
 
 MAX_CLASSES = 200
 MIN_LABELLED_ROWS = 20
 _MAX_INTEGER_CLASSES = 20
+# The square of a much larger error would overflow.
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,9 @@ class Target:
     """Sorted, so that the positive class does not depend on row order. Empty for regression."""
     transform: Transform | None = None
     """Models are fitted to the transformed target. Predictions are in the original units."""
+    offset: float = 0.0
+    scale: float = 1.0
+    """Without a ``transform``, models are fitted to ``(target - offset) / scale``."""
 
     @classmethod
     def of(cls, values: pl.Series, config: RunConfig) -> Self:
@@ -50,7 +58,10 @@ class Target:
                     f"not in {len(bad):,} rows, such as {quoted(bad, 3)}."
                     + (" log1p allows zeros." if transform == "log" else "")
                 )
-        return replace(target, transform=transform)
+        if target.classes or transform:
+            return replace(target, transform=transform)
+        offset, scale = rescaling(as_number(values))
+        return replace(target, offset=offset, scale=scale)
 
     @classmethod
     def infer(cls, values: pl.Series, task: Task | None = None) -> Self:
@@ -61,12 +72,12 @@ class Target:
         numeric = task == "regression" or (kind == "number" and not values.dtype.is_integer())
         if numeric:
             values = as_number(values)
-            if n_infinite := (values.abs() > np.finfo(np.float32).max).sum():
+            if n_infinite := (values.abs() > _LARGEST).sum():
                 raise InputError(
                     f"target {name!r} is infinite in {n_infinite:,} rows. Make them null, which "
                     "means unlabelled, or remove them."
                 )
-        labelled = (as_text(values) if kind == "text" and not numeric else values).drop_nulls()
+        labelled = (folded(values) if kind == "text" and not numeric else values).drop_nulls()
         if len(labelled) < MIN_LABELLED_ROWS:
             raise InputError(
                 f"target {name!r} has {len(labelled)} labelled rows, and at least "
@@ -92,7 +103,12 @@ class Target:
     def n_outputs(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
 
-    @property
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """The classes, as an array that positions can index."""
+        return np.array(self.classes)
+
+    @cached_property
     def class_names(self) -> list[str]:
         return as_text(pl.Series(self.classes)).to_list()
 
@@ -109,26 +125,24 @@ class Target:
             # Convert the values as ``infer`` did, so that they match the classes.
             values = as_number(values)
         positions = {name: float(i) for i, name in enumerate(self.class_names)}
-        encoded = as_text(values).replace_strict(positions, default=None, return_dtype=pl.Float64)
+        names = respelled(values, pl.Series(self.class_names), str(pl.Series(self.classes).dtype))
+        encoded = names.replace_strict(positions, default=None, return_dtype=pl.Float64)
         return encoded.to_numpy(writable=True)
 
+    @property
+    def is_rescaled(self) -> bool:
+        return (self.offset, self.scale) != (0, 1)
+
     def transformed(self, values: np.ndarray) -> np.ndarray:
+        if self.is_rescaled:
+            return (values - self.offset) / self.scale
         return getattr(np, self.transform)(values) if self.transform else values
 
     def untransformed(self, values: np.ndarray) -> np.ndarray:
         if not self.transform:
-            return values
+            return values * self.scale + self.offset if self.is_rescaled else values
         # Clipping keeps an extreme prediction finite when it is stored as Float32.
         return (np.exp if self.transform == "log" else np.expm1)(np.clip(values, -85, 85))
-
-    def decode(self, predictions: np.ndarray) -> pl.DataFrame:
-        """Return ``prediction`` in the original labels or units, and any ``proba_<label>``."""
-        if not self.classes:
-            return pl.DataFrame({"prediction": predictions[:, 0].astype(np.float64)})
-        shares = class_probabilities(predictions).astype(np.float64)
-        columns = {f"proba_{name}": shares[:, i] for i, name in enumerate(self.class_names)}
-        labels = pl.Series(self.classes).gather(shares.argmax(axis=1))
-        return pl.DataFrame({"prediction": labels, **columns})
 
 
 def class_probabilities(predictions: np.ndarray) -> np.ndarray:

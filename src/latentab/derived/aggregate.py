@@ -42,6 +42,12 @@ class Aggregate(Step):
         summarised = (name for statistic in _STATISTICS for name in getattr(self, statistic))
         return [*filter(None, (self.by, self.band_by)), *summarised]
 
+    def inputs_of(self, made: str) -> list[str]:
+        own = [
+            n for kind in _STATISTICS for n in getattr(self, kind) if made.endswith(f"_{kind}_{n}")
+        ]
+        return [*own, *filter(None, [self.band_by])] or [str(self.by)]
+
     def resolved(self, config: RunConfig, columns: Columns) -> Self:
         if config.group is None or self.by not in (None, config.group):
             raise InputError(

@@ -36,6 +36,10 @@ class Step(Section, ABC):
     def reads(self) -> list[str]:
         """The input columns. The list is complete only after ``resolved``."""
 
+    def inputs_of(self, made: str) -> list[str]:
+        """Return the columns whose values go into one of the step's new columns."""
+        return self.reads
+
     @property
     def replaces(self) -> list[str]:
         """The input columns that are no longer used as features after this step."""

@@ -1,7 +1,7 @@
 """``Derivation``, which applies, saves and replays all of a run's derive steps."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from operator import is_
@@ -243,6 +243,32 @@ class Derivation:
         """Return the source columns, with their types, that are needed to compute ``features``."""
         own = {name: dtype for name, dtype in features.items() if name not in self.columns}
         return {**own, **self.needs}
+
+    def origins(self, source: Source) -> dict[str, list[str]]:
+        """Return the source columns behind each derived column.
+
+        A column of a side table or a log is called ``STEP.COLUMN``. The steps name their columns
+        only as they make them, so they are applied to the first row of ``source``.
+        """
+        found: dict[str, list[str]] = {}
+
+        def traced(names: Iterable[str]) -> list[str]:
+            return list(dict.fromkeys(own for name in names for own in found.get(name, [name])))
+
+        first = Source.of(source.rows.head(1).collect(), source.label)
+        work, references = Workspace(first, lambda message: None, self.needs), dict(self.references)
+        for position, step in enumerate(self.steps):
+            made = work.run(step, position, references)
+            found |= {name: traced(step.inputs_of(name)) for name in made}
+        for history in self.histories:
+            log = history.definition
+            for feature in log.features:
+                found[feature.name] = (
+                    traced([feature.column or log.row_time])
+                    if history.is_own_past
+                    else [f"{log.name}.{feature.column or log.settings.time}"]
+                )
+        return found
 
     def leads(self, source: Source) -> np.ndarray:
         """For each row, return the index of the row that represents its group.

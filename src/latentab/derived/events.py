@@ -115,6 +115,9 @@ class Flag(DatedStep):
     def reads(self) -> list[str]:
         return [*super().reads, self.column, *filter(None, [self.by])]
 
+    def inputs_of(self, made: str) -> list[str]:
+        return [self.column]
+
     @property
     def reference_keys(self) -> dict[str, str]:
         return {self.by: "entity"} if self.by else {}

@@ -52,6 +52,9 @@ class Join(Step):
     def reads(self) -> list[str]:
         return [*self.key, *filter(None, [self.date])]
 
+    def inputs_of(self, made: str) -> list[str]:
+        return [f"{self.name}.{made.removeprefix(f'{self.name}_')}", *(self.key or self.reads)]
+
     @property
     def reference_keys(self) -> dict[str, str]:
         return {name: f"key_{i}" for i, name in enumerate(self.key)}

@@ -39,6 +39,9 @@ class Missing(Step):
     def reads(self) -> list[str]:
         return self.columns
 
+    def inputs_of(self, made: str) -> list[str]:
+        return [name for name in self.columns if cleaned_name(name) == made]
+
     @property
     def has_words(self) -> bool:
         """Whether any of the placeholder ``values`` is not a number."""

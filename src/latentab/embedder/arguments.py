@@ -12,7 +12,7 @@ from latentab.data.kinds import as_number, as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.errors import InputError, did_you_mean, quoted
-from latentab.names import renamings
+from latentab.names import stored_names
 
 # The settings that affect the learned columns and have no parameter of their own on Embedder.
 SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
@@ -84,21 +84,15 @@ def internal_name(column: Any, names: list[str], setting: str) -> str:
     if isinstance(column, Integral) and not isinstance(column, bool):
         if not -len(names) <= int(column) < len(names):
             raise InputError(f"{setting} lists position {column}, but X has {len(names)} columns.")
-        return internal_names(names)[int(column)]
+        return stored_names(names)[int(column)]
     # Parsing the config may already have converted the name.
-    if column in internal_names(names):
+    if column in stored_names(names):
         return str(column)
     if column not in names:
         raise InputError(
             f"{setting} lists {column!r}, which is not in X. {did_you_mean(str(column), names)}"
         )
-    return internal_names(names)[names.index(column)]
-
-
-def internal_names(names: list[str]) -> list[str]:
-    """Return the names that the columns would have in the store. See ``latentab.names``."""
-    changed = renamings(names)
-    return [changed.get(name, name) for name in names]
+    return stored_names(names)[names.index(column)]
 
 
 def numbered(n_columns: int) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,15 +16,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from latentab.applying import read_rows
 from latentab.config import RunConfig, Task, load_config
 from latentab.derived.derivation import Derivation
-from latentab.derived.rows import derived_frame
 from latentab.embedder.archive import DERIVED, HASHES, MODEL, pack, unpacked
 from latentab.embedder.arguments import (
     SECTIONS,
     allowed_settings,
     internal_name,
-    internal_names,
     numbered,
     role_rows,
     seed_of,
@@ -31,6 +31,7 @@ from latentab.embedder.arguments import (
 )
 from latentab.encoders import encoder_class
 from latentab.encoders.devices import choose_device
+from latentab.encoders.inputs import Inputs
 from latentab.errors import InputError, LeakWarning, quoted
 from latentab.feature_store.files import write_whole
 from latentab.feature_store.layout import FeatureSet
@@ -38,19 +39,19 @@ from latentab.feature_store.stores import Store
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import encoder_settings
 from latentab.learned.whole_table import fit_whole_table
+from latentab.names import stored_names
 from latentab.preprocessing.repeats import mark_copies
 from latentab.progress import without_progress_bars
 from latentab.readers.arrays import (
-    Table,
     as_column,
-    as_frame,
     as_table,
     category_positions,
     column_names,
     holds_classes,
 )
+from latentab.readers.frames import Table, as_frame
 
-_MAX_COMPARED_ROWS, _BLOCK_ROWS = 1000, 64
+_BLOCK_ROWS = 64
 _NO_ROWS = np.empty(0, np.uint64)
 
 
@@ -66,8 +67,8 @@ class Embedder(TransformerMixin, BaseEstimator):
     and missing values.
 
     Args:
-        encoder: The network to train: "auto", "recontab", "recontab-self", "entity",
-            "tabtransformer" or "vime".
+        encoder: The network to train: "auto", "reusable", "recontab", "recontab-self",
+            "entity", "tabtransformer" or "vime".
         task: "binary", "multiclass" or "regression". By default it is inferred from ``y``.
         categorical: The names or positions of numeric columns that are really categories.
         scores: Whether to add ``score_*``, the cross-fitted predictions of ``y``.
@@ -141,7 +142,8 @@ class Embedder(TransformerMixin, BaseEstimator):
         The arguments are those of ``fit``. The result is a float32 array with one row for each row
         of ``X``, and the columns that ``get_feature_names_out`` lists.
         """
-        return self._values(*self._fit(X, y, sample_weight, groups, times))
+        frame, folds = self._fit(X, y, sample_weight, groups, times)
+        return self._values(self._model.preprocessor.columns.transform(frame), folds)
 
     def transform(self, X: Any) -> Any:
         """Return the learned columns for new rows.
@@ -149,17 +151,19 @@ class Embedder(TransformerMixin, BaseEstimator):
         If the columns of ``X`` have names, they may come in any order, and extra ones are ignored.
         A ``LeakWarning`` is issued if most of the rows were used for fitting.
         """
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # the check itself is slow beside one row
+            check_is_fitted(self)
         table, columns = as_table(X), self._model.preprocessor.columns
         names = column_names(table)
         if names is None or not hasattr(self, "feature_names_in_"):
             validate_data(self, table, reset=False, skip_check_array=True)
             names = self._input_names()
-        frame = self._derived(table, internal_names(names))
-        values = self._values(frame)
-        if len(self._training_hashes) and len(frame):
-            some = frame.gather_every(-(-len(frame) // _MAX_COMPARED_ROWS))
-            if np.isin(columns.hashes(some), self._training_hashes).mean() > 0.5:
+        warn = partial(warnings.warn, stacklevel=4)
+        rows = read_rows(table, stored_names(names), columns, self._derivation, warn)
+        values, known = self._values(rows.typed), self._training_hashes
+        if len(known) and len(values):
+            hashes = rows.hashes()
+            if (known.take(known.searchsorted(hashes), mode="clip") == hashes).mean() > 0.5:
                 warnings.warn(
                     "Most of these rows are ones that the Embedder was fitted on, so the result "
                     "comes from models that have seen their labels. To train or evaluate a model "
@@ -280,7 +284,7 @@ class Embedder(TransformerMixin, BaseEstimator):
             y = weights = None
         given_names = column_names(table)
         names = given_names or numbered(table.shape[1])
-        frame = as_frame(table, internal_names(names))
+        frame = as_frame(table, stored_names(names))
         given = {"target": y, "weight": weights, "group": groups, "time": times}
         roles = {
             role: as_column(given[role], unlike(argument, names), len(frame))
@@ -342,23 +346,15 @@ class Embedder(TransformerMixin, BaseEstimator):
         encoder_settings(config)
         return config, refit
 
-    def _derived(self, table: Table, names: list[str]) -> pl.DataFrame:
-        """Return the columns that the model reads."""
-        derivation = self._derivation
-        needed = derivation.needed_for(self._model.preprocessor.columns.types)
-        frame = as_frame(table, names, {*needed, *set(derivation.optional).intersection(names)})
-        if not derivation:
-            return frame
-        return derived_frame(derivation, frame, lambda text: warnings.warn(text, stacklevel=2))
-
-    def _values(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> np.ndarray:
+    def _values(self, typed: Inputs, folds: np.ndarray | None = None) -> np.ndarray:
         # SIMD instructions round the last few rows of a batch differently from the rest, but
         # scikit-learn's checks expect identical results when rows are reordered. So the last row is
         # repeated until the number of rows is a multiple of the block size.
-        n_rows = len(frame)
-        filled = np.minimum(np.arange(n_rows + -n_rows % _BLOCK_ROWS), n_rows - 1)
-        features = self._model.features(frame[filled], None if folds is None else folds[filled])
-        return np.hstack([features.embedding[:n_rows], features.scores[:n_rows]])
+        if (n_rows := len(typed)) > 1:
+            filled = np.minimum(np.arange(n_rows + -n_rows % _BLOCK_ROWS), n_rows - 1)
+            typed, folds = typed[filled], None if folds is None else folds[filled]
+        features = self._model.features_of(typed, folds)
+        return np.hstack([features.embedding, self._model.stored_scores(features)])[:n_rows]
 
     def _input_names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", numbered(self.n_features_in_)))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # an existing name must never be given to a different encoder.
 ENCODERS = {
     "auto": ("auto", "AutoEncoder"),
+    "reusable": ("reusable", "Reusable"),
     "recontab": ("recontab", "ReConTab"),
     "recontab-self": ("recontab", "SelfSupervisedReConTab"),
     "entity": ("entity", "EntityEncoder"),

@@ -6,12 +6,14 @@ other members were trained on the labels of the very rows that this member will 
 regression would learn those labels from them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
 
+from latentab.encoders.base import Block
 from latentab.encoders.inputs import Inputs
 
 # The ridge penalty, as a fraction of the variance of the first principal component. It is large
@@ -39,6 +41,30 @@ class Alignment:
         leading = axes[:, ::-1][:, :size] / np.sqrt(max(variances[-1], 1e-12))
         weights = np.vstack([np.zeros((margins.shape[2], size)), leading])
         return cls._of([weights], [-hidden[0].mean(axis=0) @ leading])
+
+    @classmethod
+    def by_blocks(cls, hidden: np.ndarray, blocks: Sequence[Block], size: int) -> Self:
+        """Fit the map for a single member by PCA of each block, and of all if that is too wide."""
+        mean = hidden[0].mean(axis=0, dtype=np.float64)
+        edges, maps = np.cumsum([0, *(block.width for block in blocks)]), []
+        for block, own in zip(blocks, np.hsplit(hidden[0] - mean, edges[1:-1]), strict=True):
+            variances, axes = (x[..., ::-1][..., : block.size] for x in np.linalg.eigh(own.T @ own))
+            total = variances.sum() / len(own)
+            maps.append(axes * (np.sqrt(block.variance / total) if total > 1e-12 else 0))
+        parts = zip(np.hsplit(hidden[0] - mean, edges[1:-1]), maps, strict=True)
+        mapped = np.hstack([own @ axes for own, axes in parts])
+        mix = np.eye(size)
+        if mapped.shape[1] > size:
+            given = torch.from_numpy(mapped)
+            sketch = np.random.default_rng(0).normal(size=(mapped.shape[1], 2 * size))
+            basis = torch.from_numpy(sketch)
+            for _ in range(4):  # subspace iteration, since there may be thousands of columns
+                basis = torch.linalg.qr(given.T @ (given @ basis)).Q
+            turns = torch.linalg.eigh((given @ basis).T @ (given @ basis)).eigenvectors
+            mix = (basis @ turns).numpy()[:, ::-1][:, :size]
+        rows = np.vsplit(mix, np.cumsum([block.size for block in blocks])[:-1])
+        weights = np.vstack([axes @ own for axes, own in zip(maps, rows, strict=True)])
+        return cls._of([weights], [-mean @ weights])
 
     @classmethod
     def shared(
@@ -75,19 +101,14 @@ class Alignment:
             offsets.append(np.concatenate([np.zeros(n_leading), -mean @ sketch]))
         return cls._of(weights, offsets)
 
-    def apply(self, hidden: np.ndarray, margins: np.ndarray) -> np.ndarray:
-        """Return each member's embedding, of shape ``[members, rows, size]``.
-
-        This uses torch because numpy's BLAS threads keep spinning after a matrix product, which
-        slows down the next batch.
-        """
-        given, made, weights, offsets = (
-            torch.as_tensor(x, dtype=torch.float32)
-            for x in (margins, hidden, self.weights, self.offsets)
+    def apply(self, hidden: torch.Tensor, margins: torch.Tensor) -> torch.Tensor:
+        """Return each member's embedding, of shape ``[members, rows, size]``."""
+        weights, offsets = (
+            torch.as_tensor(x, device=hidden.device) for x in (self.weights, self.offsets)
         )
         n_margins = margins.shape[2]
-        mapped = torch.baddbmm(offsets, made, weights[:, n_margins:])
-        return mapped.baddbmm_(given, weights[:, :n_margins]).numpy()
+        mapped = torch.baddbmm(offsets, hidden, weights[:, n_margins:])
+        return mapped.baddbmm_(margins, weights[:, :n_margins])
 
     @classmethod
     def _of(cls, weights: list[np.ndarray], offsets: list[np.ndarray]) -> Self:

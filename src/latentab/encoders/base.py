@@ -94,6 +94,16 @@ class Output(NamedTuple):
     """The finished embedding, if the encoder has one. Otherwise it is computed from ``hidden``."""
 
 
+class Block(NamedTuple):
+    """Adjacent hidden activations that become columns of the embedding by themselves."""
+
+    width: int
+    size: int
+    """How many of their principal components are kept."""
+    variance: float
+    """The total variance of those columns, and so their weight in distances between rows."""
+
+
 class Optimiser(NamedTuple):
     """An encoder's torch optimisers together with their learning-rate schedule."""
 
@@ -202,6 +212,10 @@ class Encoder(nn.Module, ABC):
 
         Return None if the encoder has no such tables.
         """
+        return None
+
+    def blocks(self) -> list[Block] | None:
+        """Return how ``Output.hidden`` is divided, if its parts are to stay apart."""
         return None
 
     @property

@@ -90,7 +90,11 @@ class PiecewiseLinear(nn.Module):
         return (bins + ((x - low) / (high - low)).clamp(0, 1)).T.contiguous()
 
     def forward(self, positions: Tensor) -> Tensor:
-        return self.weight @ self._fill(positions).sub_(self.means)
+        """``positions`` is ``[members, numbers, rows]``, or has 1 for members if they share it."""
+        filled = self._fill(positions).sub_(self.means)
+        if len(filled) == len(self.weight):
+            return self.weight @ filled
+        return torch.einsum("mnwb,nbr->mnwr", self.weight, filled[0])
 
     def _fill(self, positions: Tensor) -> Tensor:
         steps = torch.arange(self.means.shape[1], device=positions.device, dtype=positions.dtype)

@@ -22,7 +22,7 @@ from latentab.encoders.inputs import UNSEEN, Inputs
 
 # With more numeric columns than this, they are only scaled. Embedding each would be too slow.
 _MAX_EMBEDDED_NUMBERS = 100
-_NUMBER_WIDTH, _CATEGORY_WIDTH, _CROSS_WIDTH = 4, 8, 2
+_NUMBER_WIDTH, CATEGORY_WIDTH, _CROSS_WIDTH = 4, 8, 2
 # Two columns are crossed only if one has at least this many levels. The MLP can learn the
 # interactions of smaller columns without help.
 _MIN_CROSSED_LEVELS = 50
@@ -74,7 +74,7 @@ class InputLayer(nn.Module):
                 )
         self.exact, self.crosses = ExactValues(dict(plan["exact"])), Crosses(plan["crosses"])
         self.tables = EntityTables(
-            members, shape.cardinalities + self.exact.cardinalities, _CATEGORY_WIDTH
+            members, shape.cardinalities + self.exact.cardinalities, CATEGORY_WIDTH
         )
         self.cross_tables = EntityTables(members, self.crosses.cardinalities, _CROSS_WIDTH)
 
@@ -104,6 +104,7 @@ class InputLayer(nn.Module):
         scaled = scaled.mT.contiguous()
         parts = [scaled, self.tables(codes, generator), self.cross_tables(crossed, generator)]
         if self.piecewise:
+            positions = positions if positions.stride(0) else positions[:1]
             parts.append(self.piecewise(positions.mT.contiguous()).flatten(1, 2))
         if self.periodic:
             parts.append(self.periodic(scaled).flatten(1, 2))
@@ -119,7 +120,7 @@ class InputLayer(nn.Module):
         numbers, _, coded = self._columns()
         crossed = self.n_numbers + self.crosses.pairs[0]
         tables = (
-            coded.repeat_interleave(_CATEGORY_WIDTH),
+            coded.repeat_interleave(CATEGORY_WIDTH),
             coded,
             crossed.repeat_interleave(_CROSS_WIDTH),
             crossed,

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentab.config import RunConfig
 from latentab.learned.model import Features
 from latentab.models import FINE_TUNED, MODELS, model_class
-from latentab.models.base import Matrix, Model
+from latentab.models.base import Boosting, Matrix, Model
+from latentab.models.own_settings import parse_settings
 
 # Models that every run with scores tries, whatever ``--models`` lists: the mean of the trees that
 # make the scores, the scores as they are, and LightGBM with the scores as its ``init_score``.
@@ -35,10 +37,23 @@ class Candidate:
         return not self.is_raw and self.model != FINE_TUNED
 
     @property
+    def needs_trees(self) -> bool:
+        """Whether it needs the trees behind the scores."""
+        return self.uses("scores") or self.model == BAGGED
+
+    @property
+    def library(self) -> str:
+        """The name under which ``models`` and ``model_settings`` know it."""
+        return "lightgbm" if self.model == FROM_SCORES else self.model
+
+    def boosting(self, shared: Boosting, config: RunConfig) -> Boosting:
+        """Return the shared settings, with the user's own for this kind of model."""
+        return shared.with_own(parse_settings(config.model_settings).get(self.library, {}))
+
+    @property
     def kind(self) -> type[Model] | None:
         """The class to fit, or None if the candidate is not fitted on a matrix of features."""
-        name = "lightgbm" if self.model == FROM_SCORES else self.model
-        return model_class(name) if name in MODELS else None
+        return model_class(self.library) if self.library in MODELS else None
 
     def matrix(self, features: Features) -> Matrix:
         """Return its input columns. A model that starts from the scores does not get them twice."""
@@ -54,7 +69,9 @@ class Candidate:
         )
 
 
-def list_candidates(models: Sequence[str], has_scores: bool) -> list[Candidate]:
+def list_candidates(
+    models: Sequence[str], has_scores: bool, has_trees: bool = True
+) -> list[Candidate]:
     """Return each of ``models`` on each set of columns, with the raw candidates first.
 
     If only ``fine-tuned`` is asked for, LightGBM is added, since the verdict needs a model that
@@ -62,7 +79,7 @@ def list_candidates(models: Sequence[str], has_scores: bool) -> list[Candidate]:
     """
     names = [name for name in dict.fromkeys(models) if name != FINE_TUNED] or ["lightgbm"]
     found = [Candidate(name, "raw") for name in names]
-    found += [Candidate(BAGGED, "raw")] if has_scores else []
+    found += [Candidate(BAGGED, "raw")] if has_scores and has_trees else []
     found += [Candidate(name, parts) for parts in ("embedding", "raw+embedding") for name in names]
     if has_scores:
         found.append(Candidate(BLEND, "scores"))

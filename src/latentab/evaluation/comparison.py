@@ -1,13 +1,14 @@
 """Fit every candidate model, choose among them on validation rows, and score them on test rows."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from latentab.budget import allowing, share
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION
@@ -36,6 +37,8 @@ class Trial:
     test: dict[str, float]
     test_predictions: np.ndarray
     seconds: float
+    cut_short: bool = False
+    """Whether the time budget stopped it before its best round."""
 
 
 @dataclass(frozen=True)
@@ -166,23 +169,33 @@ class Contest:
 
     @property
     def candidates(self) -> list[Candidate]:
-        return list_candidates(self.config.models, self.has_scores)
+        has_trees = self.model.scorer is not None and self.model.scorer.has_trees
+        return list_candidates(self.config.models, self.has_scores, has_trees)
 
     def trial(self, candidate: Candidate) -> Trial:
         """Fit one candidate, and score it on the validation and test rows."""
         started = time.monotonic()
-        predictor = Predictor.fit(
-            candidate, self.model, self.train, self.validation, self.config, self.boosting
-        )
+        with allowing(None) as allowance:
+            predictor = Predictor.fit(
+                candidate, self.model, self.train, self.validation, self.config, self.boosting
+            )
         results = *_scored(predictor, *self.validation), *_scored(predictor, *self.test)
-        return Trial(predictor, *results, seconds=time.monotonic() - started)
+        return Trial(predictor, *results, time.monotonic() - started, allowance.cut_short)
+
+    def _in_turn(self, candidates: list[Candidate]) -> Iterator[Trial]:
+        """Raw models may take more of the time, since cutting them short would fake a lift."""
+        claims = [(4 if each.is_raw else 1) if each.kind else 0.1 for each in candidates]
+        for place, candidate in enumerate(candidates):
+            with share(claims[place] / sum(claims[place:])):
+                trial = self.trial(candidate)
+            yield trial
 
     def decide(self, trials: Iterable[Trial] | None = None) -> Comparison:
         """Compare the candidates. They are fitted here, unless their ``trials`` are given."""
         assert self.model.target is not None
         candidates, done = self.candidates, []
         with progress_bar("Training the models") as advance:
-            for trial in trials or map(self.trial, candidates):
+            for trial in trials or self._in_turn(candidates):
                 done.append(trial)
                 advance(len(done) / len(candidates))
         known = {trial.predictor.candidate: trial for trial in done}

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from latentab.budget import share, time_left
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, deal, split_method
 from latentab.evaluation.comparison import Comparison, Contest
 from latentab.learned.fitting import NO_AIDS, Aids, Fitted, fit_features
 from latentab.learned.folds import NO_FOLD
+
+# The encoder's share of the time for one fit of everything. The candidates get the rest.
+ENCODER_SHARE = 0.55
 
 
 def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:
@@ -42,7 +46,8 @@ def fit_and_compare(
 ) -> tuple[Fitted, Comparison]:
     """Fit the encoder and every candidate model on one split, in memory, and score them."""
     train, validation = rows.where(split == TRAIN), rows.where(split == VALIDATION)
-    fitted = fit_features(aids.prepare(train, config), train, validation, config, aids)
+    with share(ENCODER_SHARE):
+        fitted = fit_features(aids.prepare(train, config), train, validation, config, aids)
     folds = np.full(len(rows), NO_FOLD)
     folds[split == TRAIN] = fitted.folds
     features = fitted.model.features(rows.frame, folds)
@@ -54,8 +59,13 @@ def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Itera
 
     Everything is fitted and chosen again in each fold, so no choice depends on its test rows.
     """
-    for split, seeded in fold_splits(rows, config):
-        yield fit_and_compare(rows, split, seeded, aids)[1]
+    folds = list(fold_splits(rows, config))
+    for place, (split, seeded) in enumerate(folds):
+        if not time_left():
+            return
+        with share(1 / (len(folds) - place)):
+            comparison = fit_and_compare(rows, split, seeded, aids)[1]
+        yield comparison
 
 
 def fold_splits(rows: Rows, config: RunConfig) -> Iterator[tuple[np.ndarray, RunConfig]]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentab.budget import allowing
 from latentab.data.rows import Rows
 from latentab.encoders.inputs import MISSING
 from latentab.evaluation.candidates import BAGGED
@@ -21,11 +22,14 @@ def measure_history_lift(
     contest: Contest, comparison: Comparison, history: Collection[str]
 ) -> HistoryLift:
     best = comparison.best_raw
-    without, (skill, margin) = _without(contest, best, history), comparison.over_constant(best)
+    with allowing(None) as allowance:
+        without = _without(contest, best, history)
+    skill, margin = comparison.over_constant(best)
     return HistoryLift(
         comparison.gain(best, without),
         *comparison.bounds(best, without),
-        without=without.test[comparison.metric.name],
+        baseline=without.test[comparison.metric.name],
+        other_was_cut_short=allowance.cut_short,
         beats_constant=margin is not None and skill > margin,
     )
 

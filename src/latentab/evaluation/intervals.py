@@ -39,7 +39,7 @@ def metric_interval(
     The value is NaN if the metric is undefined on these rows, as AUROC is with one class.
     """
     score = metric.bind(rows.labels, predictions)
-    value, half_width = score(rows.weights), _half_width(score, rows, n_resamples, seed)
+    value, half_width = score(rows.weights), bootstrap(score, rows, n_resamples, seed)
     if half_width is None:
         return Estimate(value, None, None)
     if _is_share(metric):
@@ -70,7 +70,7 @@ def paired_bootstrap(
     as fewer than two independent ones: one group, one row of a class, or one dominant weight.
     """
     first, second = metric.bind(rows.labels, better), metric.bind(rows.labels, baseline)
-    return _half_width(lambda w: first(w) - second(w), rows, n_resamples, seed)
+    return bootstrap(lambda w: first(w) - second(w), rows, n_resamples, seed)
 
 
 def gain_bounds(
@@ -110,6 +110,11 @@ def resampling_units(rows: Rows) -> tuple[np.ndarray, str]:
     return blocks, "time blocks"
 
 
+def independent_rows(rows: Rows) -> float:
+    """Return how many independent rows of equal weight these rows are worth, at the least."""
+    return _kish(np.bincount(_entity_units(rows)[0], rows.weights))
+
+
 def interval_notes(rows: Rows) -> list[str]:
     """Return sentences on what an interval from these labelled rows does not cover."""
     notes = []
@@ -128,7 +133,9 @@ def interval_notes(rows: Rows) -> list[str]:
     return notes
 
 
-def _half_width(statistic: ByWeights, rows: Rows, n_resamples: int, seed: int) -> float | None:
+def bootstrap(statistic: ByWeights, rows: Rows, n_resamples: int, seed: int) -> float | None:
+    """Return half the width of the interval for any function of the rows' weights."""
+
     def resampling(units: np.ndarray) -> float:
         return _one_way(statistic, rows, units, n_resamples, seed)
 

@@ -1,7 +1,7 @@
 """A fitted candidate, with everything that it needs to turn raw rows into predictions."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -10,21 +10,22 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
-from latentab.data.target import Target
+from latentab.data.target import Target, class_probabilities
 from latentab.encoders.inputs import Inputs
 from latentab.errors import check_format
 from latentab.evaluation.candidates import BAGGED, BLEND, FROM_SCORES, Candidate
+from latentab.evaluation.decision import Decision, Spread
 from latentab.learned.folds import NO_FOLD
 from latentab.learned.model import FeatureModel, Features
 from latentab.learned.tuned import TunedNetwork
 from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting, Model, Sample
-from latentab.models.links import to_margins, to_predictions
+from latentab.models.links import to_margins
 from latentab.models.threads import limited_threads
 from latentab.models.tuning import TreeSettings, fit_best
 
-# Format 2 added ``tree_settings``.
-FORMAT_VERSION = 2
+# Format 2 added ``tree_settings``, and format 3 ``decision``.
+FORMAT_VERSION = 3
 _DESCRIPTION, _MODEL = "predictor.json", "model.gz"
 Given = tuple[Rows, Features]
 
@@ -39,6 +40,7 @@ class Predictor:
     """Added to the logits, for ``balance_classes``."""
     tree_settings: TreeSettings = field(default_factory=dict)
     """The size and regularisation that validation rows chose, where they are not the default."""
+    decision: Decision = field(default_factory=Decision)
 
     @classmethod
     def of(
@@ -49,7 +51,7 @@ class Predictor:
         tilt: list[float] | None,
         tree_settings: TreeSettings | None = None,
     ) -> Self:
-        scorer = features.scorer if candidate.uses("scores") or candidate.model == BAGGED else None
+        scorer = features.scorer if candidate.needs_trees else None
         needed = replace(
             features, network=None if candidate.is_raw else features.network, scorer=scorer
         )
@@ -82,6 +84,7 @@ class Predictor:
             )
 
         model: Model | TunedNetwork | None = None
+        boosting = candidate.boosting(boosting, config)
         settings = guide.tree_settings if isinstance(guide, Predictor) else {}
         if candidate.model == FINE_TUNED:
             assert features.network is not None
@@ -99,14 +102,26 @@ class Predictor:
             held_out = validation and sample(*validation)
             model, settings = fit_best(kind, sample(*train), held_out, target, boosting)
         tilt = _tilt(train[0], target, config.balance_classes)
-        return cls.of(candidate, features, model, tilt, settings)
+        fitted = cls.of(candidate, features, model, tilt, settings)
+        if isinstance(guide, Predictor):
+            return replace(fitted, decision=guide.decision)
+        decision = Decision.fit(fitted.margins(guide[1]), guide[0], tilt, train[0], config)
+        return replace(fitted, decision=decision)
 
-    @limited_threads()
+    @property
+    def target(self) -> Target:
+        assert self.feature_model.target is not None
+        return self.feature_model.target
+
     def predictions(self, features: Features) -> np.ndarray:
         """Return ``[rows, n_outputs]`` probabilities, or values in the target's units."""
-        target, scorer = self.feature_model.target, self.feature_model.scorer
-        assert target is not None
-        margins = np.zeros((len(features.typed), target.n_outputs)) + (self.tilt or 0)
+        return self.decision.predictions(self.margins(features), self.tilt, self.target)
+
+    @limited_threads()
+    def margins(self, features: Features) -> np.ndarray:
+        """Return the model's own logits or transformed values, before ``decision`` and ``tilt``."""
+        target, scorer = self.target, self.feature_model.scorer
+        margins = np.zeros((len(features.typed), target.n_outputs))
         if self.candidate.model in (BLEND, FROM_SCORES):
             margins += to_margins(features.scores, target)
         if isinstance(self.model, TunedNetwork):
@@ -118,13 +133,27 @@ class Predictor:
         elif self.candidate.model == BAGGED:
             assert scorer is not None
             margins += scorer.tree_margins(features.raw, np.full(len(margins), NO_FOLD))
-        return to_predictions(margins, target)
+        return margins
+
+    def outputs(self, features: Features, interval: float | None = None) -> dict[str, np.ndarray]:
+        """Return ``prediction`` in the target's own labels or units, with any ``proba_<label>``.
+
+        With ``interval``, a share such as 0.9, a numeric prediction comes with its bounds.
+        """
+        target, decision, margins = self.target, self.decision, self.margins(features)
+        predictions = decision.predictions(margins, self.tilt, target)
+        if target.classes:
+            names = (f"proba_{name}" for name in target.class_names)
+            shares = zip(names, class_probabilities(predictions).T, strict=True)
+            return {"prediction": target.labels[decision.classes(predictions)], **dict(shares)}
+        columns = {"prediction": predictions[:, 0]}
+        if interval is not None:
+            low, high = decision.bounds(margins, interval, target).T
+            columns |= {"prediction_low": low, "prediction_high": high}
+        return columns
 
     def predict(self, frame: pl.DataFrame) -> pl.DataFrame:
-        assert self.feature_model.target is not None
-        return self.feature_model.target.decode(
-            self.predictions(self.feature_model.features(frame))
-        )
+        return pl.DataFrame(self.outputs(self.feature_model.features(frame)))
 
     def save(self, folder: Path) -> None:
         """Save all but the feature model, which many predictors share."""
@@ -136,8 +165,15 @@ class Predictor:
             **vars(self.candidate),
             "tilt": self.tilt,
             "tree_settings": self.tree_settings,
+            "decision": asdict(self.decision),
         }
         (folder / _DESCRIPTION).write_text(json.dumps(description))
+
+    @staticmethod
+    def candidate_in(folder: Path) -> Candidate:
+        """Return what kind of predictor a folder holds, without loading it."""
+        stored = json.loads((folder / _DESCRIPTION).read_bytes())
+        return Candidate(stored["model"], stored["features"])
 
     @classmethod
     def load(cls, folder: Path, features: FeatureModel) -> Self:
@@ -150,7 +186,9 @@ class Predictor:
         elif candidate.model == FINE_TUNED:
             assert features.network is not None
             model = TunedNetwork.load(folder, features.network)
-        return cls.of(candidate, features, model, stored["tilt"], stored.get("tree_settings"))
+        loaded = cls.of(candidate, features, model, stored["tilt"], stored.get("tree_settings"))
+        spread = (decision := stored.get("decision", {})).pop("spread", None)
+        return replace(loaded, decision=Decision(**decision, spread=spread and Spread(**spread)))
 
 
 def _tilt(train: Rows, target: Target, strength: float) -> list[float] | None:

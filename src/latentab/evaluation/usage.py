@@ -6,7 +6,7 @@ steps as a script, and a test checks that the two give the same score.
 """
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -101,7 +101,7 @@ def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
         way,
         metric.name,
         metric.score(test.labels, predictions, test.weights),
-        {**vars(target), "classes": list(target.classes)},
+        {**asdict(target), "classes": list(target.classes)},
         contest.config.weight,
         tilt,
         **vars(recipe),
@@ -181,11 +181,12 @@ def _boost(contest: Contest, trial: Trial, recipe: _Recipe) -> tuple[dict[str, A
         stored = rows.frame.hstack(contest.model.as_columns(features))
         columns = [stored[c].cast(pl.String).cast(levels[c], strict=False) for c in levels]
         columns += [stored[name] for name in recipe.numbers]
-        values = np.column_stack([column.to_physical().cast(pl.Float32) for column in columns])
+        values = np.column_stack([column.to_physical().cast(pl.Float64) for column in columns])
         start = to_margins(features.scores, target) if recipe.start else None
         return Sample(Matrix(values, len(levels)), rows.fit_labels, rows.weights, start)
 
-    boosting = replace(contest.boosting, **trial.predictor.tree_settings)
+    boosting = trial.predictor.candidate.boosting(contest.boosting, contest.config)
+    boosting = replace(boosting, **trial.predictor.tree_settings)
     given, test = sample(*train), sample(*contest.test)
     model = LightGBM.fit(given, sample(*contest.validation), target, boosting)
     parameters = {**lightgbm_parameters(given, target, boosting), "num_iterations": model.n_rounds}

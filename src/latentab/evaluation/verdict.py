@@ -1,11 +1,12 @@
 """Measure what the learned columns gain, with 95% intervals, and say it in words."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from latentab.budget import time_left
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
@@ -27,6 +28,9 @@ class Gain:
     low: float | None
     """The 95% interval. Both ends are None if the test rows are too few to give one."""
     high: float | None
+    _: KW_ONLY
+    baseline: float | None = None
+    """The other model's score."""
 
     @property
     def direction(self) -> int:
@@ -35,26 +39,40 @@ class Gain:
             return 0
         return int(self.low > 0) - int(self.high < 0)
 
-    def formatted(self) -> tuple[str, str]:
-        """Return the value and the interval as text, with as many digits as the interval needs."""
+    def in_words(self, metric: Metric, other: str) -> str:
+        """Say what is gained over the ``other`` model, with as many digits as the interval needs.
+
+        A gain in an error is positive when the error falls, which is easily misread as a rise.
+        """
         assert self.low is not None
         assert self.high is not None
         digits = max(1 - math.floor(math.log10(self.high - self.low or 1e-3)), 0)
         # The reader judges by the sign of each end, so neither may be rounded to zero.
         while any(end and not round(end, digits) for end in (self.low, self.high)):
             digits += 1
-        value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
-        return value, f"95% interval {low} to {high}"
+        if metric.sign > 0:
+            value, low, high = (f"{x:+.{digits}f}" for x in (self.value, self.low, self.high))
+            return (
+                f"a lift of {value} in {metric.title} over {other} (95% interval {low} to {high})"
+            )
+        value, low, high = (f"{abs(x):,.{digits}f}" for x in (self.value, self.low, self.high))
+        if self.baseline:
+            share = abs(self.value / self.baseline)
+            value += f" ({share:.0%})" if share >= 0.03 else f" ({share:.1%})"
+        ends = {1: f"{low} to {high} lower", 0: f"{low} higher to {high} lower"}
+        return (
+            f"the error {'falls' if self.value >= 0 else 'rises'} by {value} in {metric.title} "
+            f"against {other} (95% interval {ends.get(self.direction, f'{high} to {low} higher')})"
+        )
 
 
 @dataclass(frozen=True)
 class HistoryLift(Gain):
     """The gain of the best raw model over the same model without the history columns."""
 
-    without: float
-    """The test score without them."""
     beats_constant: bool
     """As for ``Lift``, of the model with them."""
+    other_was_cut_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +94,12 @@ class Lift(Gain):
     beats_constant: bool = True
     """Whether the best learned model is clearly better than one with no features. If it is not, a
     lift only shows that the raw model has fitted more noise."""
+    raw_was_cut_short: bool = False
+    """Whether the time budget stopped the plain LightGBM on raw columns before its best round."""
+
+    @property
+    def is_unfair(self) -> bool:
+        return self.direction > 0 and self.raw_was_cut_short
 
     @property
     def disagrees_with_champion(self) -> bool:
@@ -90,7 +114,7 @@ class Lift(Gain):
 
     @property
     def verdict(self) -> Verdict:
-        if not self.direction or self.disagrees_with_champion or self.is_hollow:
+        if not self.direction or self.disagrees_with_champion or self.is_hollow or self.is_unfair:
             return "no clear difference"
         return "helps" if self.direction > 0 else "hurts"
 
@@ -99,7 +123,7 @@ class Lift(Gain):
         parts = (
             self._about_history(metric),
             self._about_lift(metric),
-            self._about_stored(),
+            self._about_stored(metric),
             self._about_champion(),
         )
         return " ".join(part for part in (*parts, *self.notes) if part)
@@ -110,9 +134,9 @@ class Lift(Gain):
         lift = {key: getattr(self, key) for key in keys}
         return {
             "lift": lift,
-            "stored_lift": self.stored and asdict(self.stored),
+            "stored_lift": self.stored and {key: getattr(self.stored, key) for key in keys[:3]},
             "history_lift": self.history and {key: getattr(self.history, key) for key in keys[:3]},
-            "without_history": self.history and self.history.without,
+            "without_history": self.history and self.history.baseline,
             "verdict": self.verdict,
             "sentence": self.sentence(metric),
         }
@@ -123,14 +147,13 @@ class Lift(Gain):
         direction, doubt = self.history.direction, ""
         if direction > 0 and not self.history.beats_constant:
             direction, doubt = 0, ", but it predicts no better than a constant"
+        elif direction > 0 and self.history.other_was_cut_short:
+            direction, doubt = 0, ", but the time budget cut the model without it short"
         outcome = {1: "helps", 0: "makes no clear difference", -1: "hurts"}[direction]
         if self.history.low is None:
             return f"History {outcome}: the test rows hold too few independent rows to tell."
-        value, interval = self.history.formatted()
-        return (
-            f"History {outcome}: a lift of {value} in {metric.title} over the source columns alone "
-            f"({interval}){doubt}."
-        )
+        gain = self.history.in_words(metric, "the source columns alone")
+        return f"History {outcome}: {gain}{doubt}."
 
     def _about_lift(self, metric: Metric) -> str:
         opening = {
@@ -140,25 +163,22 @@ class Lift(Gain):
         }[self.verdict]
         if self.low is None:
             return f"{opening}: the test rows hold too few independent rows to tell."
-        value, interval = self.formatted()
         doubt = ", but the validation rows disagree" if self.disagrees_with_champion else ""
         if self.is_hollow:
             doubt = ", but they predict no better than a constant"
-        return (
-            f"{opening}: a lift of {value} in {metric.title} over the best raw model "
-            f"({interval}){doubt}."
-        )
+        if self.is_unfair:
+            doubt = ", but the time budget cut the raw models short"
+        return f"{opening}: {self.in_words(metric, 'the best raw model')}{doubt}."
 
-    def _about_stored(self) -> str:
+    def _about_stored(self, metric: Metric) -> str:
         if self.stored is None or self.stored.low is None:
             return ""
-        value, interval = self.stored.formatted()
         gain = "a clear gain" if self.beats_constant else "probably by fitting less noise"
         reading = {1: gain, 0: "which may be chance", -1: "a clear loss"}
-        return (
-            f"Simply added to a plain LightGBM, they give it a lift of {value} ({interval}), "
-            f"{reading[self.stored.direction]}."
-        )
+        told = self.stored.in_words(metric, "the same model without them")
+        if self.raw_was_cut_short and self.stored.direction > 0:
+            reading[1] = "perhaps only because that model was cut short"
+        return f"Simply added to a plain LightGBM: {told}, {reading[self.stored.direction]}."
 
     def _about_champion(self) -> str:
         if self.champion is None:
@@ -175,52 +195,67 @@ def measure_lift(
     comparison: Comparison, rows: Rows, config: RunConfig, aids: Aids = NO_AIDS
 ) -> Lift:
     """Measure both lifts on the test rows or, for a small table, by cross-validating ``rows``."""
-    folds = _cross_validated_gains(rows, config, aids)
+    folds, raw_was_cut_short = _cross_validated_gains(rows, config, aids)
     if len(folds) >= 2:
         n_folds, repeats = config.evaluation.folds, config.evaluation.repeats
-        total, stored, embeddings, skill = np.mean(folds, axis=0).tolist()
-        skill_margin: float | None = corrected_t([fold[3] for fold in folds], n_folds)
+        total, stored, embeddings, *baselines, skill = np.mean(folds, axis=0).tolist()
+        skill_margin: float | None = corrected_t([fold[-1] for fold in folds], n_folds)
         margins = (corrected_t([fold[i] for fold in folds], n_folds) for i in (0, 1))
         bounds, stored_bounds = map(_interval, (total, stored), margins)
         method, notes = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap", []
+        if len(folds) < repeats * n_folds and not time_left():
+            notes = [f"The time budget allowed {len(folds)} of the {repeats * n_folds} folds."]
     else:
-        total, stored, embeddings = _gains(comparison)
+        total, stored, embeddings, *baselines = _gains(comparison)
         skill, skill_margin = comparison.over_constant(comparison.best_learned)
         bounds = comparison.bounds(comparison.best_learned)
         stored_bounds = comparison.bounds(comparison.plain_stored, comparison.plain_raw)
         method = f"paired bootstrap of test {resampling_units(comparison.test_rows)[1]}"
-        notes = interval_notes(comparison.test_rows)
+        notes, raw_was_cut_short = (
+            interval_notes(comparison.test_rows),
+            comparison.plain_raw.cut_short,
+        )
     return Lift(
         total,
         *bounds,
         from_embeddings=embeddings,
         from_scores=total - embeddings,
         method=method,
-        stored=Gain(stored, *stored_bounds),
+        baseline=baselines[0],
+        stored=Gain(stored, *stored_bounds, baseline=baselines[1]),
         champion=comparison.champion.predictor.candidate,
         notes=tuple(notes),
+        raw_was_cut_short=raw_was_cut_short,
         beats_constant=skill_margin is not None and skill > skill_margin,
     )
 
 
-def _cross_validated_gains(rows: Rows, config: RunConfig, aids: Aids) -> list[tuple[float, ...]]:
-    """Return the gains of each fold that can be scored; none if the table is large enough."""
+def _cross_validated_gains(
+    rows: Rows, config: RunConfig, aids: Aids
+) -> tuple[list[tuple[float, ...]], bool]:
+    """Return the gains of each fold that can be scored; none if the table is large enough.
+
+    Also return whether the time budget cut the raw LightGBM short in any.
+    """
     if not wants_cross_validation(rows, config):
-        return []
+        return [], False
+    is_cut = False
     gains, n_fits = [], config.evaluation.folds * config.evaluation.repeats
     with progress_bar("Cross-validating") as advance:
         for fold in cross_validate(rows, config, aids):
             gains.append((*_gains(fold), fold.over_constant(fold.best_learned)[0]))
+            is_cut |= fold.plain_raw.cut_short
             advance(len(gains) / n_fits)
-    return [gain for gain in gains if not np.isnan(gain).any()]
+    return [gain for gain in gains if not np.isnan(gain).any()], is_cut
 
 
-def _gains(comparison: Comparison) -> tuple[float, float, float]:
-    """Return the lift, the stored lift, and the lift without the scores."""
+def _gains(comparison: Comparison) -> tuple[float, ...]:
+    """Return the lift, the stored lift, the lift without the scores, and both baselines' scores."""
     return (
         comparison.gain(comparison.best_learned),
         comparison.gain(comparison.plain_stored, comparison.plain_raw),
         comparison.gain(comparison.best_without_scores),
+        *(t.test[comparison.metric.name] for t in (comparison.best_raw, comparison.plain_raw)),
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from latentab.budget import share
 from latentab.config import BoostingSettings, RunConfig
 from latentab.data.rows import Rows
 from latentab.data.target import Target
@@ -40,7 +41,8 @@ def choose_columns(
     while len(kept):
         matrix = Matrix(np.hstack([base.values, values[:, kept]]), base.n_categories)
         sample = Sample(matrix, rows.fit_labels, rows.weights)
-        loss, gains = _fit(sample[is_train], sample[~is_train], target, config.seed)
+        with share(0.5):
+            loss, gains = _fit(sample[is_train], sample[~is_train], target, config.seed)
         if len(kept) <= limit:
             tried.append((loss, len(kept), kept))
         if len(kept) <= min(2 * _FEWEST, limit):

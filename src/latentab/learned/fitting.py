@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from latentab.budget import allowing
 from latentab.config import RunConfig
 from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
@@ -118,14 +119,12 @@ def fit_features(
 
     sample = Sample(Matrix.raw(typed), train.fit_labels, train.weights)
     boosting = Boosting.scaled(config.boosting, sample.matrix[train.labelled], target, config.seed)
-    stopping = None
+    stopping = margins = None
     if validation is not None and held_out is not None:
-        rows = validation[0]
-        stopping = Sample(Matrix.raw(held_out), rows.fit_labels, rows.weights)[rows.labelled]
-    with progress_bar("Cross-fitting the scores") as advance:
-        scorer = Scorer.fit(sample, earlier or stopping, plan, target, boosting, advance)
-    if validation and stopping:
         rows, inputs = validation
+        stopping = Sample(Matrix.raw(held_out), rows.fit_labels, rows.weights)[rows.labelled]
         _, margins = network.run(inputs[rows.labelled], np.full(len(stopping.labels), NO_FOLD))
-        scorer = scorer.weighed_on(stopping, margins, target)
+    with progress_bar("Cross-fitting the scores") as advance, allowing(None) as allowance:
+        scorer = Scorer.fit(sample, earlier or stopping, plan, target, boosting, advance, margins)
+    history = replace(history, cut_short=history.cut_short or allowance.cut_short)
     return Fitted(replace(model, scorer=scorer), plan.folds, history)

@@ -17,10 +17,11 @@ from latentab.learned.folds import NO_FOLD
 from latentab.learned.network import Network
 from latentab.learned.scorer import Scorer
 from latentab.models.base import Matrix
-from latentab.models.links import to_predictions
+from latentab.models.links import to_scores
 from latentab.preprocessing.preprocessor import Preprocessor
 
-FORMAT_VERSION = 1
+# Format 2 added the target's ``offset`` and ``scale``.
+FORMAT_VERSION = 2
 _DESCRIPTION = "model.json"
 _SUFFIX = "_latentab"
 _WEIGHED_ROWS, _WEIGHED_CELLS = 1000, 1_000_000
@@ -90,16 +91,19 @@ class FeatureModel:
 
     def features(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> Features:
         """Compute the features. For training rows, give ``folds`` to get out-of-fold values."""
-        folds = np.full(len(frame), NO_FOLD) if folds is None else folds
-        typed = self.preprocessor.columns.transform(frame)
-        embedding = scores = np.empty((len(frame), 0), np.float32)
+        return self.features_of(self.preprocessor.columns.transform(frame), folds)
+
+    def features_of(self, typed: Inputs, folds: np.ndarray | None = None) -> Features:
+        """As ``features``, for rows that are numbers and category codes already."""
+        folds = np.full(len(typed), NO_FOLD) if folds is None else folds
+        embedding = scores = np.empty((len(typed), 0), np.float32)
         if self.network:
             embedding, margins = self.network.run(self.preprocessor.for_encoder(typed), folds)
             if self.scorer and self.target:
                 blend = self.scorer.blend(
                     margins, self.scorer.tree_margins(Matrix.raw(typed), folds)
                 )
-                scores = to_predictions(blend, self.target).astype(np.float32)
+                scores = to_scores(blend, self.target)
         return Features(typed, embedding, scores)
 
     def transform(self, frame: pl.DataFrame, folds: np.ndarray | None = None) -> pl.DataFrame:
@@ -107,9 +111,27 @@ class FeatureModel:
         return self.as_columns(self.features(frame, folds))
 
     def as_columns(self, features: Features) -> pl.DataFrame:
-        values = np.hstack([features.embedding, features.scores])
-        names = self.embedding_columns + self.score_columns
-        return pl.DataFrame(dict(zip(names, values.T, strict=True)), nan_to_null=True)
+        return pl.DataFrame(self.outputs(features), nan_to_null=True)
+
+    def outputs(self, features: Features) -> dict[str, np.ndarray]:
+        values = (*features.embedding.T, *self.stored_scores(features).T)
+        return dict(zip(self.embedding_columns + self.score_columns, values, strict=True))
+
+    def stored_scores(self, features: Features) -> np.ndarray:
+        """Return the scores in the target's units: as float64 if float32 would lose them."""
+        if self.target and self.target.is_rescaled and features.scores.shape[1]:
+            return self.target.untransformed(features.scores.astype(np.float64))
+        return features.scores
+
+    def features_in(self, rows: pl.DataFrame, stored: pl.DataFrame) -> Features:
+        """Return the features of rows whose learned columns are ``stored`` already."""
+        embedding, scores = (
+            stored[names].to_numpy(order="c") if names else np.empty((len(rows), 0), np.float32)
+            for names in (self.embedding_columns, self.score_columns)
+        )
+        if self.target and self.target.is_rescaled:
+            scores = self.target.transformed(scores).astype(np.float32)
+        return Features(self.preprocessor.columns.transform(rows), embedding, scores)
 
     def save(self, folder: Path) -> None:
         self.preprocessor.save(folder)

@@ -15,6 +15,7 @@ import safetensors.torch
 import torch
 from pydantic import TypeAdapter
 
+from latentab.budget import within
 from latentab.config import RunConfig, parse
 from latentab.data.rows import Rows
 from latentab.encoders import encoder_class
@@ -24,12 +25,15 @@ from latentab.encoders.devices import choose_device
 from latentab.encoders.inputs import Examples, Inputs
 from latentab.encoders.training.loop import History, Options, encode, fit_encoder
 from latentab.errors import InputError, check_format
-from latentab.learned.folds import FoldPlan, out_of_fold, uses_labels
+from latentab.learned.folds import FoldPlan, is_cross_fitted, out_of_fold, uses_labels
 from latentab.models.threads import limited_threads
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "network.json", "network.safetensors"
+NETWORK_FILES = (_DESCRIPTION, _WEIGHTS)
 _MAX_ALIGNMENT_ROWS = 20_000
+# The networks' share of the time, where the trees behind the scores come after them.
+_BESIDE_TREES = 0.55
 
 
 def encoder_settings(config: RunConfig) -> Any:
@@ -107,7 +111,7 @@ class Network:
             Options(
                 config.seed,
                 device,
-                config.time_budget,
+                within(config.time_budget, _BESIDE_TREES if is_cross_fitted(config) else 0.9),
                 stop_at,
                 on_progress,
                 start,
@@ -125,8 +129,7 @@ class Network:
         margins = np.empty((len(inputs), self.encoder.shape.n_outputs))
         for start in range(0, len(inputs), 8192):
             part = slice(start, start + 8192)
-            hidden, each = encode(self.encoder, inputs[part])
-            aligned = self.alignment.apply(hidden, each) if self.alignment else hidden
+            aligned, each = encode(self.encoder, inputs[part], self.alignment)
             embedding[part] = out_of_fold(aligned, folds[part], self.serving)
             margins[part] = out_of_fold(each, folds[part], self.serving)
         return embedding, margins * self.label_scale + self.label_mean
@@ -183,6 +186,8 @@ def _align(encoder: Encoder, inputs: Inputs, seed: int) -> Alignment | None:
         return None
     sample = inputs[np.random.default_rng(seed).permutation(len(inputs))[:_MAX_ALIGNMENT_ROWS]]
     (hidden, margins), size = encode(encoder, sample), encoder.settings.embedding_size
+    if blocks := encoder.blocks():
+        return Alignment.by_blocks(hidden, blocks, size)
     if len(hidden) > 1:
         return Alignment.shared(hidden, margins, sample, size, seed)
     return None if hidden.shape[2] == size else Alignment.principal(hidden, margins, size)

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 from scipy import special
 
+from latentab.budget import allowing, share, time_left
 from latentab.data.target import Target
 from latentab.errors import check_format
 from latentab.learned.folds import NO_FOLD, FoldPlan, for_each_member
@@ -19,9 +20,14 @@ from latentab.models.lightgbm_model import LightGBM
 from latentab.models.metrics import training_loss
 from latentab.models.tuning import TreeSettings, fit_best, validation_loss
 
-# Format 2 added ``categories``, ``tree_settings`` and the file of statistics.
-FORMAT_VERSION = 2
+# Format 2 added ``categories``, ``tree_settings`` and the file of statistics, and format 3
+# ``untaught``, for scorers without trees.
+FORMAT_VERSION = 3
 _DESCRIPTION, _STATISTICS = "scorer.json", "statistics.safetensors"
+SCORER_FILES = (_DESCRIPTION, _STATISTICS, "trees-")
+"""How the names of its files begin."""
+# With many classes the trees are most of the cost, so they go if the networks' share is this high.
+_TREELESS_SHARE = 0.85
 
 Categories = Literal["codes", "both", "statistics"]
 
@@ -40,6 +46,12 @@ class Scorer:
     """How the trees get columns with many levels: as they are, as target statistics, or both."""
     statistics: TargetStatistics | None = None
     tree_settings: TreeSettings = field(default_factory=dict)
+    untaught: tuple[int, ...] = ()
+    """If there are no trees at all, the members that see too few labels to give a score."""
+
+    @property
+    def has_trees(self) -> bool:
+        return any(self.trees)
 
     @classmethod
     def fit(
@@ -50,11 +62,13 @@ class Scorer:
         target: Target,
         boosting: Boosting,
         on_progress: Callable[[float], None] = lambda share: None,
+        network_margins: np.ndarray | None = None,
     ) -> "Scorer":
         """Fit each member's trees.
 
         ``guide`` is the validation rows, which choose the trees' inputs, settings and rounds; or
-        an earlier scorer, whose choices are repeated; or None, for the defaults.
+        an earlier scorer, whose choices are repeated; or None, for the defaults. Given the
+        ``network_margins`` of the validation rows, it also sets ``network_share``.
         """
         validation = guide if isinstance(guide, Sample) else None
         earlier = guide if isinstance(guide, Scorer) else None
@@ -66,23 +80,39 @@ class Scorer:
         categories: Categories = earlier.categories if earlier and statistics else "codes"
         settings = earlier.tree_settings if earlier else {}
         rounds = for_each_member(earlier.rounds, plan) if earlier else None
+        serving, n_members = plan.members.serving, len(plan.members.sees)
+        taught = [m for m, sees in enumerate(plan.members.sees) if sees.sum() >= 2 or m in serving]
+        untaught = tuple(member for member in range(n_members) if member not in taught)
+        treeless = cls([None] * n_members, serving, target.n_outputs, 1.0, untaught=untaught)
+
+        def assembled(serving: tuple[int, ...]) -> Scorer:
+            scorer = cls(
+                [fitted.get(member) for member in range(n_members)],
+                serving,
+                target.n_outputs,
+                earlier.network_share if earlier else cls.network_share,
+                categories,
+                None if categories == "codes" else statistics,
+                settings,
+            )
+            if validation is None or network_margins is None:
+                return scorer
+            return scorer.weighed_on(validation, network_margins, target)
+
+        if earlier and not earlier.has_trees:
+            return treeless
         if validation:
-            categories, fitted[first], settings = fitting.choose(first)
-        for member, sees in enumerate(plan.members.sees):
-            if member not in fitted and (sees.sum() >= 2 or member in plan.members.serving):
-                own = replace(fitting.boosting_of(member), **settings)
-                own = replace(own, max_rounds=rounds[member]) if rounds else own
+            with share(2 / (len(taught) + 1)):
+                categories, fitted[first], settings = fitting.choose(first)
+            if target.task == "multiclass" and assembled((first,)).network_share >= _TREELESS_SHARE:
+                return treeless
+        for member in [member for member in taught if member not in fitted]:
+            own = replace(fitting.boosting_of(member), **settings)
+            own = replace(own, max_rounds=rounds[member]) if rounds else own
+            with share(1 / (len(taught) - len(fitted))):
                 fitted[member] = LightGBM.fit(*fitting.samples(member, categories), target, own)
-            on_progress((member + 1) / len(plan.members.sees))
-        return cls(
-            [fitted.get(member) for member in range(len(plan.members.sees))],
-            plan.members.serving,
-            target.n_outputs,
-            earlier.network_share if earlier else cls.network_share,
-            categories,
-            None if categories == "codes" else statistics,
-            settings,
-        )
+            on_progress(len(fitted) / len(taught))
+        return assembled(serving)
 
     def weighed_on(self, validation: Sample, network_margins: np.ndarray, target: Target) -> Self:
         """Return a copy whose ``network_share`` is set from validation rows.
@@ -96,8 +126,8 @@ class Scorer:
         losses = np.array([training_loss(margins, validation, target) for margins in blends])
         # With Gaussian errors, a row's negative log-likelihood is log(RMSE) plus a constant.
         surprise = losses if target.classes else np.log(losses + 1e-300)
-        share = special.softmax(-len(trees) * surprise) @ shares
-        return replace(self, network_share=round(float(share), 3))
+        mean = special.softmax(-len(trees) * surprise) @ shares
+        return replace(self, network_share=round(float(mean), 3))
 
     def tree_margins(self, raw: Matrix, folds: np.ndarray) -> np.ndarray:
         """Return the trees' logits or values: out of fold for a row in a fold, else the mean.
@@ -105,21 +135,25 @@ class Scorer:
         The rows of a member that has no trees get NaN.
         """
         margins = np.full((len(folds), self.n_outputs), np.nan)
+        if not self.has_trees:
+            margins[~np.isin(folds, self.untaught)] = 0
+            return margins
         new = folds == NO_FOLD
-        margins[new] = 0
+        margins[new], is_all_new = 0, new.all()
         places = self.statistics.locate(raw) if self.statistics else None
 
-        def predict(trees: LightGBM, member: int, rows: np.ndarray) -> np.ndarray:
+        def predict(trees: LightGBM, member: int, rows: np.ndarray | slice) -> np.ndarray:
             if self.statistics is None or places is None:
                 return trees.margins(raw[rows])
             values = self.statistics.values(places[:, rows], member)
             return trees.margins(_joined(raw[rows], values, self.statistics, self.categories))
 
         for member, trees in enumerate(self.trees):
-            if trees is not None:
-                margins[folds == member] = predict(trees, member, folds == member)
-                if member in self.serving:
-                    margins[new] += predict(trees, member, new) / len(self.serving)
+            if trees is not None and not is_all_new and (own := folds == member).any():
+                margins[own] = predict(trees, member, own)
+            if trees is not None and member in self.serving:
+                rows = slice(None) if is_all_new else new
+                margins[rows] += predict(trees, member, rows) / len(self.serving)
         return margins
 
     def blend(self, network_margins: np.ndarray, tree_margins: np.ndarray) -> np.ndarray:
@@ -144,6 +178,7 @@ class Scorer:
             "network_share": self.network_share,
             "categories": self.categories,
             "tree_settings": self.tree_settings,
+            "untaught": self.untaught,
         }
         (folder / _DESCRIPTION).write_text(json.dumps(description))
 
@@ -166,6 +201,7 @@ class Scorer:
             categories,
             statistics,
             stored.get("tree_settings", {}),
+            tuple(stored.get("untaught", ())),
         )
 
 
@@ -203,12 +239,17 @@ class _Fitting:
         options: list[Categories] = ["codes", "both", "statistics"]
         boosting, tried = self.boosting_of(member), []
         for categories in options if self.statistics else options[:1]:
-            train, validation = self.samples(member, categories)
+            if tried and not time_left():
+                break
+            train, validation = given = self.samples(member, categories)
             assert validation is not None
-            trees = LightGBM.fit(train, validation, self.target, boosting)
-            tried.append((validation_loss(trees, validation, self.target), categories, trees))
-        _, categories, trees = min(tried, key=lambda each: each[0])
-        given = self.samples(member, categories)
+            with allowing(None, optional=bool(tried)):
+                trees = LightGBM.fit(train, validation, self.target, boosting)
+            tried.append(
+                (validation_loss(trees, validation, self.target), categories, trees, given)
+            )
+            tried = [min(tried, key=lambda each: each[0])]
+        _, categories, trees, given = tried[0]
         return categories, *fit_best(LightGBM, *given, self.target, boosting, trees)
 
 

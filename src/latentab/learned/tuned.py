@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import safetensors.torch
 
+from latentab.budget import within
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.encoders.devices import choose_device
@@ -51,7 +52,11 @@ class TunedNetwork:
             validation and labelled_examples(*validation, *scaling),
             network.serving,
             Options(
-                config.seed, device, config.time_budget, stop_at, cuda_graphs=config.cuda_graphs
+                config.seed,
+                device,
+                within(config.time_budget),
+                stop_at,
+                cuda_graphs=config.cuda_graphs,
             ),
         )
         return cls(

@@ -1,11 +1,13 @@
 """The interface of a downstream model, and the matrices that it is given."""
 
 import gzip
+import inspect
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +15,7 @@ import safetensors.numpy
 from latentab.config import BoostingSettings
 from latentab.data.target import Target
 from latentab.encoders.inputs import MISSING, UNSEEN, Inputs
+from latentab.errors import InputError, quoted
 
 # The cost of a boosting round is counted in cells. A table below the first figure is cheap. Each
 # column costs as much again as the second figure's number of rows, for its histogram.
@@ -35,7 +38,7 @@ class Matrix:
         codes = np.where(typed.codes == UNSEEN, np.nan, typed.codes - MISSING)
         return cls(np.hstack([codes, typed.numbers], dtype=np.float32), codes.shape[1])
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return replace(self, values=self.values[rows])
 
 
@@ -48,6 +51,8 @@ class Sample:
     weights: np.ndarray
     start: np.ndarray | None = None
     """``[rows, n_outputs]`` margins to boost from."""
+    binned: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Where a library keeps these rows in its own form, for all the fits on them."""
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         start = None if self.start is None else self.start[rows]
@@ -77,6 +82,12 @@ class Boosting:
     """Whether LightGBM tries one random threshold for each feature, as extra trees do."""
     n_settings: int = 1
     """How many settings of the trees ``tuning.py`` may try for each model."""
+    own: Mapping[str, Any] = field(default_factory=dict)
+    """The user's parameters for the one model that is being fitted. They override ours."""
+
+    def with_own(self, parameters: Mapping[str, Any]) -> Self:
+        """A model that the user has set up is theirs, so it is not tuned."""
+        return replace(self, own=parameters, n_settings=1) if parameters else self
 
     @classmethod
     def scaled(cls, settings: BoostingSettings, raw: Matrix, target: Target, seed: int) -> Self:
@@ -87,7 +98,9 @@ class Boosting:
         """
         n_rows, n_features = raw.values.shape
         column_share = min(0.8, 3 / math.sqrt(n_features)) if n_features > 100 else 0.8
-        work = n_features * (n_rows * column_share + _COLUMN_OVERHEAD) * target.n_outputs
+        # With many classes, the embedding and the scores are most of a candidate's columns.
+        n_columns = n_features + 3 * target.n_outputs * (target.task == "multiclass")
+        work = n_columns * (n_rows * column_share + _COLUMN_OVERHEAD) * target.n_outputs
         rate = settings.learning_rate or min(0.05 * max(work / _EASY_WORK, 1) ** 0.5, 0.2)
         return cls(
             learning_rate=float(rate),
@@ -107,6 +120,15 @@ class Model(ABC):
 
     tunable: ClassVar[frozenset[str]] = frozenset()
     """The fields of ``Boosting`` that are worth choosing on validation rows."""
+    fixed_parameters: ClassVar[frozenset[str]] = frozenset()
+    """The library's parameters that ``model_settings`` may not set."""
+    rounds_parameter: ClassVar[str | None] = None
+    """The library's name for the most rounds, trees or epochs."""
+
+    @classmethod
+    @abstractmethod
+    def parameter_names(cls) -> Mapping[str, str]:
+        """Map each name that ``model_settings`` may use to the library's main name for it."""
 
     @classmethod
     @abstractmethod
@@ -117,7 +139,8 @@ class Model(ABC):
 
     def refit(self, train: Sample, target: Target, boosting: Boosting) -> Self:
         """Fit a new model on other rows, repeating what validation rows chose for this one."""
-        return self.fit(train, None, target, replace(boosting, max_rounds=self.n_rounds))
+        own = {key: value for key, value in boosting.own.items() if key != self.rounds_parameter}
+        return self.fit(train, None, target, replace(boosting, max_rounds=self.n_rounds, own=own))
 
     @abstractmethod
     def margins(self, matrix: Matrix) -> np.ndarray:
@@ -137,11 +160,25 @@ class Model(ABC):
     def from_bytes(cls, stored: bytes) -> Self: ...
 
     def save(self, path: Path) -> None:
-        path.write_bytes(gzip.compress(self.to_bytes(), compresslevel=1, mtime=0))
+        path.write_bytes(gzip.compress(self.to_bytes(), compresslevel=4, mtime=0))
 
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls.from_bytes(gzip.decompress(path.read_bytes()))
+
+
+def keywords_of(*estimators: type) -> dict[str, str]:
+    """Return ``parameter_names`` for the parameters that these classes have in common."""
+    names = (set(inspect.signature(estimator).parameters) for estimator in estimators)
+    return {name: name for name in sorted(set.intersection(*names))}
+
+
+def check_objective(given: Any, allowed: set[str]) -> None:
+    """Another objective would need another link between margins and predictions."""
+    if given not in allowed:
+        raise InputError(
+            f"for this target, the objective must be one of {quoted(sorted(allowed))}."
+        )
 
 
 class ArrayModel(Model):

@@ -2,21 +2,44 @@
 
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 import catboost
 import numpy as np
 import pandas as pd
 
+from latentab.budget import must_stop, time_left
 from latentab.data.target import Target
 from latentab.errors import InputError
-from latentab.models.base import Boosting, Matrix, Model, Sample
+from latentab.models.base import Boosting, Matrix, Model, Sample, keywords_of
 from latentab.models.threads import thread_count
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
+_ALIASES = {
+    **dict.fromkeys(("n_estimators", "num_boost_round", "num_trees"), "iterations"),
+    "eta": "learning_rate",
+    "colsample_bylevel": "rsm",
+    "max_bin": "border_count",
+    "random_state": "random_seed",
+}
 
 
 class CatBoost(Model):
+    fixed_parameters = frozenset(
+        {
+            *("loss_function", "objective", "cat_features", "text_features", "embedding_features"),
+            *("monotone_constraints", "ignored_features", "feature_weights", "task_type"),
+            *("verbose", "silent", "train_dir", "save_snapshot", "allow_writing_files"),
+        }
+    )
+    rounds_parameter = "iterations"
+
+    @classmethod
+    def parameter_names(cls) -> dict[str, str]:
+        names = keywords_of(catboost.CatBoostClassifier, catboost.CatBoostRegressor)
+        return names | keywords_of(catboost.CatBoostClassifier) | _ALIASES
+
     def __init__(self, booster: catboost.CatBoost) -> None:
         self.booster = booster
 
@@ -41,17 +64,24 @@ class CatBoost(Model):
             "allow_writing_files": False,
             "logging_level": "Silent",
             **({"classes_count": target.n_outputs} if target.task == "multiclass" else {}),
+            **boosting.own,
         }
+        patience = parameters.pop("early_stopping_rounds", boosting.patience)
 
         def labelled(sample: Sample) -> catboost.Pool:
             labels = sample.labels.astype(int) if target.classes else sample.labels
             return _pool(sample.matrix, label=labels, weight=sample.unit_weights)
 
-        stopping = validation and {
-            "eval_set": labelled(validation),
-            "early_stopping_rounds": boosting.patience,
-        }
-        return cls(catboost.CatBoost(parameters).fit(labelled(train), **(stopping or {})))
+        stopping = {}
+        if validation and patience:
+            stopping = {"eval_set": labelled(validation), "early_stopping_rounds": patience}
+        watch = SimpleNamespace(after_iteration=lambda info: not must_stop(info.iteration))
+        model = catboost.CatBoost(parameters)
+        return cls(
+            model.fit(
+                labelled(train), callbacks=[watch] if time_left() < np.inf else None, **stopping
+            )
+        )
 
     def margins(self, matrix: Matrix) -> np.ndarray:
         if not len(matrix.values):  # a row of zeros tells the output's width

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from latentab.budget import must_stop
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Sample
 from latentab.models.metrics import training_loss
@@ -29,9 +30,11 @@ def best_epoch(
 ) -> tuple[State, int]:
     """Train, and return the state and epoch with the least validation loss, or else the last."""
     if validation is None:
-        for _ in range(boosting.max_rounds):
+        for epoch in range(1, boosting.max_rounds + 1):
             state = train_an_epoch()
-        return state, boosting.max_rounds
+            if must_stop(epoch):
+                break
+        return state, epoch
     (x, rows), patience = validation, min(max(400 // steps_an_epoch, 5), 40)
     best: tuple[float, int, State] | None = None
     for epoch in range(1, min(boosting.max_rounds, max(4000 // steps_an_epoch, 30)) + 1):
@@ -39,7 +42,7 @@ def best_epoch(
         loss = training_loss(margins(x, state), rows, target)
         if best is None or loss < best[0]:
             best = loss, epoch, state
-        elif epoch - best[1] >= patience:
+        if epoch - best[1] >= patience or must_stop(epoch):
             break
     assert best is not None
     return best[2], best[1]

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from latentab.data.target import Target
-from latentab.models.base import ArrayModel, Boosting, Matrix, Sample
+from latentab.models.base import ArrayModel, Boosting, Matrix, Sample, keywords_of
 from latentab.models.links import votes_to_margins
 from latentab.models.threads import thread_count
 
@@ -15,6 +15,15 @@ _MAX_ROWS_A_TREE, _MAX_LEAF_VALUES = 100_000, 50_000
 
 
 class RandomForest(ArrayModel):
+    fixed_parameters = frozenset({"monotonic_cst", "warm_start"})
+    rounds_parameter = "n_estimators"
+
+    @classmethod
+    def parameter_names(cls) -> dict[str, str]:
+        from sklearn.ensemble import RandomForestClassifier
+
+        return keywords_of(RandomForestClassifier)
+
     @classmethod
     def fit(
         cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
@@ -27,11 +36,12 @@ class RandomForest(ArrayModel):
         forest = (RandomForestClassifier if target.classes else RandomForestRegressor)(
             min(_N_TREES, boosting.max_rounds),
             max_features=root if target.classes else min(max(2 * root, 8), n_features),
-            max_samples=n_drawn,
+            max_samples=n_drawn if boosting.own.get("bootstrap", True) else None,
             min_samples_leaf=max(n_drawn * target.n_outputs // _MAX_LEAF_VALUES, 2),
             n_jobs=thread_count(),
             random_state=boosting.seed,
-        ).fit(train.matrix.values, train.labels, train.unit_weights)
+        )
+        forest.set_params(**boosting.own).fit(train.matrix.values, train.labels, train.unit_weights)
         trees = [estimator.tree_ for estimator in forest.estimators_]
 
         def joined(name: str) -> np.ndarray:

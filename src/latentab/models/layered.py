@@ -36,11 +36,16 @@ class Linear(_Layered):
     """Logistic or ridge regression, with the penalty chosen on validation rows."""
 
     @classmethod
+    def parameter_names(cls) -> dict[str, str]:
+        return {"C": "C", "alpha": "alpha"}
+
+    @classmethod
     def fit(
         cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
     ) -> Self:
-        if validation is None:
-            return next(iter(cls._path(train, target, [1.0])))
+        if validation is None or boosting.own:
+            own = boosting.own
+            return next(iter(cls._path(train, target, [own.get("alpha", 1 / own.get("C", 1))])))
         return min(
             cls._path(train, target, _PENALTIES),
             key=lambda model: training_loss(model.margins(validation.matrix), validation, target),
@@ -82,6 +87,11 @@ class Perceptron(_Layered):
     """Two hidden layers, trained with Adam for as many epochs as validation rows favour."""
 
     @classmethod
+    def parameter_names(cls) -> dict[str, str]:
+        names = ("hidden_layer_sizes", "alpha", "batch_size", "learning_rate_init")
+        return {name: name for name in (*names, "beta_1", "beta_2", "epsilon")}
+
+    @classmethod
     def fit(
         cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
     ) -> Self:
@@ -96,7 +106,7 @@ class Perceptron(_Layered):
             alpha=1e-2,
             batch_size=batch_size,
             random_state=np.random.RandomState(boosting.seed),
-        )
+        ).set_params(**boosting.own)
         classes = {"classes": np.arange(len(target.classes))} if target.classes else {}
 
         def train_an_epoch() -> Layers:

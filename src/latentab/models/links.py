@@ -14,7 +14,15 @@ def to_predictions(margins: np.ndarray, target: Target) -> np.ndarray:
     return special.expit(margins) if target.task == "binary" else special.softmax(margins, axis=1)
 
 
+def to_scores(margins: np.ndarray, target: Target) -> np.ndarray:
+    """Return predictions as float32. Those of a rescaled target stay so, to keep their digits."""
+    return (margins if target.is_rescaled else to_predictions(margins, target)).astype(np.float32)
+
+
 def to_margins(predictions: np.ndarray, target: Target) -> np.ndarray:
+    """The inverse of ``to_scores``."""
+    if target.is_rescaled:
+        return predictions.astype(np.float64)
     if target.task == "regression":
         return target.transformed(predictions.astype(np.float64))
     shares = np.clip(predictions.astype(np.float64), _SMALLEST, 1 - _SMALLEST)

@@ -41,6 +41,22 @@ def _auroc(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
     return score
 
 
+def _average_precision(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
+    """As scikit-learn's. With many classes, the mean over those that occur."""
+    classes = range(predictions.shape[1]) if predictions.shape[1] > 1 else [1]
+    ranks = [np.unique(-shares, return_inverse=True)[1] for shares in predictions.T]
+
+    def score(weights: np.ndarray) -> float:
+        found = []
+        for own, positive in zip(ranks, classes, strict=True):
+            if (hits := np.bincount(own, weights * (labels == positive))).any():
+                flagged = np.maximum(np.cumsum(np.bincount(own, weights)), 1e-300)
+                found.append(hits @ (np.cumsum(hits) / flagged) / hits.sum())
+        return float(np.mean(found)) if found else float("nan")
+
+    return score
+
+
 def _mean_of(each: np.ndarray) -> ByWeights:
     return lambda weights: float((each * weights).sum() / weights.sum())
 
@@ -97,6 +113,13 @@ METRICS = {
         Metric("accuracy", "accuracy", ("binary", "multiclass"), 1, _accuracy),
         Metric("log_loss", "log loss", ("binary", "multiclass"), -1, _log_loss),
         Metric("macro_f1", "macro-F1", ("binary", "multiclass"), 1, _macro_f1),
+        Metric(
+            "average_precision",
+            "average precision",
+            ("binary", "multiclass"),
+            1,
+            _average_precision,
+        ),
         Metric("rmse", "RMSE", ("regression",), -1, _rmse),
         Metric("mae", "MAE", ("regression",), -1, _mae),
         Metric("mape", "MAPE", ("regression",), -1, partial(_relative_errors, power=1)),

@@ -16,11 +16,15 @@ _COUNTS = (5, 10, 30, 100)
 
 class Neighbours(ArrayModel):
     @classmethod
+    def parameter_names(cls) -> dict[str, str]:
+        return {"n_neighbors": "n_neighbors"}
+
+    @classmethod
     def fit(
         cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
     ) -> Self:
-        if validation is None:
-            return cls._of(train, target, _COUNTS[1])
+        if validation is None or boosting.own:
+            return cls._of(train, target, boosting.own.get("n_neighbors", _COUNTS[1]))
         widest = cls._of(train, target, _COUNTS[-1])
         distances, rows = widest._nearest(validation.matrix)
         count = min(

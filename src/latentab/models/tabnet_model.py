@@ -6,7 +6,7 @@ trips over small batches. So the loop is here.
 
 import copy
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,9 +20,14 @@ from latentab.models.epochs import best_epoch, label_scaling
 
 _RATE, _SPARSITY, _BATCH_SIZE = 0.02, 1e-3, 1024
 _STATE = "network."
+_SIZES = ("n_d", "n_a", "n_steps", "gamma", "n_independent", "n_shared")
 
 
 class TabNet(ArrayModel):
+    @classmethod
+    def parameter_names(cls) -> dict[str, str]:
+        return {name: name for name in (*_SIZES, "learning_rate", "lambda_sparse")}
+
     @classmethod
     def fit(
         cls, train: Sample, validation: Sample | None, target: Target, boosting: Boosting
@@ -33,8 +38,10 @@ class TabNet(ArrayModel):
             torch.tensor(values, dtype=torch.float32)
             for values in ((train.labels - mean) / scale, train.unit_weights)
         )
-        network = _network(x.shape[1], target.n_outputs, boosting.seed)
-        optimiser = torch.optim.Adam(network.parameters(), _RATE)
+        own = boosting.own
+        sizes = {name: own[name] for name in _SIZES if name in own}
+        network = _network(x.shape[1], target.n_outputs, boosting.seed, sizes)
+        optimiser = torch.optim.Adam(network.parameters(), own.get("learning_rate", _RATE))
         generator = torch.Generator().manual_seed(boosting.seed)
         # Batch norm's running means need several steps an epoch to keep up with the weights.
         n_steps = max(math.ceil(len(x) / _BATCH_SIZE), min(len(x) // 64, 8))
@@ -45,7 +52,7 @@ class TabNet(ArrayModel):
                 margins, entropy = network(x[rows])
                 loss = label_loss(margins, labels[rows], weights[rows], len(target.classes))
                 optimiser.zero_grad()
-                (loss - _SPARSITY * entropy).backward()
+                (loss - own.get("lambda_sparse", _SPARSITY) * entropy).backward()
                 torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
                 optimiser.step()
             return copy.deepcopy(network.state_dict())
@@ -58,7 +65,7 @@ class TabNet(ArrayModel):
             n_steps,
             boosting,
         )
-        stored = {_STATE + name: tensor.numpy() for name, tensor in state.items()}
+        stored = {_STATE + name: tensor.numpy() for name, tensor in state.items()} | sizes
         return cls(
             **stored, **dense, mean=mean, scale=scale, n_outputs=target.n_outputs, n_rounds=n_epochs
         )
@@ -67,7 +74,8 @@ class TabNet(ArrayModel):
         arrays, x = self.arrays, to_dense(matrix, self.arrays)
         if not len(x):
             return np.empty((0, int(arrays["n_outputs"])))
-        network = _network(x.shape[1], int(arrays["n_outputs"]), 0)
+        sizes = {name: arrays[name].item() for name in _SIZES if name in arrays}
+        network = _network(x.shape[1], int(arrays["n_outputs"]), 0, sizes)
         network.load_state_dict(
             {
                 k.removeprefix(_STATE): torch.tensor(v)
@@ -78,14 +86,16 @@ class TabNet(ArrayModel):
         return _margins(network, x) * arrays["scale"] + arrays["mean"]
 
 
-def _network(n_inputs: int, n_outputs: int, seed: int) -> torch.nn.Module:
+def _network(n_inputs: int, n_outputs: int, seed: int, sizes: dict[str, Any]) -> torch.nn.Module:
     # Each input is a group of its own. Sparse, since 10,000 inputs would make it 400 MB.
     ones = torch.ones(1, n_inputs, dtype=torch.float32)
     groups = torch.sparse.spdiags(ones, torch.tensor([0]), (n_inputs, n_inputs))
     # The package draws its first weights from torch's global generator.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return TabNetNoEmbeddings(n_inputs, n_outputs, group_attention_matrix=groups).float()
+        return TabNetNoEmbeddings(
+            n_inputs, n_outputs, group_attention_matrix=groups, **sizes
+        ).float()
 
 
 @torch.no_grad()

@@ -4,9 +4,11 @@ A few settings that lie far apart find most of what a long search would. Models 
 models on learned columns try the same ones, so that neither side wins by being tuned more.
 """
 
+import time
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from latentab.budget import allowing, time_left
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Model, Sample
 from latentab.models.metrics import training_loss
@@ -39,14 +41,18 @@ def fit_best(
 
     ``default`` is the model with the default settings, if the caller has fitted it already.
     """
+    started = time.monotonic()
     best = default or kind.fit(train, validation, target, boosting)
     chosen: TreeSettings = {}
     others = [each for each in alternatives(boosting) if each.keys() <= kind.tunable]
     if validation is None or not others:
         return best, chosen
-    least = validation_loss(best, validation, target)
+    seconds, least = time.monotonic() - started, validation_loss(best, validation, target)
     for settings in others:
-        model = kind.fit(train, validation, target, replace(boosting, **settings))
+        if time_left() <= seconds:
+            break
+        with allowing(None, optional=True):
+            model = kind.fit(train, validation, target, replace(boosting, **settings))
         if (loss := validation_loss(model, validation, target)) < least:
             best, chosen, least = model, settings, loss
     return best, chosen

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,12 @@ from latentab.derived.history.definition import Definition
 from latentab.derived.history.resolving import resolve
 from latentab.derived.missing import cleaned_name
 from latentab.errors import InputError, quoted
+from latentab.evaluation.decision import check_decision
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.manifest import Manifest
 from latentab.models import check_model_name
 from latentab.models.metrics import choose_metric
+from latentab.models.own_settings import try_settings
 from latentab.names import BOOKKEEPING, given_name
 from latentab.pipeline.state.work import feature_set_of
 from latentab.preprocessing.columns import feature_names
@@ -30,6 +33,9 @@ from latentab.readers.source import Source, blaming, open_source
 
 if TYPE_CHECKING:
     from latentab.loaded_version import LoadedVersion
+
+# The command checks the rows before it starts the flow, which need not read them again for that.
+_checked = ContextVar[tuple[object, Target | None] | None]("checked", default=None)
 
 
 def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None) -> Source:
@@ -56,12 +62,21 @@ def check_request(
     config: RunConfig, home: Path, source: Source | None = None
 ) -> tuple[Source, Target | None]:
     """Open the data, and refuse it if the settings, the header or the target show a fault."""
+    source, target = check_table(config, home, source)
+    check_models(config, home, target)
+    return source, target
+
+
+def check_table(
+    config: RunConfig, home: Path, source: Source | None = None
+) -> tuple[Source, Target | None]:
+    """The part of ``check_request`` that does not wait for torch to be imported."""
     feature_set_of(config, home)
     for name in config.models:
         check_model_name(name)
     if config.text.model:
         require_library()
-    source = source or open_input(config)
+    is_whole, source = source is None, source or open_input(config)
     with blaming(source.label):
         check_width(len(source.schema))
     for setting, column in config.named_columns:
@@ -86,24 +101,42 @@ def check_request(
                 raise InputError(
                     f"column {column!r} ({setting}) cannot have type {header.schema[column]}."
                 )
-        target = None
-        if config.target is not None:
-            target = Target.of(source.read([config.target]).to_series(), config)
-            choose_metric(config.metric, target)
         if taken := [name for name in header.schema if name.casefold() in BOOKKEEPING]:
             raise InputError(f"the store needs the name {quoted(taken)}; name the step otherwise.")
-        check_text(source, feature_names(list(source.schema), config))
+        state = [
+            config.model_dump(exclude={"name"}),
+            *((p, p.stat().st_size, p.stat().st_mtime_ns) for p in source.files),
+        ]
+        if is_whole and (last := _checked.get()) and last[0] == state:
+            return source, last[1]
+        target = _check_rows(source, config)
+    _checked.set((state, target) if is_whole else None)
+    return source, target
 
+
+def _check_rows(source: Source, config: RunConfig) -> Target | None:
+    target = None
+    if config.target is not None:
+        target = Target.of(source.read([config.target]).to_series(), config)
+        choose_metric(config.metric, target)
+        check_decision(config, target)
+    check_text(source, feature_names(list(source.schema), config))
+    return target
+
+
+def check_models(config: RunConfig, home: Path, target: Target | None) -> None:
+    """Refuse settings that the encoder, the models or the device cannot work with."""
     from latentab.encoders.devices import choose_device
     from latentab.learned.network import encoder_settings
 
     encoder_settings(config)
+    if target:
+        try_settings(config.model_settings, target)
     choose_device(config.device)
     if config.warm_start:
         from latentab.pipeline.warm_start import open_sources
 
         open_sources(config, home)
-    return source, target
 
 
 def history_definitions(

@@ -4,8 +4,9 @@ A date or a free-text column becomes several numbers. The tree models and most e
 view directly. ReConTab and VIME take the scaled view, which is computed from it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +15,16 @@ import polars as pl
 from latentab.config import RunConfig
 from latentab.data.identity import row_hashes
 from latentab.data.kinds import as_datetime, as_number, as_text
+from latentab.data.magnitudes import rescaled, rescaling
+from latentab.data.spelling import folded, in_own_type, respelled
 from latentab.derived import left_out_names
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
 from latentab.errors import InputError, quoted
 from latentab.preprocessing.text import TextEncoder
-from latentab.preprocessing.treatment import Role, numbers_of, treatments
+from latentab.preprocessing.treatment import Role, treatments
 
-# Values are clipped to this size, since the square of a much larger one overflows float32. Such
-# values are almost always placeholders or errors.
+# After rescaling, values are clipped to this size, since the square of a much larger one overflows
+# float32. Such values are almost always placeholders or errors.
 _LARGEST = 1e18
 _DATE_PARTS = ("days", "month", "day", "weekday", "hour")
 
@@ -42,6 +45,11 @@ class Column:
     """The parts of a date column that are used as features."""
     time_zone: str | None = None
     text: TextEncoder | None = None
+    scale: float = 1.0
+    extent: tuple[float, float] | None = None
+    """A number's smallest and largest value in training."""
+    folds: bool = False
+    """Whether free text is put in one Unicode form first. Format 1 did not do that."""
 
     @property
     def n_numbers(self) -> int:
@@ -50,42 +58,62 @@ class Column:
             return self.text.size
         return len(self.parts) or int(self.role == "number")
 
+    @cached_property
+    def level_codes(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels, FIRST_LEVEL)}
+
     def canonical(self, values: pl.Series) -> pl.Series:
         """Convert the values to the standard type for the column's role, for comparison."""
-        if self.role in ("category", "text"):
+        if self.role == "category":
+            return respelled(values, self._known, self.dtype)
+        if self.role == "text":
             return as_text(values)
-        return as_number(values) if self.role == "number" else self._dates(values)
+        if self.role == "number":
+            return as_number(in_own_type(values, self.dtype))
+        return self._dates(values)
 
     def numbers(self, values: pl.Series) -> list[np.ndarray]:
         """Return the numeric features of a number, date or text column, as one array each."""
         if self.text:
-            return list(self.text.transform(values).T)
+            return list(self.text.transform(folded(values) if self.folds else values).T)
         if self.role == "datetime":
             parts = _date_parts(self._dates(values), self.time_zone)
             return [parts[part] - (self.offset if part == "days" else 0) for part in self.parts]
-        return [_finite(values) - self.offset]
+        if not values.dtype.is_numeric():
+            values = in_own_type(values, self.dtype)
+        if self.extent is None:  # format 1 clipped the values first
+            return [_finite(rescaled(values, 0, 1)) - self.offset]
+        return [_finite(rescaled(values, self.offset, self.scale))]
 
     def codes(self, values: pl.Series) -> np.ndarray:
         """Return the integer codes of a categorical column."""
         known = range(FIRST_LEVEL, FIRST_LEVEL + len(self.levels))
-        codes = as_text(values).replace_strict(
+        codes = self.canonical(values).replace_strict(
             [None, *self.levels], [MISSING, *known], default=UNSEEN, return_dtype=pl.Int32
         )
         return codes.to_numpy()
 
+    @cached_property
+    def _known(self) -> pl.Series:
+        return pl.Series(self.levels, dtype=pl.String)
+
     def to_json(self) -> dict[str, Any]:
-        stored = {key: value for key, value in vars(self).items() if key != "text"}
+        stored = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "text"}
         return {**stored, "text": self.text.to_json()} if self.text else stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        typed = {key: tuple(stored[key]) for key in ("levels", "parts")}
+        typed = {
+            key: tuple(stored[key])
+            for key in ("levels", "parts", "extent")
+            if stored.get(key) is not None
+        }
         text = TextEncoder.from_json(stored["text"], arrays) if "text" in stored else None
         return cls(**{**stored, **typed, "text": text})
 
     def _dates(self, values: pl.Series) -> pl.Series:
         try:
-            return as_datetime(values)
+            return as_datetime(in_own_type(values, self.dtype))
         except InputError as error:
             if not self.dtype.startswith(("String", "Categorical", "Enum")):
                 raise
@@ -116,28 +144,28 @@ class Columns:
             raise InputError(f"no column is left to use as a feature. {causes}")
         return cls(tuple(columns), dropped)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    @property
+    @cached_property
     def types(self) -> dict[str, str]:
         return {column.name: column.dtype for column in self.columns}
 
-    @property
+    @cached_property
     def categories(self) -> list[Column]:
         return [column for column in self.columns if column.role == "category"]
 
-    @property
+    @cached_property
     def texts(self) -> list[Column]:
         return [column for column in self.columns if column.role == "text"]
 
-    @property
+    @cached_property
     def number_sources(self) -> list[int]:
         """For each numeric feature, the position of the column that it comes from."""
         return [i for i, column in enumerate(self.columns) for _ in range(column.n_numbers)]
 
-    @property
+    @cached_property
     def category_sources(self) -> list[int]:
         """For each categorical feature, the position of the column that it comes from."""
         return [i for i, column in enumerate(self.columns) if column.role == "category"]
@@ -150,13 +178,30 @@ class Columns:
                 codes.append(column.codes(values))
             else:
                 numbers += column.numbers(values)
+        return self.inputs(numbers, codes, len(frame))
+
+    def inputs(self, numbers: Sequence[Any], codes: Sequence[Any], n_rows: int) -> Inputs:
+        """Gather each feature's values."""
         return Inputs(
-            numbers=_matrix(numbers, len(frame), np.float32),
-            codes=_matrix(codes, len(frame), np.int32),
+            numbers=_matrix(numbers, n_rows, np.float32),
+            codes=_matrix(codes, n_rows, np.int32),
             cardinalities=tuple(FIRST_LEVEL + len(column.levels) for column in self.categories),
             sources=tuple(self.number_sources),
             category_names=tuple(column.name for column in self.categories),
         )
+
+    def far_outside(self, typed: Inputs) -> np.ndarray:
+        """Return a mask of the numbers that are further from the training range than it is wide."""
+        return (typed.numbers < self._limits[0]) | (typed.numbers > self._limits[1])
+
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        limits = np.tile([[-np.inf], [np.inf]], len(self.number_sources))
+        for position, column in enumerate(self.columns[i] for i in self.number_sources):
+            if column.extent and column.dtype != "Boolean":
+                low, high = ((end - column.offset) / column.scale for end in column.extent)
+                limits[:, position] = 2 * low - high, 2 * high - low
+        return limits
 
     def hashes(self, frame: pl.DataFrame) -> np.ndarray:
         """Hash each row's feature values. Equal values hash alike even if their types differ."""
@@ -207,25 +252,28 @@ def feature_names(names: list[str], config: RunConfig) -> list[str]:
 def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
     name, dtype = values.name, str(values.dtype)
     if role == "number":
-        numbers = _finite(values)
-        return Column(name, role, dtype, float(np.clip(0, np.nanmin(numbers), np.nanmax(numbers))))
+        numbers = values if values.dtype.is_integer() else as_number(values)
+        finite = numbers.filter(numbers.is_finite())
+        (offset, scale), low, high = rescaling(finite), finite.min(), finite.max()
+        # Otherwise, the end of the range that is nearest to 0 keeps the most digits.
+        offset = offset or min(max(0.0, low), high)
+        return Column(name, role, dtype, offset, scale=scale, extent=(low, high))
     if role == "datetime":
         zone = getattr(values.dtype, "time_zone", None)
         parts = _date_parts(as_datetime(values).drop_nulls(), zone)
         varying = tuple(part for part in _DATE_PARTS if part == "days" or np.ptp(parts[part]))
         offset = float(np.median(parts["days"]))
         return Column(name, role, dtype, offset, parts=varying, time_zone=zone)
-    if role == "text" and (text := TextEncoder.fit(values, config.text, config.seed)):
-        return Column(name, role, dtype, text=text)
-    counts = as_text(values).drop_nulls().rename("level").value_counts()
+    if role == "text" and (text := TextEncoder.fit(folded(values), config.text, config.seed)):
+        return Column(name, role, dtype, text=text, folds=True)
+    counts = folded(values).drop_nulls().rename("level").value_counts()
     commonest = counts.lazy().sort(["count", "level"], descending=[True, False])
     kept = commonest.head(config.preparation.max_categories).collect()  # sorts only those
     return Column(name, "category", dtype, levels=tuple(kept["level"]))
 
 
-def _finite(values: pl.Series) -> np.ndarray:
-    """Return the values as floats, with infinities made NaN and extreme values clipped."""
-    numbers = numbers_of(values)
+def _finite(numbers: np.ndarray) -> np.ndarray:
+    """Return the numbers with infinities made NaN and extreme values clipped."""
     return np.where(np.isfinite(numbers), np.clip(numbers, -_LARGEST, _LARGEST), np.nan)
 
 
@@ -242,7 +290,7 @@ def _date_parts(utc: pl.Series, time_zone: str | None) -> dict[str, np.ndarray]:
     return {name: p.cast(pl.Float64).to_numpy() for name, p in zip(_DATE_PARTS, parts, strict=True)}
 
 
-def _matrix(columns: list[np.ndarray], n_rows: int, dtype: type) -> np.ndarray:
+def _matrix(columns: Sequence[Any], n_rows: int, dtype: type) -> np.ndarray:
     matrix: np.ndarray = np.empty((n_rows, len(columns)), dtype)
     for position, column in enumerate(columns):
         matrix[:, position] = column

@@ -17,7 +17,8 @@ from latentab.preprocessing.scaled import ScaledView
 from latentab.preprocessing.text import cleaned
 from latentab.preprocessing.treatment import sample_of
 
-FORMAT_VERSION = 1
+# Format 2 added each column's ``scale``, ``extent`` and ``folds``.
+FORMAT_VERSION = 2
 _FILE, _ARRAYS = "preparation.json", "preparation.safetensors"
 
 

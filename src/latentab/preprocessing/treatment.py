@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig
-from latentab.data.kinds import as_number, as_text, kind_of, parse_iso
+from latentab.data.kinds import kind_of, parse_iso
+from latentab.data.magnitudes import rescaled
+from latentab.data.spelling import folded
 from latentab.derived import category_names
 from latentab.derived.missing import cleaned_name
 
@@ -54,12 +56,8 @@ def sample_of(values: pl.Series, n_rows: int, seed: int = 0) -> pl.Series:
 
 
 def numbers_of(values: pl.Series) -> np.ndarray:
-    """Return the values as a float64 array, with NaN for missing values.
-
-    Integers and floats are cast directly, which saves time on tables with thousands of columns.
-    """
-    plain = values.dtype.is_integer() or values.dtype.is_float()
-    return (values.cast(pl.Float64) if plain else as_number(values)).to_numpy()
+    """Return the values as a float64 array, with NaN for missing values."""
+    return rescaled(values, 0, 1)
 
 
 def typical_words(text: pl.Series) -> float:
@@ -76,7 +74,7 @@ def _treatment(values: pl.Series, is_category: bool, is_text: bool, config: RunC
     if kind == "other":
         return Treatment(None, f"its type is {values.dtype.base_type()}")
     if kind == "text" or is_category or is_text:
-        text = as_text(values).drop_nulls()
+        text = folded(values).drop_nulls()
         if text.is_empty():
             return Treatment(None, _ALL_NULL)
         if is_category:

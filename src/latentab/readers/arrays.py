@@ -1,7 +1,6 @@
 """Converting ``X``, ``y`` and the other arguments of a scikit-learn call to polars."""
 
-from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,9 +8,7 @@ import polars as pl
 from sklearn.utils import check_array
 
 from latentab.errors import InputError
-from latentab.readers.frames import to_polars
-
-Table: TypeAlias = pl.DataFrame | pd.DataFrame
+from latentab.readers.frames import Table, as_frame
 
 
 def as_table(given: Any) -> Table:
@@ -39,19 +36,6 @@ def category_positions(table: Table) -> list[int]:
     """Return the positions of pandas ``category`` columns, whose levels may be numbers."""
     types = table.dtypes if isinstance(table, pd.DataFrame) else ()
     return [i for i, dtype in enumerate(types) if isinstance(dtype, pd.CategoricalDtype)]
-
-
-def as_frame(
-    table: Table, names: Sequence[str], only: Collection[str] | None = None
-) -> pl.DataFrame:
-    """Convert a table to polars, renaming its columns to ``names`` and dropping any index.
-
-    If ``only`` is given, only the columns with those new names are converted.
-    """
-    if isinstance(table, pd.DataFrame):
-        return to_polars(table.set_axis(list(names), axis=1), only)
-    pairs = zip(names, table, strict=True)
-    return pl.DataFrame([c.alias(name) for name, c in pairs if only is None or name in only])
 
 
 def as_column(given: Any, name: str, n_rows: int) -> pl.Series:

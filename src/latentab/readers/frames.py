@@ -1,11 +1,37 @@
 """Converting pandas DataFrames to polars."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
 from latentab.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    import pandas
+
+Table: TypeAlias = "pl.DataFrame | pandas.DataFrame"
+
+
+def as_frame(
+    table: Table, names: Sequence[str], only: Collection[str] | None = None
+) -> pl.DataFrame:
+    """Convert a table to polars, renaming its columns to ``names`` and dropping any index.
+
+    If ``only`` is given, only the columns with those new names are converted.
+    """
+    if not isinstance(table, pl.DataFrame):
+        return to_polars(table.set_axis(list(names), axis=1), only)
+    pairs = zip(names, table, strict=True)
+    return pl.DataFrame([c.alias(name) for name, c in pairs if only is None or name in only])
+
+
+def cells_of(table: Table) -> Sequence[Sequence[Any]]:
+    """Return each column's values as Python objects."""
+    if isinstance(table, pl.DataFrame):
+        # Python cannot hold every date that polars can, so those stay behind.
+        return [[...] * len(v) if v.dtype.is_temporal() else v.to_list() for v in table]
+    return table.to_numpy(object).T.tolist()
 
 
 def to_polars(table: Any, only: Collection[str] | None = None) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from latentab.feature_store.manifest import Evaluation, Gain
-from latentab.report.numbers import signed
+from latentab.report.numbers import change, signed, span
 
 
 def ladder(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -23,8 +23,8 @@ def ladder(evaluation: Evaluation) -> list[dict[str, Any]]:
 
 
 def gain_text(rung: dict[str, Any]) -> str:
-    """Return a rung's gain with its interval, as in ``+0.02 (+0.01 to +0.03)``."""
+    """Return a rung's gain with its interval, as in ``0.02 better (+0.01 to +0.03)``."""
     if rung["value"] is None:
         return ""
-    interval = "" if rung["low"] is None else f" ({signed(rung['low'])} to {signed(rung['high'])})"
-    return signed(rung["value"]) + interval
+    interval = span(rung["low"], rung["high"], signed)
+    return change(rung["value"]) + (f" ({interval})" if interval else "")

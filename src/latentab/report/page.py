@@ -1,72 +1,82 @@
 """One self-contained HTML page for a version."""
 
-import base64
-import io
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
 from latentab.derived.derivation import history_columns
+from latentab.explanation.record import ClassDiagnostics, Explanation
 from latentab.feature_store.layout import Version
-from latentab.feature_store.scanning import pick, scan
+from latentab.feature_store.scanning import pick, scan_some
 from latentab.learned.model import FeatureModel
 from latentab.learned.warm_start import lookups_of
 from latentab.loaded_version import LoadedVersion
 from latentab.models.metrics import METRICS
-from latentab.report import numbers, plots
+from latentab.report import advice, bars, numbers, plots
+from latentab.report.images import data_url, diagnostic_figures
 from latentab.report.ladder import gain_text, ladder
 from latentab.report.snippets import reading_snippets, usage_advice, usage_snippet
 
-_MAP_ROWS, _MAP_PARTS = 2000, 4
-_COLUMNS, _VALUES, _NEIGHBOURS = 6, 6, 3
+_MAP_ROWS = 2000
+_COLUMNS, _VALUES, _NEIGHBOURS, _MISTAKES = 6, 6, 3, 10
 
 
 def render(version: Version) -> str:
     manifest, model = version.manifest, (loaded := LoadedVersion.of(version)).model
-    evaluation, figures = manifest.evaluation, {"map": _map(version, model)}
-    metric = METRICS[evaluation.metric].title if evaluation else ""
-    if evaluation:
-        figures["gains"] = plots.plot_gains(evaluation, metric)
-    if history := manifest.performance_history:
-        figures["performance"] = plots.plot_performance(history, metric)
+    evaluation, found = manifest.evaluation, Explanation.load(version.explanation)
+    metric = METRICS[evaluation.metric] if evaluation else None
+    figures = {"map": _map(version, model), **diagnostic_figures(found)}
+    if metric and (history := manifest.performance_history):
+        figures["performance"] = plots.plot_performance(history, metric.title)
     if curves := manifest.curves:
         figures["curves"] = plots.plot_curves(curves)
-    if weights := manifest.encoder.input_weights:
-        figures["weights"] = plots.plot_input_weights(weights)
     usage = evaluation.usage if evaluation else None
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    return _template().render(
         manifest=manifest,
         evaluation=evaluation,
+        found=found,
         metric=metric,
         numbers=numbers,
+        advice=advice,
+        bars=bars,
+        mistakes=_mistakes(found.classes) if found and found.classes else [],
         ladder=ladder(evaluation) if evaluation else [],
         gain_text=gain_text,
         history=history_columns(loaded.derivation.histories),
-        figures={name: _data_url(figure) for name, figure in figures.items()},
+        figures={name: data_url(figure) for name, figure in figures.items()},
         neighbours=list(_neighbours(model)),
-        advice=usage and usage_advice(usage),
+        way=usage and usage_advice(usage),
         script=usage and usage_snippet(version.location(), usage),
         snippets=reading_snippets(version.location()),
     )
 
 
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.get_template("page.html")
+
+
+def _mistakes(found: ClassDiagnostics) -> list[tuple[str, str, int]]:
+    """Return the commonest confusions, as the true class, the predicted one and their count."""
+    cells = [(n, i, j) for (i, j), n in np.ndenumerate(found.confusion) if n and i != j]
+    commonest = sorted(cells, key=lambda cell: -cell[0])[:_MISTAKES]
+    return [(found.classes[i], found.classes[j], int(n)) for n, i, j in commonest]
+
+
 def _map(version: Version, model: FeatureModel) -> Figure:
-    """Plot a sample from a few evenly spaced files, so that a large version takes no longer."""
-    parts, target = version.locations(), model.target
+    target = model.target
     names = [*model.embedding_columns, *([target.column] if target else []), "_split"]
-    rows = pick(
-        scan(parts[:: max(len(parts) // _MAP_PARTS, 1)], version.storage.reader_options()),
-        names,
-        "",
-    ).collect()
+    rows = pick(scan_some(version), names, "").collect()
     held_out = rows.filter(pl.col("_split") != "train")
     rows = held_out if len(held_out) >= 200 else rows
     rows = rows.sample(min(len(rows), _MAP_ROWS), seed=0)
@@ -86,11 +96,3 @@ def _neighbours(model: FeatureModel) -> Iterator[tuple[str, dict[str, Any]]]:
     for lookup in sorted(lookups, key=lambda found: -len(found.values))[:_COLUMNS]:
         values = lookup.values.drop_nulls().head(_VALUES)
         yield lookup.values.name, {value: lookup.nearest(value, _NEIGHBOURS) for value in values}
-
-
-def _data_url(figure: Figure) -> str:
-    """As an image, an SVG can run nothing; its text is left to the browser, which has the fonts."""
-    buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(buffer, format="svg", dpi=130, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -20,6 +20,8 @@ _SCORES = {
     "accuracy": "metrics.accuracy_score(y, {classes}{weighted})",
     "log_loss": "metrics.log_loss(y, p, labels=range({n_classes}){weighted})",
     "macro_f1": 'metrics.f1_score(y, {classes}, average="macro"{weighted})',
+    "average_precision": "np.mean([metrics.average_precision_score(y == c, {share}{weighted}) "
+    "for c in {positives}])",
     "rmse": "metrics.root_mean_squared_error(y, p{weighted})",
     "mae": "metrics.mean_absolute_error(y, p{weighted})",
     "mape": "np.average(np.abs(p[y != 0] / y[y != 0] - 1){nonzero})",
@@ -61,7 +63,7 @@ def usage_snippet(data: Path | str, usage: Mapping[str, Any]) -> str:
         "import polars as pl": True,
         "from scipy import special": target["classes"],
         "from sklearn import linear_model": usage["way"] == "linear",
-        "from sklearn import metrics": _SCORES[usage["metric"]].startswith("metrics"),
+        "from sklearn import metrics": "metrics." in _SCORES[usage["metric"]],
     }
     header = [f"# {usage_advice(usage)}", *(line for line, needed in imports.items() if needed)]
     return "\n".join([*header, "", body, ""])
@@ -102,9 +104,18 @@ def _rows(data: Path | str, usage: Mapping[str, Any]) -> list[str]:
 
 def _fitted_to(usage: Mapping[str, Any]) -> tuple[str, str]:
     """Expressions for the training labels and their weights."""
-    labels, transform = "labels(train).to_numpy()", usage["target"]["transform"]
     weights = "weights(train) / weights(train).mean()" if usage["weight"] else ""
-    return f"np.{transform}({labels})" if transform else labels, weights
+    return _transformed("labels(train).to_numpy()", usage["target"]), weights
+
+
+def _transformed(values: str, target: Mapping[str, Any]) -> str:
+    if _rescaling(target) != (0, 1):
+        return "({} - {!r}) / {!r}".format(values, *_rescaling(target))
+    return f"np.{target['transform']}({values})" if target["transform"] else values
+
+
+def _rescaling(target: Mapping[str, Any]) -> tuple[float, float]:
+    return target.get("offset", 0), target.get("scale", 1)
 
 
 def _linear(usage: Mapping[str, Any]) -> list[str]:
@@ -132,7 +143,7 @@ def _boosted(usage: Mapping[str, Any]) -> list[str]:
         "def features(part):",
         "    columns = [part[c].cast(str).cast(pl.Enum(levels[c]), strict=False) for c in levels]",
         "    columns += [part[c] for c in numbers]",
-        "    return np.column_stack([c.to_physical().cast(pl.Float32) for c in columns])",
+        "    return np.column_stack([c.to_physical().cast(pl.Float64) for c in columns])",
         "",
     ]
     if usage["start"]:
@@ -157,7 +168,7 @@ def _start(usage: Mapping[str, Any]) -> str:
     if target["classes"]:
         link = "special.logit" if target["task"] == "binary" else "np.log"
         return f"{link}({scores}.clip(1e-7, 1 - 1e-7))"
-    return f"np.{target['transform']}({scores})" if target["transform"] else scores
+    return _transformed(scores, target)
 
 
 def _score(usage: Mapping[str, Any]) -> list[str]:
@@ -168,9 +179,13 @@ def _score(usage: Mapping[str, Any]) -> list[str]:
         "multiclass": "special.softmax(margins, axis=1)",
         "regression": _INVERSES.get(target["transform"], "margins"),
     }[target["task"]]
+    if _rescaling(target) != (0, 1):
+        predictions = "{!r} + {!r} * margins".format(*_rescaling(target))
     score = _SCORES[usage["metric"]].format(
         classes="p > 0.5" if target["task"] == "binary" else "p.argmax(axis=1)",
         n_classes=len(target["classes"]),
+        share="p" if target["task"] == "binary" else "p[:, c]",
+        positives="[1]" if target["task"] == "binary" else "np.unique(y)",
         weighted=", sample_weight=weights(test)" if weight else "",
         nonzero=", weights=weights(test)[y != 0]" if weight else "",
     )

@@ -84,7 +84,8 @@ def _edit(files: Any, key: str, edit: Edit) -> bool:
         if not edit(key, folder):
             return False
         after = describe_all(folder, {})
-        for name in before.keys() - after.keys():
+        # A changed file is deleted too, since writing over it would change its hard links as well.
+        for name in (name for name in before if after.get(name) != before[name]):
             files.delete_artifacts(name)
         for name in (name for name in after if after[name] != before.get(name)):
             files.log_artifact(str(folder / name), name.rpartition("/")[0] or None)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow
@@ -39,6 +40,12 @@ class Run:
     def log_settings(self, settings: Mapping[str, Any]) -> None:
         """Log nested settings as parameters with dotted names."""
         self.client.log_batch(self.id, params=[Param(*pair) for pair in _flattened(settings)])
+
+    def log_file(self, name: str, content: bytes) -> None:
+        folder, _, file = name.rpartition("/")
+        with TemporaryDirectory() as scratch:
+            (path := Path(scratch, file)).write_bytes(content)
+            self.client.log_artifact(self.id, str(path), folder or None)
 
     def set_tags(self, tags: Tags) -> None:
         self.client.log_batch(self.id, tags=[RunTag(*pair) for pair in tags.items()])

@@ -1,94 +1,118 @@
 """Logging the encoder and the predictors as MLflow models that take raw rows."""
 
-import json
 import shutil
-import tempfile
-from functools import cache
-from importlib import metadata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import mlflow
 import polars as pl
 from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model, ModelSignature
-from mlflow.types.schema import AnyType, ColSpec, DataType, Schema
+from mlflow.types.schema import AnyType, ColSpec, Schema
 
-from latentab import __version__
 from latentab.data.target import Target
-from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
-from latentab.learned.model import FeatureModel
-from latentab.loaded_version import save_artifact
-from latentab.models import EXTRAS
+from latentab.feature_store.files import files_in, share
+from latentab.loaded_version import LoadedVersion
 from latentab.names import given_name
-from latentab.preprocessing.sentences import Sentences
+from latentab.tracking.carried_code import CODE, code_archive, requirements
 from latentab.tracking.client import Run
 from latentab.tracking.serving import ARTIFACT
 
-_PINNED = ("lightgbm", "numpy", "pandas", "polars", "torch")
 
+class ModelLogger:
+    """Logs models that have most of their files in common.
 
-def log_model(run: Run, name: str, model: FeatureModel | Predictor, derivation: Derivation) -> str:
-    """Log a model with the run's parameters, and return its id.
-
-    ``mlflow.pyfunc.log_model`` would do the same, but only to the process-wide tracking URI.
+    Each model holds all that it needs. Where MLflow keeps them on a local disk, a file is written
+    once and the other models get hard links to it.
     """
-    client = run.client
-    logged = client.create_logged_model(
-        run.experiment_id, name, run.id, params=client.get_run(run.id).data.params
-    )
-    model_id, status = logged.model_id, "FAILED"
-    described = Model(logged.artifact_location, run.id, model_uuid=model_id, model_id=model_id)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            _save(Path(scratch), described, model, derivation)
-            client.log_model_artifacts(model_id, str(Path(scratch) / "model"))
-        client.log_outputs(run.id, [LoggedModelOutput(model_id, step=0)])
-        status = "READY"
-    finally:
-        client.finalize_logged_model(model_id, status)
-    return model_id
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch, self._written = scratch, dict[Path, Path]()
+        self._templates: dict[object, Path] = {}
+        (scratch / CODE).write_bytes(code_archive())
+
+    def log(self, run: Run, name: str, loaded: LoadedVersion, predictor: Path | None = None) -> str:
+        """Log the encoder, or the predictor in that folder, and return the model's id.
+
+        ``mlflow.pyfunc.log_model`` would do the same, but only to the process-wide tracking URI.
+        """
+        client, template = run.client, self._template(loaded, predictor)
+        parameters = client.get_run(run.id).data.params
+        logged = client.create_logged_model(run.experiment_id, name, run.id, params=parameters)
+        model_id, place, status = logged.model_id, urlsplit(logged.artifact_location), "FAILED"
+        is_local = place.scheme == "file"
+        try:
+            folder = Path(url2pathname(place.path) if is_local else mkdtemp(dir=self._scratch))
+            own = loaded.artifact_files(predictor)
+            files = {f"artifacts/{ARTIFACT}/{inside}": path for inside, path in own.items()}
+            files |= files_in(template) | {CODE: self._scratch / CODE}
+            described = Model.load(files.pop("MLmodel"))
+            for inside, path in files.items():
+                self._write(path, folder / inside)
+            described.artifact_path, described.run_id = logged.artifact_location, run.id
+            described.model_id = described.model_uuid = model_id
+            described.model_size_bytes = sum(path.stat().st_size for path in files.values())
+            described.save(folder / "MLmodel")
+            if not is_local:
+                client.log_model_artifacts(model_id, str(folder))
+            client.log_outputs(run.id, [LoggedModelOutput(model_id, step=0)])
+            status = "READY"
+        finally:
+            client.finalize_logged_model(model_id, status)
+        return model_id
+
+    def _write(self, source: Path, target: Path) -> None:
+        """The first is a copy, so that nothing done to MLflow's files can change the store's."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source in self._written:
+            share(self._written[source], target)
+        else:
+            self._written[source] = shutil.copyfile(source, target)
+
+    def _template(self, loaded: LoadedVersion, predictor: Path | None) -> Path:
+        """Return a saved model without its artifact. Saving one is slow, so they are reused."""
+        model, kind = loaded.model, predictor and Predictor.candidate_in(predictor).model
+        pins = requirements(kind, model.preprocessor.columns)
+        if (key := (pins, id(loaded), predictor is None)) not in self._templates:
+            outputs = [ColSpec("float", n) for n in model.embedding_columns + model.score_columns]
+            if predictor and model.target:
+                outputs = _prediction_specs(model.target)
+            folder = Path(mkdtemp(dir=self._scratch))
+            (folder / ARTIFACT).mkdir()
+            mlflow.pyfunc.save_model(
+                folder / "model",
+                python_model=str(Path(__file__).with_name("model_script.py")),
+                artifacts={ARTIFACT: str(folder / ARTIFACT)},
+                signature=ModelSignature(Schema(_input_specs(loaded)), Schema(outputs)),
+                pip_requirements=list(pins),
+            )
+            for compiled in list(folder.rglob("__pycache__")):
+                shutil.rmtree(compiled)
+            self._templates[key] = folder / "model"
+        return self._templates[key]
 
 
-def _save(
-    scratch: Path, described: Model, model: FeatureModel | Predictor, derivation: Derivation
-) -> None:
-    features = model.feature_model if isinstance(model, Predictor) else model
-    save_artifact(scratch / ARTIFACT, model, derivation)
-    if isinstance(model, Predictor):
-        assert features.target is not None
-        outputs = _prediction_specs(features.target)
-    else:
-        outputs = [ColSpec("float", n) for n in model.embedding_columns + model.score_columns]
-    libraries = [EXTRAS.get(model.candidate.model)] if isinstance(model, Predictor) else []
-    texts = features.preprocessor.columns.texts
-    if any(column.text and isinstance(column.text.fitted, Sentences) for column in texts):
-        libraries.append("sentence-transformers")
-    extras = [f"{library}=={metadata.version(library)}" for library in libraries if library]
-    needed = derivation.needed_for(features.preprocessor.columns.types)
-    inputs = [spec for pair in needed.items() for spec in _input_specs(*pair)]
-    optional = dict.fromkeys(given_name(n) for n in derivation.optional if n not in needed)
-    inputs += [ColSpec(AnyType(), name, required=False) for name in optional]
-    mlflow.pyfunc.save_model(
-        scratch / "model",
-        mlflow_model=described,
-        python_model=str(Path(__file__).with_name("model_script.py")),
-        artifacts={ARTIFACT: str(scratch / ARTIFACT)},
-        signature=ModelSignature(Schema(inputs), Schema(outputs)),
-        pip_requirements=[*_requirements(), *extras],
-    )
-    for compiled in list((scratch / "model").rglob("__pycache__")):
-        shutil.rmtree(compiled)
+@contextmanager
+def logging_models() -> Iterator[ModelLogger]:
+    with TemporaryDirectory() as scratch:
+        yield ModelLogger(Path(scratch))
 
 
-def _input_specs(name: str, dtype: str) -> list[ColSpec]:
-    """MLflow refuses int64 for ``double`` and nulls for ``long``, and has no type for nullable
-    booleans or times with a zone. Such columns are declared as ``any``, and we check them."""
-    exact = {"String": DataType.string, "Float32": DataType.double, "Float64": DataType.double}
-    if (own := given_name(name)) == name:
-        return [ColSpec(exact.get(dtype, AnyType()), name)]
-    # A column that we renamed has the user's name in new rows, and ours in stored rows.
-    return [ColSpec(AnyType(), each, required=False) for each in (own, name)]
+def _input_specs(loaded: LoadedVersion) -> list[ColSpec]:
+    """Every column is of type ``any``, and we check the values. MLflow's own types would refuse
+    integers for a ``double``, nulls for a ``long`` and a pandas category for a ``string``."""
+    specs = []
+    for name in loaded.needs:
+        # A column that we renamed has the user's name in new rows, and ours in stored rows.
+        names = dict.fromkeys((given_name(name), name))
+        specs += [ColSpec(AnyType(), each, required=len(names) == 1) for each in names]
+    optional = (given_name(name) for name in loaded.derivation.optional if name not in loaded.needs)
+    return specs + [ColSpec(AnyType(), name, required=False) for name in dict.fromkeys(optional)]
 
 
 def _prediction_specs(target: Target) -> list[ColSpec]:
@@ -98,13 +122,3 @@ def _prediction_specs(target: Target) -> list[ColSpec]:
     )
     shares = [ColSpec("double", f"proba_{name}") for name in target.class_names]
     return [ColSpec(kind, "prediction"), *shares]
-
-
-@cache
-def _requirements() -> tuple[str, ...]:
-    """latentab is named by where it was installed from, since no index carries it."""
-    origin = json.loads(metadata.distribution("latentab").read_text("direct_url.json") or "{}")
-    own = f"latentab @ {origin['url']}" if origin else f"latentab=={__version__}"
-    if vcs := origin.get("vcs_info"):
-        own = f"latentab @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-    return (own, *(f"{name}=={metadata.version(name).partition('+')[0]}" for name in _PINNED))

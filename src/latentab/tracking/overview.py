@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from latentab.feature_store.manifest import Evaluation, Manifest
-from latentab.report.numbers import signed
+from latentab.report.numbers import change, signed
 from latentab.tracking.backend import open_client, open_experiment
 
 _NOTE, _WRITTEN = "mlflow.note.content", "mlflow.latentab.note"
@@ -34,6 +34,18 @@ def describe_current(home: Path, manifest: Manifest) -> None:
             client.set_experiment_tag(experiment, key, value)
 
 
+def landing_page(home: Path) -> str:
+    """Return where the UI should open: the latest feature set's runs.
+
+    MLflow's own front page leads to traces, which latentab does not make.
+    """
+    client = open_client(home)
+    experiments = [found.experiment_id for found in client.search_experiments()]
+    runs = client.search_runs(experiments, "tags.latentab.name LIKE '%'", max_results=1)
+    page = f"experiments/{runs[0].info.experiment_id}/runs" if runs else "experiments"
+    return f"#/{page}?workflowType=machine_learning"
+
+
 def _verdict(evaluation: Evaluation) -> str:
     """Shorter than the run's sentence, since the page shows one line."""
     verdict, metric, lift = evaluation.verdict, evaluation.metric, evaluation.lift
@@ -42,7 +54,7 @@ def _verdict(evaluation: Evaluation) -> str:
         if lift.low is None or lift.high is None
         else f" ({signed(lift.low)} to {signed(lift.high)})"
     )
-    return f"**{verdict}**: {metric} lift {signed(lift.value)}{interval}"
+    return f"**{verdict}**: {metric} {change(lift.value)}{interval}"
 
 
 def _views(trained_as: int, metric: str) -> dict[str, tuple[str, dict[str, Any]]]:

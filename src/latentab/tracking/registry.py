@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from latentab.errors import InputError
 from latentab.feature_store.layout import Version
@@ -13,7 +14,7 @@ from latentab.feature_store.manifest import Manifest
 from latentab.loaded_version import LoadedVersion
 from latentab.tracking.backend import open_client, open_experiment
 from latentab.tracking.client import found_by, start_run
-from latentab.tracking.models import log_model
+from latentab.tracking.models import logging_models
 from latentab.tracking.overview import describe_current
 
 ALIAS = "current"
@@ -57,9 +58,14 @@ def register(home: Path, version: Version) -> str:
     tags = {FILES_TAG: digest, number: manifest.version}
     # Not a models:/ URI, which a database registry would look up at the process-wide tracking URI.
     source, run_id = model.artifact_location, model.source_run_id
-    return str(
-        client.create_model_version(name, source, run_id, tags, model_id=model.model_id).version
-    )
+    made = client.create_model_version(name, source, run_id, tags, model_id=model.model_id)
+    # The UI reads this tag to tell whether a logged model is registered.
+    listed = json.loads(model.tags.get(MLFLOW_MODEL_VERSIONS, "[]"))
+    if (entry := {"name": name, "version": int(made.version)}) not in listed:
+        client.set_logged_model_tags(
+            model.model_id, {MLFLOW_MODEL_VERSIONS: json.dumps([*listed, entry])}
+        )
+    return str(made.version)
 
 
 def set_alias(home: Path, version: Version) -> None:
@@ -89,8 +95,8 @@ def _logged_model(home: Path, client: Any, version: Version) -> Any:
     if found and found.source_run_id == manifest.mlflow.run_id:
         return found
     loaded, title = LoadedVersion.of(version), f"{manifest.name} v{manifest.version} ({kind})"
-    with start_run(home, manifest.name, title, {}) as run:
-        model_id = log_model(run, kind, loaded.champion or loaded.model, loaded.derivation)
+    with start_run(home, manifest.name, title, {}) as run, logging_models() as logger:
+        model_id = logger.log(run, kind, loaded, version.champion if manifest.evaluation else None)
     return client.get_logged_model(model_id)
 
 

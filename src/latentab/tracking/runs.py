@@ -1,15 +1,15 @@
 """What MLflow records of a version: a parent run, with a child run for each candidate model."""
 
+import json
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
 
-import pandas as pd
 from mlflow import MlflowClient
-from mlflow.entities import Metric
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
-from latentab.derived.derivation import Derivation
-from latentab.evaluation.predictor import Predictor
+from latentab.explanation.record import Explanation
 from latentab.feature_store.layout import MANIFEST, Version, VersionFolder
 from latentab.feature_store.manifest import (
     ChildRun,
@@ -19,43 +19,68 @@ from latentab.feature_store.manifest import (
     Score,
     TrackingRecord,
 )
-from latentab.learned.model import FeatureModel
 from latentab.loaded_version import LoadedVersion
+from latentab.places import is_url
+from latentab.report.images import run_plots
 from latentab.report.ladder import ladder
-from latentab.report.plots import plot_input_weights
 from latentab.tracking.backend import open_client, open_experiment, shown_uri
 from latentab.tracking.client import Run, found_by, start_main_run, start_run
-from latentab.tracking.models import log_model
+from latentab.tracking.models import ModelLogger, logging_models
 
 _TRAINING_RUN = "latentab.training_run"
+_MAX_COLUMNS, _MAX_NAME = 500, 200
+_TYPES = {
+    ("Int", "UInt"): "long",
+    ("Float", "Decimal"): "double",
+    ("String", "Categorical", "Enum"): "string",
+    ("Boolean",): "boolean",
+    ("Date",): "datetime",
+}
 
 
 def log_run(
-    home: Path, description: Description, staged: VersionFolder, candidates: Sequence[Predictor]
+    home: Path,
+    description: Description,
+    staged: VersionFolder,
+    scored_with: Path,
+    candidates: Sequence[Path],
 ) -> TrackingRecord:
-    """Log a newly trained version, before it is published."""
+    """Log a newly trained version, before it is published.
+
+    ``candidates`` are the predictors' folders, and ``scored_with`` is that of their encoder.
+    """
     _end_abandoned(home, description.name)
-    identity, loaded = _identity(home, description), LoadedVersion.of(staged)
-    with start_main_run(home, description.name, "unpublished", identity) as run:
+    identity, children = _identity(home, description), []
+    with (
+        start_main_run(home, description.name, "unpublished", identity) as run,
+        logging_models() as logger,
+    ):
         settings = {**description.config, "pretrain": description.encoder.settings}
         run.log_settings(settings)
         run.client.log_dict(run.id, settings, "settings.json")
         run.set_tags(_tags(description))
-        for path in (staged.validation, staged.lookups):
+        _log_input(run, description)
+        for path in (staged.validation, staged.lookups, staged.explanation):
             if path.exists():
                 run.client.log_artifact(run.id, str(path))
         _log_training(run, description)
-        models = {"encoder": _logged(run, "encoder", loaded.model, loaded.derivation)}
-        children = []
-        if (evaluation := description.evaluation) and loaded.champion:
-            models["champion"] = _logged(run, "champion", loaded.champion, loaded.derivation)
+        for name, image in run_plots(description, Explanation.load(staged.explanation)):
+            run.log_file(f"plots/{name}.png", image)
+        models = _log_models(logger, run, staged, loaded := LoadedVersion.of(staged))
+        if evaluation := description.evaluation:
             run.log_metrics(headline_metrics(evaluation))
             shared = {"encoder": description.encoder.name, **evaluation.boosting}
-            for score, predictor in zip(evaluation.scores, candidates, strict=True):
+            if description.encoder.refitted:
+                loaded = LoadedVersion(staged.derived, scored_with, staged.champion)
+            for score, folder in zip(evaluation.scores, candidates, strict=True):
                 tags = identity | {"latentab.champion": str(score == evaluation.champion).lower()}
                 with run.child(score.title, tags) as child:
-                    child.log_settings({"model": score.model, "features": score.features, **shared})
-                    children.append(_log_candidate(child, score, predictor, loaded.derivation))
+                    own = description.config["model_settings"].get(score.model, {})
+                    kind = {"model": score.model, "features": score.features}
+                    child.log_settings({**kind, **shared, "model_settings": own})
+                    model_id = logger.log(child, score.title, loaded, folder)
+                    child.log_metrics(_metrics(score), model_id=model_id)
+                children.append(ChildRun(**kind, run_id=child.id, model_uri=f"models:/{model_id}"))
     return _record(home, run, models, children)
 
 
@@ -75,15 +100,16 @@ def log_update(
         values = {reading.name: reading.value for reading in description.monitor}
         values |= _performance_metrics(description.performance)
         run.log_metrics(values | {"rows_added": data.added or 0, "rows_changed": data.changed or 0})
+        if description.made_by == "update":
+            _log_input(run, description)
         models = dict(base.models)
         if changed:
-            loaded = LoadedVersion.of(changed)
-            for name, model in (("encoder", loaded.model), ("champion", loaded.champion)):
-                if model:
-                    model_id = log_model(run, name, model, loaded.derivation)
-                    if trained := _training_run(run.client, base.models[name]):
-                        run.client.set_logged_model_tags(model_id, {_TRAINING_RUN: trained.id})
-                    models[name] = f"models:/{model_id}"
+            with logging_models() as logger:
+                models = _log_models(logger, run, changed, LoadedVersion.of(changed))
+            for name, uri in models.items():
+                if trained := _training_run(run.client, base.models[name]):
+                    model_id = uri.removeprefix("models:/")
+                    run.client.set_logged_model_tags(model_id, {_TRAINING_RUN: trained.id})
     return _record(home, run, models, [])
 
 
@@ -146,23 +172,46 @@ def _log_training(run: Run, description: Description) -> None:
         for key, value in check.items()
         if key != "step"
     ]
+    # MLflow shows a metric's latest point, which must be that of the weights that were kept.
+    if losses := [point for point in points if point.key == "pretrain_validation_loss"]:
+        stops_early = description.encoder.settings.get("patience")
+        kept = min(point.value for point in losses) if stops_early else losses[-1].value
+        points.append(Metric(losses[-1].key, kept, now + 1, losses[-1].step))
     run.client.log_batch(run.id, metrics=points)
     if weights := description.encoder.input_weights:
-        ranked = [[rank, *pair] for rank, pair in enumerate(weights.items(), 1)]
-        table = pd.DataFrame(ranked, columns=["rank", "column", "weight"])
-        run.client.log_table(run.id, table, "input_weights.json")
-        run.client.log_figure(run.id, plot_input_weights(weights), "input_weights.png")
+        rows = [[rank, *pair] for rank, pair in enumerate(weights.items(), 1)]
+        table = {"columns": ["rank", "column", "weight"], "data": rows}
+        run.client.log_dict(run.id, table, "input_weights.json")
 
 
-def _log_candidate(run: Run, score: Score, model: Predictor, derivation: Derivation) -> ChildRun:
-    model_id = log_model(run, "model", model, derivation)
-    run.log_metrics(_metrics(score), model_id=model_id)
-    uri = f"models:/{model_id}"
-    return ChildRun(model=score.model, features=score.features, run_id=run.id, model_uri=uri)
+def _log_input(run: Run, description: Description) -> None:
+    data, types = description.data, description.types
+    names = description.columns.source[:_MAX_COLUMNS]
+    schema = {"mlflow_colspec": [{"name": n, "type": _column_type(types[n])} for n in names]}
+    dataset = Dataset(
+        name=(PurePosixPath(data.location).name or description.name)[:_MAX_NAME],
+        digest=data.fingerprint[:16],
+        source_type=urlsplit(data.location).scheme if is_url(data.location) else "local",
+        source=json.dumps({"uri": data.location}),
+        schema=json.dumps(schema),
+        profile=json.dumps({"num_rows": data.n_rows}),
+    )
+    context = InputTag(
+        "mlflow.data.context", "training" if description.made_by == "run" else "update"
+    )
+    run.client.log_inputs(run.id, [DatasetInput(dataset, [context])])
 
 
-def _logged(run: Run, name: str, model: FeatureModel | Predictor, derivation: Derivation) -> str:
-    return f"models:/{log_model(run, name, model, derivation)}"
+def _column_type(dtype: str) -> str:
+    """Return MLflow's name for a polars type."""
+    return next((name for start, name in _TYPES.items() if dtype.startswith(start)), "any")
+
+
+def _log_models(
+    logger: ModelLogger, run: Run, files: VersionFolder, loaded: LoadedVersion
+) -> dict[str, str]:
+    folders = {"encoder": None} | ({"champion": files.champion} if files.champion.exists() else {})
+    return {name: f"models:/{logger.log(run, name, loaded, own)}" for name, own in folders.items()}
 
 
 def _record(

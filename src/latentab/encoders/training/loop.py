@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentab.encoders.alignment import Alignment
 from latentab.encoders.base import Encoder, Shape
 from latentab.encoders.devices import FLOAT, training_precision
 from latentab.encoders.inputs import Examples, Inputs, Members
@@ -111,23 +112,28 @@ def build_and_train(
     return halving(settings.batch_size, attempt)
 
 
-def encode(encoder: Encoder, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+def encode(
+    encoder: Encoder, inputs: Inputs, alignment: Alignment | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return every member's representation and margins, each as ``[members, rows, width]``.
 
     The representation is ``Output.embedding`` if the encoder has one, and otherwise the hidden
-    activations.
+    activations. An ``alignment`` turns it into the embedding.
     """
-    return halving(_inference_rows(encoder), partial(_encode, encoder, inputs))
+    return halving(_inference_rows(encoder), partial(_encode, encoder, inputs, alignment))
 
 
-@torch.no_grad()
-def _encode(encoder: Encoder, inputs: Inputs, size: int) -> tuple[np.ndarray, np.ndarray]:
+@torch.inference_mode()
+def _encode(
+    encoder: Encoder, inputs: Inputs, alignment: Alignment | None, size: int
+) -> tuple[np.ndarray, np.ndarray]:
     outputs, block = [], 16 * size
     for start in range(0, max(len(inputs), 1), block):
         whole = encoder.tensors(inputs[start : start + block])
         for tensors in zip(*(tensor.split(size) for tensor in whole), strict=True):
             output = encoder(tuple(t.expand(encoder.shape.n_members, *t.shape) for t in tensors))
             values = output.hidden if output.embedding is None else output.embedding
+            values = alignment.apply(values, output.margins) if alignment else values
             outputs.append([tensor.cpu().numpy() for tensor in (values, output.margins)])
     hidden, margins = (np.concatenate(parts, axis=1) for parts in zip(*outputs, strict=True))
     return hidden, margins

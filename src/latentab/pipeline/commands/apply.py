@@ -1,31 +1,35 @@
 """``embed`` and ``predict``: a stored version applied to a file of new rows."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import polars as pl
 from pyarrow import parquet
 
-from latentab.data.kinds import as_text
-from latentab.data.limits import check_cells
-from latentab.encoders.inputs import UNSEEN, Inputs
-from latentab.errors import InputError, quoted
+from latentab.config import RunConfig
+from latentab.derived.rows import DerivedRows
+from latentab.errors import InputError
 from latentab.feature_store.layout import Version
+from latentab.loaded_version import LoadedVersion
 from latentab.names import SOURCE_SUFFIX
+from latentab.pipeline.commands.applier import Applied, Applier, Wanted
 from latentab.pipeline.commands.as_of import rows_as_of
-from latentab.pipeline.commands.out_file import check_out, writing_to
+from latentab.pipeline.commands.out_file import writing_to
 from latentab.pipeline.request import config_for, load_version, open_input, replaced_tables
+from latentab.pipeline.state.ordered import mapped_in_order
 from latentab.places import Place, absolute
+from latentab.preprocessing.doubts import Doubts
 from latentab.progress import progress_bar
 from latentab.readers.source import blaming
 
 log = logging.getLogger("latentab")
+warn = partial(log.warning, "%s")
+_ROWS_AT_ONCE = 16_384
 
 
 def apply_version(
@@ -34,111 +38,115 @@ def apply_version(
     data: str,
     out: Place,
     overrides: Mapping[str, Any],
-    predict: bool,
+    wanted: Wanted,
     at: str | None = None,
+    client: Any = None,
 ) -> dict[str, Any]:
     """Write one row for each input row, in order. ``out`` appears whole or not at all.
 
-    With ``at``, the input lists entities, which are scored as of that time.
+    With ``at``, the input lists entities, which are scored as of that time. With a Dask ``client``,
+    its workers apply the models.
     """
     manifest, label = version.manifest, version.manifest.label
     config = config_for(manifest, data, overrides)
-    if predict and not manifest.evaluation:
+    if wanted.predict and not manifest.evaluation:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
-    check_out(out, home, config.inputs)
-    version.check("encoder", "champion", "derived", "training_rows.npy")
-    loaded = load_version(version, config)
-    model, columns = loaded.model, loaded.model.preprocessor.columns
-    used = set(columns.names)
-    given = open_input(config, manifest.types)
-    for note in given.notes:
-        log.warning("%s", note)
-    warn = partial(log.warning, "%s")
-    if at is not None:
-        version.check("data")
-        given = rows_as_of(given, at, version, loaded.needs, warn)
-    loaded.require_columns(given, label)
-    if problem := loaded.derivation.missing_members(given):
-        log.warning("%s", problem)
-    with TemporaryDirectory() as scratch:
-        paths = replaced_tables(config, overrides)
-        loaded.derivation = loaded.derivation.reread(paths, Path(scratch), warn)
-        derived = loaded.derive(given, warn)
-    derived.check_logs(warn, "Give a newer log with --set derive.NAME.table=FILE, or run update.")
-    source = derived.members
-    # Where the store holds one row a group, every member gets its group's values.
-    groups = derived.one_per_member(columns.names).read() if loaded.derivation.group else None
-    predictor, unseen = loaded.champion if predict else None, _Unseen()
-    training, n_seen, n_done, writer = np.load(version.training_hashes), 0, 0, None
-    with (
-        writing_to(out, home, config.inputs) as draft,
-        progress_bar("Predicting" if predict else "Embedding") as advance,
-    ):
-        for batch in source.batches():
-            inputs = batch if groups is None else groups.slice(n_done, len(batch))
-            with blaming(source.label):
-                check_cells([c for c in inputs if c.name in used], n_done)
-                features = (predictor.feature_model if predictor else model).features(inputs)
-                n_seen += int(np.isin(columns.hashes(inputs), training).sum())
-            unseen.add(inputs, features.typed)
-            # Predictions come with the row's key. Embeddings come with the whole row.
-            if predictor and model.target:
-                made = model.target.decode(predictor.predictions(features))
-                kept = [
-                    values.alias(values.name + SOURCE_SUFFIX * (values.name in made))
-                    for values in batch
-                    if values.name in (*config.key_columns, *config.stored_key)
-                ]
-            else:
-                made = model.as_columns(features)
-                kept = [values for values in batch if values.name not in made]
-            table = pl.DataFrame([*kept, *made]).to_arrow()
-            writer = writer or parquet.ParquetWriter(draft, table.schema, compression="zstd")
-            writer.write_table(table)
-            n_done += len(batch)
-            advance(n_done / max(source.n_rows, 1))
+    with writing_to(out, home, config.inputs) as draft:
+        version.check("encoder", "champion", "derived", "training_rows.npy")
+        applier = Applier.of(version, loaded := load_version(version, config), wanted)
+        derived = _derived(version, loaded, config, overrides, at)
+        kept = None if not wanted.predict else {*config.key_columns, *config.stored_key}
+        with progress_bar("Predicting" if wanted.predict else "Embedding") as advance:
+            total, writer = Applied(pl.DataFrame(), 0, Doubts()), None
+            for batch, found in _applied(applier, derived, client):
+                table = _joined(batch, found.columns, kept).to_arrow()
+                writer = writer or parquet.ParquetWriter(draft, table.schema, **_encoding(table))
+                writer.write_table(table)
+                total.doubts.add(found.doubts)
+                n_seen = total.n_training_rows + found.n_training_rows
+                total = replace(total, columns=found.columns, n_training_rows=n_seen)
+                advance(total.doubts.n_rows / max(derived.members.n_rows, 1))
         assert writer is not None
         writer.close()
-    if unseen.n_rows:
-        log.warning(
-            "%s of %s rows have a category that %s does not know, such as %s. All such values of "
-            "a column are treated alike.",
-            f"{unseen.n_rows:,}",
-            f"{n_done:,}",
-            label,
-            ", ".join(list(unseen.examples.values())[:3]),
-        )
-    if n_seen and (predict or manifest.encoder.uses_labels):
-        log.warning(
-            "%s of %s rows have the same features as rows that %s was trained on, so these values "
-            "have seen their labels. To fit or judge a model on training rows, read them from "
-            "the store%s.",
-            f"{n_seen:,}",
-            f"{n_done:,}",
-            label,
-            ", which holds out-of-fold values" if manifest.encoder.cross_fitted else "",
-        )
+    _warn_of(total, loaded, version, wanted)
     return {
         "name": manifest.name,
         "version": manifest.version,
         "path": absolute(out),
-        "n_rows": n_done,
-        "columns": made.columns,
-        "training_rows": n_seen,
+        "n_rows": total.doubts.n_rows,
+        "columns": total.columns.columns,
+        "training_rows": total.n_training_rows,
     }
 
 
-@dataclass
-class _Unseen:
-    """Counts the rows with a category that the model does not know."""
+def _derived(
+    version: Version,
+    loaded: LoadedVersion,
+    config: RunConfig,
+    overrides: Mapping[str, Any],
+    at: str | None,
+) -> DerivedRows:
+    given = open_input(config, version.manifest.types)
+    for note in given.notes:
+        warn(note)
+    if at is not None:
+        version.check("data")
+        given = rows_as_of(given, at, version, loaded.needs, warn)
+    loaded.require_columns(given, version.manifest.label)
+    if problem := loaded.derivation.missing_members(given):
+        warn(problem)
+    with TemporaryDirectory() as scratch:
+        paths = replaced_tables(config, overrides)
+        loaded.derivation = loaded.derivation.reread(paths, Path(scratch), warn)
+        derived = loaded.derive(given, warn)
+        derived.check_logs(
+            warn, "Give a newer log with --set derive.NAME.table=FILE, or run update."
+        )
+    return derived
 
-    n_rows: int = 0
-    examples: dict[str, str] = field(default_factory=dict)
 
-    def add(self, batch: pl.DataFrame, typed: Inputs) -> None:
-        unseen = typed.codes == UNSEEN
-        self.n_rows += int(unseen.any(axis=1).sum())
-        for position in np.flatnonzero(unseen.any(axis=0)):
-            name = typed.category_names[position]
-            value = as_text(batch.get_column(name).slice(int(unseen[:, position].argmax()), 1))
-            self.examples.setdefault(name, f"{quoted(value)} in {name!r}")
+def _applied(
+    applier: Applier, derived: DerivedRows, client: Any
+) -> Iterator[tuple[pl.DataFrame, Applied]]:
+    """Yield each batch of the given rows with what is made of it, while later ones are made."""
+    source, names = derived.members, applier.model.preprocessor.columns.names
+    # Where the store holds one row a group, every member gets its group's values.
+    groups = derived.one_per_member(names).read() if derived.derivation.group else None
+
+    def pieces() -> Iterator[tuple[pl.DataFrame, tuple[pl.DataFrame, int]]]:
+        n_done = 0
+        for batch in source.batches():
+            for piece in list(batch.iter_slices(_ROWS_AT_ONCE)) or [batch]:
+                own = piece if groups is None else groups.slice(n_done, len(piece))
+                yield piece, (pl.DataFrame([own.get_column(name) for name in names]), n_done)
+                n_done += len(piece)
+
+    with blaming(source.label):
+        yield from mapped_in_order(applier, pieces(), source.n_rows > _ROWS_AT_ONCE, client)
+
+
+def _joined(batch: pl.DataFrame, made: pl.DataFrame, keys: set[str] | None) -> pl.DataFrame:
+    """Predictions come with the row's ``keys``. Embeddings come with the whole row."""
+    if keys is None:
+        return pl.DataFrame([*(values for values in batch if values.name not in made), *made])
+    kept = (v.alias(v.name + SOURCE_SUFFIX * (v.name in made)) for v in batch if v.name in keys)
+    return pl.DataFrame([*kept, *made])
+
+
+def _encoding(table: Any) -> dict[str, Any]:
+    """Trying a dictionary on floats, which never repeat, would take most of the writing time."""
+    repeating = [field.name for field in table.schema if str(field.type) not in ("float", "double")]
+    return {"compression": "zstd", "use_dictionary": repeating}
+
+
+def _warn_of(total: Applied, loaded: LoadedVersion, version: Version, wanted: Wanted) -> None:
+    label, encoder = version.manifest.label, version.manifest.encoder
+    for message in total.doubts.messages(loaded.model.preprocessor.columns, label):
+        warn(message)
+    if total.n_training_rows and (wanted.predict or encoder.uses_labels):
+        warn(
+            f"{total.n_training_rows:,} of {total.doubts.n_rows:,} rows have the same features as "
+            f"rows that {label} was trained on, so these values have seen their labels. To fit or "
+            "judge a model on training rows, read them from the store"
+            + (", which holds out-of-fold values." if encoder.cross_fitted else ".")
+        )

@@ -13,8 +13,8 @@ from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.announce import write_report
 from latentab.pipeline.steps.successor import counted
 from latentab.tracking.cleanup import editing_artifacts
-from latentab.tracking.models import ARTIFACT
 from latentab.tracking.runs import link_to_version
+from latentab.tracking.serving import ARTIFACT
 
 REMAINS = [
     "the fitted weights, trees and statistics, which learned from their rows, until you retrain "
@@ -72,7 +72,8 @@ def _purge_tracking(home: Path, feature_set: FeatureSet, scrubber: Scrubber) -> 
 
     def edit_run(run_id: str, folder: Path) -> bool:
         if run_id not in clean_runs:
-            (folder / "report.html").unlink(missing_ok=True)
+            for name in ("report.html", "plots/slices.png"):
+                (folder / name).unlink(missing_ok=True)
         scrubber.folder(folder, describe_all(folder, {}))
         return True
 

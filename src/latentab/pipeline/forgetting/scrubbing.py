@@ -13,12 +13,12 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from latentab.derived.derivation import Derivation
+from latentab.explanation.record import Explanation
 from latentab.feature_store.files import share, share_folder
 from latentab.feature_store.layout import Version, VersionFolder
 from latentab.feature_store.manifest import Manifest
 from latentab.feature_store.scanning import scan
 from latentab.feature_store.storage import Records
-from latentab.learned.model import Features
 from latentab.loaded_version import LoadedVersion
 from latentab.models.neighbours import Neighbours
 from latentab.pipeline.forgetting.traces import Traces, deleted_rows, without_examples
@@ -108,6 +108,7 @@ class Scrubber:
             "lookups/*": self._lookup,
             "*preparation.json": self._categories,
             "validation/suite.json": self.suite,
+            "explanation.json": self._explanation,
         }
         if self.messages:
             rewrites |= {"validation/result.json": _findings, "manifest.json": _manifest}
@@ -138,6 +139,14 @@ class Scrubber:
                 column["levels"][position], changed = f"(deleted {position})", True
         new.write_text(json.dumps(stored))
         return changed
+
+    def _explanation(self, old: Path, new: Path) -> bool:
+        before = Explanation.load(old)
+        assert before is not None
+        among = self.traces.among
+        kept = [s for s in before.slices if not among(s.column, pl.Series([s.value])).any()]
+        before.replace(slices=kept).save(new)
+        return len(kept) < len(before.slices)
 
     def _derivation(self, old: Path, new: Path) -> bool:
         before = Derivation.load(old)
@@ -179,12 +188,7 @@ def _neighbours(
     model, arrays = loaded.model, champion.model.arrays
 
     def values(frame: pl.DataFrame) -> np.ndarray:
-        embedding, scores = (
-            frame[names].to_numpy() if names else np.empty((len(frame), 0), np.float32)
-            for names in (model.embedding_columns, model.score_columns)
-        )
-        features = Features(model.preprocessor.columns.transform(frame), embedding, scores)
-        return champion.candidate.matrix(features).values
+        return champion.candidate.matrix(model.features_in(frame, frame)).values
 
     theirs = KDTree(np.nan_to_num(np.vstack(list(map(values, rows))), nan=-1e30))
     ours = np.nan_to_num(arrays["rows"], nan=-1e30)

@@ -20,6 +20,7 @@ from latentab.pipeline.steps.challenger import fit_challenger, rows_after
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.pretrain import Encoder
 from latentab.pipeline.steps.split import Splits
+from latentab.pipeline.steps.timing import time_for
 from latentab.pipeline.steps.train import Trained
 from latentab.pipeline.stored.seen_rows import seen_by
 from latentab.readers.source import Source
@@ -89,7 +90,8 @@ def _compare(
         later, start = rows_after(seen, unseen, table, splits, config)
         if later.sum() >= _MIN_ROWS:
             unseen = later
-            challenger = fit_challenger(table, splits, encoder, trained, start, config)
+            with time_for("challenger", table, splits, config):
+                challenger = fit_challenger(table, splits, encoder, trained, start, config)
     mask = sample_mask(unseen, _MAX_ROWS, config.seed)
     rows = splits.read(table, config, mask)
     theirs = _as_derived_by(old, table, config).take(mask).filter(rows.labelled)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from latentab.budget import share
 from latentab.config import RunConfig
 from latentab.derived import history_steps
 from latentab.derived.derivation import history_columns
@@ -16,6 +17,8 @@ from latentab.readers.source import Source, open_source
 
 log = logging.getLogger("latentab")
 _TABLE, _MEMBERS = "table.parquet", "members.parquet"
+# Of ``total_time_budget``, for the trees that choose the history columns.
+_HISTORY_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,9 @@ def derive(snapshot: Snapshot, config: RunConfig) -> Table:
     rows = DerivedRows.declared(config, snapshot.source, warn)
     if history_steps(config):
         earlier = snapshot.base if snapshot.has_history else None
-        rows = with_history(
-            rows, snapshot.source, snapshot.target, earlier, config, folder, warn, snapshot.deleted
-        )
+        given = rows, snapshot.source, snapshot.target, earlier
+        with share(_HISTORY_SHARE):
+            rows = with_history(*given, config, folder, warn, snapshot.deleted)
     if not (derivation := rows.derivation.without(snapshot.deleted, folder / "kept")):
         return Table(snapshot.work, folder, warn, snapshot, None, [], [], [])
     derivation.save(files_in_step(folder).derived)

@@ -25,6 +25,7 @@ from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.prepare import Prepared, aids_for, for_one_fit
 from latentab.pipeline.steps.split import Splits
+from latentab.pipeline.steps.timing import time_for
 from latentab.readers.source import blaming
 
 log = logging.getLogger("latentab")
@@ -58,7 +59,7 @@ def pretrain(table: Table, splits: Splits, prepared: Prepared, config: RunConfig
         _resuming(table, splits, config, "pretrain"),
         for_one_fit(table, splits, config),
     )
-    with blaming(config.data):
+    with blaming(config.data), time_for("pretrain", table, splits, config):
         own = plan[splits.in_sample[is_train]]
         fitted = fit_features(prepared.preprocessor, train, validation, budgeted, aids, own)
     warm = _with_layers(prepared.warm_start, fitted.model, aids)
@@ -80,7 +81,8 @@ def refit(table: Table, splits: Splits, first: Encoder, config: RunConfig) -> En
     aids, budgeted = _resuming(table, splits, config, "refit"), for_one_fit(table, splits, config)
     choices = Choices(first.record.kept_checks, first.model.scorer)
     preprocessor = aids.prepare(rows, config)
-    fitted = fit_features(preprocessor, rows, choices, budgeted, aids, plan[splits.in_sample])
+    with time_for("refit", table, splits, config):
+        fitted = fit_features(preprocessor, rows, choices, budgeted, aids, plan[splits.in_sample])
     warm = _with_layers(first.record.warm_start, fitted.model, aids)
     record = _describe(fitted, [rows], warm, config, warn, refitted=True)
     _save(folder := table.work.new_folder("refit"), fitted.model, table, rows, every, plan)

@@ -1,6 +1,7 @@
 """The split step: give each row its key, and put it in the training, validation or test rows."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -60,10 +61,15 @@ class Splits(StepResult):
         return rows if split is None else rows.where(self.codes[self.in_sample] == split)
 
     def read(
-        self, table: Table, config: RunConfig, mask: np.ndarray, features: bool = True
+        self,
+        table: Table,
+        config: RunConfig,
+        mask: np.ndarray,
+        features: bool = True,
+        also: Sequence[str] = (),
     ) -> Rows:
-        """Read any rows of the table, with or without their features."""
-        rows = _read_rows(table, config, mask, features)
+        """Read any rows of the table, with or without their features, and ``also`` some more."""
+        rows = _read_rows(table, config, mask, features, also)
         if (self.folder / _COPIES).exists():
             rows = replace(rows, copies=np.load(self.folder / _COPIES)[mask])
         return rows.as_of(self.labels_as_of) if self.labels_as_of else rows
@@ -109,11 +115,17 @@ def split(table: Table, config: RunConfig) -> Splits:
     return Splits(work, folder, warn, record, memory, now)
 
 
-def _read_rows(table: Table, config: RunConfig, mask: np.ndarray | None, features: bool) -> Rows:
+def _read_rows(
+    table: Table,
+    config: RunConfig,
+    mask: np.ndarray | None,
+    features: bool,
+    also: Sequence[str] = (),
+) -> Rows:
     """Read the masked rows' target, weight, group and time and, if asked, their features."""
     source = table.source
     roles = (config.target, config.weight, config.group, config.time, config.split.column)
-    names = feature_names(list(source.schema), config) if features else []
+    names = [*(feature_names(list(source.schema), config) if features else []), *also]
     names = [*names, *filter(None, (*roles, config.time and config.id))] or list(source.schema)[:1]
     frame = source.read(names) if mask is None else source.take(mask, names)
     return Rows.of(frame, config, table.snapshot.target)

@@ -15,6 +15,7 @@ from latentab.pipeline.state.result import StepResult, files_in_step
 from latentab.pipeline.steps.decide import Decided
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.embed import Embedded
+from latentab.pipeline.steps.explain import Explained
 from latentab.pipeline.steps.lookups import write_lookups
 from latentab.pipeline.steps.prepare import Prepared
 from latentab.pipeline.steps.pretrain import Encoder
@@ -54,10 +55,12 @@ class Staged(StepResult):
     description: Description
 
 
-def stage(learned: Learned, fit: Fit, decided: Decided, config: RunConfig) -> Staged:
+def stage(
+    learned: Learned, fit: Fit, decided: Decided, explained: Explained | None, config: RunConfig
+) -> Staged:
     table, snapshot, encoder = learned.table, learned.table.snapshot, fit.encoder
     files = files_in_step(folder := table.work.new_folder("stage"))
-    for result in (learned.validated, table, encoder, fit.embedded, fit.champion):
+    for result in (learned.validated, table, encoder, fit.embedded, fit.champion, explained):
         if result:
             share_folder(result.files.path, files.path)
     evaluation = learned.trained.evaluation if learned.trained else None

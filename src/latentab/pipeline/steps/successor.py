@@ -30,7 +30,8 @@ def share_fitted(source: VersionFolder, staged: VersionFolder) -> None:
     """Link the files that training made."""
     for path in (source.encoder, source.champion, source.lookups):
         share_folder(path, staged.file(path.name))
-    for path in (source.training_hashes, source.learned_keys, source.absent_folds, source.profile):
+    records = source.training_hashes, source.learned_keys, source.absent_folds
+    for path in (*records, source.profile, source.explanation):
         if path.exists():
             share(path, staged.file(path.name))
 

@@ -20,7 +20,7 @@ class Tracked(StepResult):
 
 def track(staged: Staged, encoder: Encoder, trained: Trained | None) -> Tracked:
     """``encoder`` is the one that the candidates were scored with, from before any refit."""
-    work, candidates = staged.work, trained.candidates(encoder) if trained else []
-    record = log_run(work.home, staged.description, staged.files, candidates)
+    work, candidates = staged.work, trained.candidates if trained else []
+    record = log_run(work.home, staged.description, staged.files, encoder.files.encoder, candidates)
     log.info("Logged MLflow run %s", record.run_id)
     return Tracked(work, work.new_folder("track"), [], record)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from latentab.budget import allowing, share, time_left
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
@@ -17,10 +18,11 @@ from latentab.evaluation.history_lift import measure_history_lift
 from latentab.evaluation.predictor import Predictor
 from latentab.evaluation.usage import recommend_usage
 from latentab.evaluation.verdict import measure_lift
+from latentab.feature_store.files import share_folder
 from latentab.feature_store.manifest import Evaluation, Score
 from latentab.learned.model import FeatureModel, Features
 from latentab.models.base import Boosting
-from latentab.pipeline.state.result import StepResult, files_in_step
+from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.state.scratch import unique_name
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.embed import Embedded
@@ -28,6 +30,7 @@ from latentab.pipeline.steps.prepare import aids_for, for_one_fit
 from latentab.pipeline.steps.pretrain import Encoder
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.spread import cluster
+from latentab.pipeline.steps.timing import time_for
 from latentab.readers.source import open_source
 
 log = logging.getLogger("latentab")
@@ -45,10 +48,10 @@ class Champion(StepResult):
 class Trained(Champion):
     evaluation: Evaluation
 
-    def candidates(self, encoder: Encoder) -> list[Predictor]:
-        """Load every candidate, in the order of the evaluation's scores."""
-        folders = (self.folder / str(i) for i in range(len(self.evaluation.scores)))
-        return [Predictor.load(folder, encoder.model) for folder in folders]
+    @property
+    def candidates(self) -> list[Path]:
+        """Each candidate's folder, in the order of the evaluation's scores."""
+        return [self.folder / str(i) for i in range(len(self.evaluation.scores))]
 
 
 def train(
@@ -56,25 +59,29 @@ def train(
 ) -> Trained:
     folder, inputs = table.work.new_folder("train"), (table, splits, encoder, embedded, config)
     contest, trials = _contest(*inputs), None
-    if spread := cluster.get():
-        drafts = spread(try_candidate, [(*inputs, each, folder) for each in contest.candidates])
-        trials = (_read_trial(draft, encoder.model) for draft in drafts)
-    comparison = contest.decide(trials)
-    usage = recommend_usage(contest, comparison)
-    names = table.history_columns
-    history = measure_history_lift(contest, comparison, names) if names else None
+    with time_for("candidates", table, splits, config):
+        if spread := cluster.get():
+            seconds = time_left() / len(contest.candidates)
+            pieces = [(*inputs, each, folder, seconds) for each in contest.candidates]
+            trials = (_read_trial(draft, encoder.model) for draft in spread(try_candidate, pieces))
+        comparison = contest.decide(trials)
+    with time_for("extras", table, splits, config):
+        with share(0.5 if (names := table.history_columns) else 1):
+            usage = recommend_usage(contest, comparison)
+        history = measure_history_lift(contest, comparison, names) if names else None
     del contest
     seconds = sum(trial.seconds for trial in comparison.trials)
     log.info("Trained %d models in %.0f s", len(comparison.trials), seconds)
     for position, trial in enumerate(comparison.trials):
         trial.predictor.save(folder / str(position))
-    comparison.champion.predictor.save(files_in_step(folder).champion)
+    place = [id(trial) for trial in comparison.trials].index(id(comparison.champion))
+    share_folder(folder / str(place), files_in_step(folder).champion)
     rows = splits.sample(table, config)
     if wants_cross_validation(rows, config):
         log.info("Cross-validating the whole procedure, since there are too few test rows")
-    lift = measure_lift(
-        comparison, rows, for_one_fit(table, splits, config), aids_for(table, config)
-    )
+    with time_for("folds", table, splits, config):
+        budgeted = for_one_fit(table, splits, config)
+        lift = measure_lift(comparison, rows, budgeted, aids_for(table, config))
     scores = {id(trial): _score(comparison, trial) for trial in comparison.trials}
     evaluation = Evaluation(
         metric=comparison.metric.name,
@@ -84,9 +91,12 @@ def train(
         best_learned=scores[id(comparison.best_learned)],
         **replace(lift, history=history).record(comparison.metric),
         usage=asdict(usage),
-        boosting=asdict(comparison.boosting),
+        boosting={k: v for k, v in asdict(comparison.boosting).items() if k != "own"},
     )
-    return Trained(table.work, folder, [], evaluation)
+    warn = Warnings()
+    if cut := [score.title for score in evaluation.scores if score.cut_short]:
+        warn(f"the time budget cut these models short: {', '.join(cut)}.")
+    return Trained(table.work, folder, warn, evaluation)
 
 
 def refit_champion(
@@ -102,7 +112,10 @@ def refit_champion(
     earlier, boosting = trained.load(first), Boosting(**trained.evaluation.boosting)
     rows = _stored_sample(table, splits, refitted, embedded, config)
     budgeted = for_one_fit(table, splits, config)
-    predictor = Predictor.fit(earlier.candidate, refitted.model, rows, earlier, budgeted, boosting)
+    with time_for("champion", table, splits, config):
+        predictor = Predictor.fit(
+            earlier.candidate, refitted.model, rows, earlier, budgeted, boosting
+        )
     predictor.save(files_in_step(folder := table.work.new_folder("refit-champion")).champion)
     return Champion(table.work, folder, [])
 
@@ -115,21 +128,25 @@ def try_candidate(
     config: RunConfig,
     candidate: Candidate,
     folder: Path,
+    seconds: float,
 ) -> Path:
     """Fit one candidate on a Dask worker, and return the folder that holds the result."""
-    trial = _contest(table, splits, encoder, embedded, config).trial(candidate)
+    with allowing(seconds):
+        trial = _contest(table, splits, encoder, embedded, config).trial(candidate)
     trial.predictor.save((draft := folder / f"draft-{unique_name()}") / "predictor")
     np.savez(draft / "trial.npz", trial.validation_predictions, trial.test_predictions)
-    (draft / "trial.json").write_text(json.dumps([trial.validation, trial.test, trial.seconds]))
+    (draft / "trial.json").write_text(
+        json.dumps([trial.validation, trial.test, trial.seconds, trial.cut_short])
+    )
     return draft
 
 
 def _read_trial(draft: Path, model: FeatureModel) -> Trial:
-    validation, test, seconds = json.loads((draft / "trial.json").read_bytes())
+    validation, test, *timing = json.loads((draft / "trial.json").read_bytes())
     with np.load(draft / "trial.npz") as arrays:
         first, second = arrays.values()
     return Trial(
-        Predictor.load(draft / "predictor", model), validation, first, test, second, seconds
+        Predictor.load(draft / "predictor", model), validation, first, test, second, *timing
     )
 
 
@@ -148,8 +165,7 @@ def _stored_sample(
     rows, model = splits.sample(table, config), encoder.model
     names = model.embedding_columns + model.score_columns
     learned = open_source(embedded.files.data).take(splits.in_sample, names)
-    embedding, scores = np.hsplit(learned.to_numpy(order="c"), [len(model.embedding_columns)])
-    return rows, Features(model.preprocessor.columns.transform(rows.frame), embedding, scores)
+    return rows, model.features_in(rows.frame, learned)
 
 
 def _score(comparison: Comparison, trial: Trial) -> Score:
@@ -166,6 +182,7 @@ def _score(comparison: Comparison, trial: Trial) -> Score:
         gain_high=high,
         rounds=predictor.model.n_rounds if predictor.model else 0,
         seconds=round(trial.seconds, 2),
+        cut_short=trial.cut_short,
         metrics={
             f"{split}_{key}": value
             for split, found in scores.items()

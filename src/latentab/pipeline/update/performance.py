@@ -28,9 +28,7 @@ def measure_performance(
     champion, target = batch.loaded.champion, batch.loaded.model.target
     assert champion is not None
     assert target is not None
-    if config.weight and not _are_weights(labelled.get_column(config.weight)):
-        config = config.model_copy(update={"weight": None})  # new rows need not come with any
-    rows = Rows.of(labelled, config, target)
+    rows = Rows.of(labelled, usable_weights(labelled, config), target)
     if config.time and kind_of(labelled.schema[config.time]) != "number":
         rows = rows.as_of(time.time())
     if len(rows := rows.where(rows.labelled)) < MIN_ROWS:
@@ -71,6 +69,8 @@ def describe_performance(found: Performance) -> str:
     )
 
 
-def _are_weights(values: pl.Series) -> bool:
-    weights = as_number(values).to_numpy()
-    return bool((np.isfinite(weights) & (weights >= 0)).all() and weights.any())
+def usable_weights(rows: pl.DataFrame, config: RunConfig) -> RunConfig:
+    """Return the config without its weight if these rows lack theirs, as new rows may."""
+    weights = as_number(rows.get_column(config.weight)).to_numpy() if config.weight else np.ones(1)
+    is_usable = (np.isfinite(weights) & (weights >= 0)).all() and weights.any()
+    return config if is_usable else config.model_copy(update={"weight": None})

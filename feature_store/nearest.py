@@ -1,0 +1,84 @@
+"""Exact nearest-neighbour search among a version's embeddings."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from latentab.data.kinds import as_clock, as_datetime, as_text, kind_of
+from latentab.errors import InputError, quoted
+from latentab.feature_store.layout import Version
+from latentab.feature_store.scanning import pick, scan_in_place
+from latentab.names import SOURCE_SUFFIX
+
+_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """One row for each entity, with its embedding in memory."""
+
+    label: str
+    keys: pl.DataFrame
+    ids: pl.Series
+    vectors: np.ndarray
+
+    @classmethod
+    def of(cls, version: Version, at: Any = None) -> Self:
+        """Where an entity has rows at several times, take its latest, up to ``at`` if given."""
+        manifest, config = version.manifest, version.manifest.settings
+        names, label = config.stored_key or ["_key", "_copy"], manifest.label
+        rows, time = scan_in_place(version), config.time
+        keys = pick(rows, names, label).collect()
+        wanted = np.ones(len(keys), bool)
+        if at is not None and time is None:
+            raise InputError(f"{label} was made without --time, so its rows have no time.")
+        if time:
+            stamps = pick(rows, [time], label).collect().to_series()
+            if at is not None:
+                moment = pl.Series("at", [at])
+                is_number = kind_of(stamps.dtype) == "number"
+                moment = moment.cast(pl.Float64, strict=False) if is_number else moment
+                if (limit := as_clock(moment)[0]) is None:
+                    raise InputError(f"at must be a number, as {time!r} is, not {at!r}.")
+                wanted = (as_clock(stamps) <= limit).to_numpy()
+            if time in names[1:]:
+                wanted = _latest(keys.to_series(), as_clock(stamps), wanted)
+        vectors = pick(rows, manifest.columns.embedding, label).filter(pl.lit(pl.Series(wanted)))
+        keys = keys.filter(wanted)
+        return cls(label, keys, _spelled(keys.to_series()), vectors.collect().to_numpy(order="c"))
+
+    def nearest(self, entity: Any, count: int) -> pl.DataFrame:
+        """Return the key columns and Euclidean ``distance`` of the nearest other entities."""
+        if count < 1:
+            raise InputError(f"the number of rows must be at least 1, got {count}.")
+        given = pl.Series(self.ids.name, [entity])
+        is_time = kind_of(self.keys.dtypes[0]) == "datetime"
+        own = (self.ids == _spelled(as_datetime(given) if is_time else given)[0]).arg_true()
+        if own.is_empty():
+            raise InputError(
+                f"{self.label} has no row whose {self.ids.name!r} is {entity!r}. It has values "
+                f"such as {quoted(self.ids, 3)}."
+            )
+        squares, centre = np.empty(len(self.vectors), np.float32), self.vectors[own[0]]
+        for start in range(0, len(squares), _BLOCK_ROWS):
+            gaps = self.vectors[start : start + _BLOCK_ROWS] - centre
+            squares[start : start + _BLOCK_ROWS] = np.einsum("ij,ij->i", gaps, gaps)
+        squares[own[0]], count = np.nan, min(count, len(squares) - 1)
+        found = np.sort(np.argpartition(squares, count)[:count])
+        found = found[np.argsort(squares[found], kind="stable")]
+        keys = self.keys[found].rename({"distance": "distance" + SOURCE_SUFFIX}, strict=False)
+        return keys.with_columns(distance=pl.Series(np.sqrt(squares[found], dtype=np.float64)))
+
+
+def _spelled(ids: pl.Series) -> pl.Series:
+    return as_text(as_datetime(ids) if kind_of(ids.dtype) == "datetime" else ids)
+
+
+def _latest(ids: pl.Series, times: pl.Series, among: np.ndarray) -> np.ndarray:
+    rows = pl.DataFrame({"id": ids, "time": times}).with_row_index("row").filter(among)
+    chosen = rows.group_by("id").agg(pl.col("row").get(pl.col("time").arg_max()))["row"]
+    mask = np.zeros(len(ids), bool)
+    mask[chosen.to_numpy()] = True
+    return mask

@@ -1,0 +1,42 @@
+"""Bringing numbers near to 1, since the networks and the trees compute in float32."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from latentab.data.kinds import as_number
+
+# Within these, float32 keeps a column's detail and the libraries' tolerances do no harm.
+_MAX_RATIO, _SMALLEST_SPREAD, _LARGEST_SPREAD = 2**10, 2.0**-10, 2.0**30
+
+
+def rescaling(values: pl.Series) -> tuple[float, float]:
+    """Return an offset and a scale for the values, or 0 and 1 where they need none.
+
+    The offset is the median, so a few placeholders such as 0 do not matter. For integers it is an
+    ``int``, which is exact beyond 2**53. The scale is a power of two, and so changes no digit.
+    """
+    if values.dtype.is_integer():
+        present = values.drop_nulls()
+    else:
+        present = (numbers := as_number(values)).filter(numbers.is_finite())
+    middle = present.sort()[len(present) // 2]
+    gaps = np.abs(rescaled(present, middle, 1))
+    if not gaps.any():
+        return (middle, 1.0) if abs(middle) > _LARGEST_SPREAD else (0.0, 1.0)
+    spread = min(float(np.median(gaps[gaps > 0])), 2.0**1000)
+    is_usual = _SMALLEST_SPREAD <= spread <= _LARGEST_SPREAD
+    scale = 1.0 if is_usual else 2.0 ** round(math.log2(spread))
+    return middle if abs(middle) > _MAX_RATIO * spread else 0.0, scale
+
+
+def rescaled(values: pl.Series, offset: float, scale: float) -> np.ndarray:
+    """Return ``(values - offset) / scale`` as float64, with NaN for missing values."""
+    if isinstance(offset, int) and abs(offset) > 2**52 and values.dtype.is_integer():
+        values, offset = values.cast(pl.Int128) - offset, 0
+    # Integers and floats are cast directly, which saves time on tables with thousands of columns.
+    is_plain = values.dtype.is_integer() or values.dtype.is_float()
+    numbers = (values.cast(pl.Float64) if is_plain else as_number(values)).to_numpy()
+    with np.errstate(over="ignore"):
+        return (numbers - float(offset)) / scale

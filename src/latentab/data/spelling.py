@@ -1,0 +1,157 @@
+"""Recognising one value in its many spellings. Every way into a stored version goes through here.
+
+``in_own_type`` turns a column into the kind that the version was trained on, ``respelled`` finds a
+category, key or label among the known ones, and ``matching_names`` does that for a header.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+import polars as pl
+
+from latentab.data.kinds import (
+    Kind,
+    as_datetime,
+    as_number,
+    as_text,
+    checked,
+    kind_of,
+    parse_iso,
+)
+
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
+}
+_HAS_ZONE = r":\d\d(\.\d+)? ?(?i:z|utc|[-+]\d\d(:?\d\d)?)\s*$"
+_KINDS: dict[tuple[str, ...], Kind] = {
+    ("Boolean",): "boolean",
+    ("Date",): "datetime",
+    ("String", "Categorical", "Enum"): "text",
+    ("Int", "UInt", "Float", "Decimal", "Duration", "Time"): "number",
+}
+
+
+def kind_named(dtype: str) -> Kind:
+    """Return ``kind_of`` for the name of a type, as a version stores it."""
+    return next((kind for start, kind in _KINDS.items() if dtype.startswith(start)), "other")
+
+
+def zone_named(dtype: str) -> str | None:
+    found = re.search(r"time_zone='([^']+)'", dtype)
+    return found and found[1]
+
+
+def folded(values: pl.Series) -> pl.Series:
+    """Convert to text in one Unicode form, without surrounding space."""
+    text = as_text(values)
+    if kind_of(values.dtype) != "text":
+        return text
+    return text.str.strip_chars().str.normalize("NFC").replace("", None)
+
+
+def in_own_type(values: pl.Series, dtype: str) -> pl.Series:
+    """Read the values as the kind of column that ``dtype`` names. Text is left as it comes.
+
+    A time without a zone is taken to be in the zone that the column had.
+    """
+    kind, given = kind_named(dtype), kind_of(values.dtype)
+    if kind == "boolean" and given == "text":
+        return checked(folded(values), _truths(values), "true or false")
+    if kind == "number" and given == "text" and dtype == "Time":
+        return checked(folded(values), folded(values).str.to_time(strict=False), "times of day")
+    if kind == "number" and given == "text":
+        whole = folded(values).cast(pl.Int64, strict=False)  # long ones would not survive a float
+        return whole if whole.count() == folded(values).count() else as_number(values)
+    if kind == "datetime":
+        times, zone = as_datetime(values), zone_named(dtype)
+        return _zoned(times, zone, lacks_zone(values)) if zone else times
+    return values
+
+
+def lacks_zone(values: pl.Series) -> pl.Series:
+    """Return a mask of the times that do not say which zone they are in."""
+    if kind_of(values.dtype) == "text":
+        return ~folded(values).str.contains(_HAS_ZONE).fill_null(True)
+    is_naive = kind_of(values.dtype) == "datetime" and not getattr(values.dtype, "time_zone", None)
+    return values.is_not_null() & is_naive
+
+
+def zone_note(values: pl.Series, dtype: str) -> str | None:
+    """Return a warning if the times have lost the zone of ``dtype``, or have gained one."""
+    zone, own = zone_named(dtype), getattr(values.dtype, "time_zone", None)
+    if zone and lacks_zone(values).any():
+        return f"column {values.name!r} has times with no zone. They are read in {zone}, as before."
+    if not zone and dtype.startswith("Datetime") and own not in (None, "UTC"):
+        return f"column {values.name!r} is in {own}, but had no zone before. It is read in UTC."
+    return None
+
+
+def respelled(values: pl.Series, known: pl.Series, dtype: str = "String") -> pl.Series:
+    """Return the values as text, each spelled as in ``known`` if it means one of those.
+
+    ``known`` is the ``as_text`` of a column of type ``dtype``. An exact match always stands, so
+    values that a version tells apart stay apart.
+    """
+    text = as_text(values)
+    strange = values.filter(~text.is_in(known.implode()) & text.is_not_null())
+    if strange.is_empty():
+        return text
+    strange, kind = strange.unique(), kind_named(dtype)
+    if kind in ("text", "other"):
+        kind = kind_of(values.dtype)
+    known = known.drop_nulls().unique(maintain_order=True)
+    options = pl.DataFrame({"known": known, "meaning": _meaning(known, kind, dtype)})
+    # Of several spellings of one text, take the first. But 7 cannot choose between "07" and "007".
+    options = options.unique("meaning", keep="first" if kind == "text" else "none")
+    asked = pl.DataFrame({"text": as_text(strange), "meaning": _meaning(strange, kind, dtype)})
+    found = asked.join(options, on="meaning", how="left").unique("text")
+    return text.replace(found["text"], found["known"].fill_null(folded(found["text"])))
+
+
+def matching_names(given: Iterable[str], wanted: Collection[str]) -> dict[str, str]:
+    """Map each given name to the absent wanted one that differs only in case, space or Unicode
+    form. Names are left out where more than one column could be meant."""
+    given, groups = list(given), defaultdict[str, tuple[list[str], list[str]]](lambda: ([], []))
+    if not (absent := set(wanted).difference(given)):
+        return {}
+    for side, names in enumerate((set(given).difference(wanted), absent)):
+        for name in names:
+            groups[unicodedata.normalize("NFC", name).strip().casefold()][side].append(name)
+    return {own[0]: theirs[0] for own, theirs in groups.values() if len(own) == len(theirs) == 1}
+
+
+def _truths(values: pl.Series) -> pl.Series:
+    words = folded(values).str.to_lowercase()
+    return words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+
+
+def _zoned(utc: pl.Series, zone: str, is_local: pl.Series) -> pl.Series:
+    """When clocks go back, take the earlier of two times. When they go forward, keep the offset."""
+    instants = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    if not is_local.any():
+        return instants
+    local, before = (
+        times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        for times in (utc, utc.dt.offset_by("-2h"))
+    )
+    return local.fill_null(before.dt.offset_by("2h")).zip_with(is_local, instants)
+
+
+def _meaning(values: pl.Series, kind: Kind, dtype: str) -> pl.Series:
+    """Return text that is equal for values which mean the same as ``kind``, or else null."""
+    if kind == "boolean":
+        return _truths(values).cast(pl.String)
+    if kind == "datetime":
+        is_text = kind_of(values.dtype) != "datetime"
+        times = parse_iso(folded(values)) if is_text else as_datetime(values)
+        if zone := zone_named(dtype):
+            times = _zoned(times, zone, lacks_zone(values))
+        return times.cast(pl.Int64).cast(pl.String)
+    if kind == "number":
+        text = folded(values.cast(pl.Int8) if values.dtype == pl.Boolean else values)
+        numbers = text.cast(pl.Float32 if dtype == "Float32" else pl.Float64, strict=False)
+        return text.cast(pl.Int128, strict=False).cast(pl.String).fill_null(as_text(numbers))
+    return folded(values)

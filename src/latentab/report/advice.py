@@ -1,0 +1,65 @@
+"""What the report tells its reader to do, in plain words."""
+
+from latentab.evaluation.candidates import BAGGED, BLEND, FROM_SCORES
+from latentab.feature_store.manifest import Evaluation, Manifest, Score
+from latentab.models import FINE_TUNED
+from latentab.report.snippets import usage_advice
+
+_TITLES = {
+    "lightgbm": "LightGBM",
+    "xgboost": "XGBoost",
+    "catboost": "CatBoost",
+    "linear": "a linear model",
+    "mlp": "a small neural network",
+    "random-forest": "a random forest",
+    "knn": "nearest neighbours",
+    "tabnet": "TabNet",
+    BAGGED: "the mean of several LightGBM models",
+}
+_WHOLE = {
+    BLEND: "the stored scores, as they are",
+    FROM_SCORES: "a LightGBM that starts from the stored scores and corrects them",
+    FINE_TUNED: "the network behind the embedding, trained further on the target",
+}
+_INPUTS = {"raw": "the raw columns", "embedding": "the embedding", "scores": "the scores"}
+
+
+def describe_model(score: Score) -> str:
+    *first, last = (_INPUTS[part] for part in score.features.split("+"))
+    inputs = f"{', '.join(first)} and {last}" if first else last
+    return _WHOLE.get(score.model) or f"{_TITLES[score.model]} on {inputs}"
+
+
+def column_advice(evaluation: Evaluation) -> tuple[str, str]:
+    """Return whether to use the stored columns in a model of one's own, and why or how."""
+    stored, way = evaluation.stored_lift, usage_advice(evaluation.usage) if evaluation.usage else ""
+    if evaluation.verdict == "helps":
+        return "Use the learned columns.", way
+    if evaluation.verdict == "hurts":
+        return "Leave the learned columns out.", "The best model without them was clearly better."
+    if stored and (stored.low or 0) > 0 and "a clear gain" in evaluation.sentence:
+        return (
+            "The learned columns are optional.",
+            f"They help a plain LightGBM, but the best raw model does about as well. {way}",
+        )
+    return (
+        "You do not need the learned columns.",
+        "The test rows show no clear gain from them, so a model of your own can do without them.",
+    )
+
+
+def budget_notes(manifest: Manifest) -> list[str]:
+    """Say what a time budget cut short."""
+    notes, encoder = [], manifest.encoder
+    if encoder.cut_short:
+        notes.append(
+            f"The time budget cut the encoder's training short, at {encoder.epochs:g} epochs. With "
+            "more time, the learned columns might do better."
+        )
+    if (
+        cut := [s.title for s in manifest.evaluation.scores if s.cut_short]
+        if manifest.evaluation
+        else []
+    ):
+        notes.append(f"The time budget cut these models short: {', '.join(cut)}.")
+    return notes
