@@ -1,7 +1,7 @@
 """How well an embedding predicts a column that its encoder never saw.
 
 Two columns of each table are drawn at random and hidden, one at a time. The same LightGBM predicts
-each from the other raw columns, and from the embedding alone. The result is the ratio of the errors.
+each from the other raw columns, and from the embedding alone.
 """
 
 from dataclasses import replace
@@ -26,7 +26,7 @@ MAX_ROWS, MAX_CLASSES = 6000, 12
 
 
 def hidden_columns(rows: Rows, preprocessor: Preprocessor, seed: int) -> list[tuple[str, Target]]:
-    """Return, in random order, the numbers and the categories with a few levels that vary enough."""
+    """Return, in random order, the numbers and the small categories that vary enough."""
     found = []
     for column in preprocessor.columns.columns:
         values = rows.frame[column.name]

@@ -1,6 +1,7 @@
 """The entities that ``delete`` has removed, which no later version may hold."""
 
 import hashlib
+import unicodedata
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -51,7 +52,8 @@ class Deleted(StateFile):
         """Return the list with these values added or, with ``undo``, taken out."""
         from latentab.data.kinds import as_text
 
-        before, given = set(self.hashes.get(column, ())), set(map(_hash, as_text(values)))
+        before = set(self.hashes.get(column, ()))
+        given = {each for text in as_text(values) for each in _hashes(text)}
         after = sorted(before - given if undo else before | given)
         return type(self)(hashes={**self.hashes, column: after})
 
@@ -61,8 +63,17 @@ class Deleted(StateFile):
 
         texts, known = as_text(values), set(self.hashes.get(column, ()))
         distinct = texts.drop_nulls().unique() if known else texts.clear()
-        gone = distinct.filter([_hash(text) in known for text in distinct]) if known else distinct
+        gone = (
+            distinct.filter([not known.isdisjoint(_hashes(text)) for text in distinct])
+            if known
+            else distinct
+        )
         return texts.is_in(gone.implode()).fill_null(False)
+
+
+def _hashes(text: str) -> list[str]:
+    """An id is known as it is written, and also without surrounding space in one Unicode form."""
+    return [_hash(each) for each in {text, unicodedata.normalize("NFC", text.strip())}]
 
 
 def _hash(text: str) -> str:

@@ -9,6 +9,7 @@ import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
+from latentab.data.spelling import in_own_type, lacks_zone, respelled
 from latentab.durations import Span, span_as_number
 from latentab.errors import InputError, did_you_mean
 from latentab.feature_store.layout import Version
@@ -99,6 +100,9 @@ def point_in_time(
             labels.zip_with(known.fill_null(False), labels.clear(len(known)))
         )
     doubts = _leak_warnings(manifest, when.filter(chosen.is_not_null()), delay, as_known)
+    zone = None if stamps is None else getattr(stamps.dtype, "time_zone", None)
+    if zone not in (None, "UTC") and lacks_zone(when).any():
+        doubts.append(f"column {at!r} has times with no zone. They are read in UTC, not in {zone}.")
     return Joined(manifest.name, found, chosen.count(), doubts)
 
 
@@ -155,8 +159,10 @@ def _features(manifest: Manifest, keys: Sequence[str]) -> list[str]:
 def _comparable(given: pl.Series, stored: pl.Series) -> tuple[pl.Series, pl.Series]:
     if given.dtype == stored.dtype and given.dtype.is_integer():
         return given, stored
-    convert = as_datetime if kind_of(stored.dtype) == "datetime" else as_text
-    return convert(given), convert(stored)
+    if kind_of(stored.dtype) == "datetime":
+        return as_datetime(in_own_type(given, str(stored.dtype))), as_datetime(stored)
+    known = as_text(stored)
+    return respelled(given, known, str(stored.dtype)), known
 
 
 def _clocks(when: pl.Series, stamps: pl.Series | None, numeric: bool) -> tuple[pl.Series, Any]:

@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from latentab.data.kinds import as_clock, as_datetime, as_text, kind_of
+from latentab.data.kinds import as_clock, as_text, kind_of
+from latentab.data.spelling import respelled
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan_in_place
@@ -47,15 +48,16 @@ class Neighbourhood:
                 wanted = _latest(keys.to_series(), as_clock(stamps), wanted)
         vectors = pick(rows, manifest.columns.embedding, label).filter(pl.lit(pl.Series(wanted)))
         keys = keys.filter(wanted)
-        return cls(label, keys, _spelled(keys.to_series()), vectors.collect().to_numpy(order="c"))
+        return cls(label, keys, as_text(keys.to_series()), vectors.collect().to_numpy(order="c"))
 
     def nearest(self, entity: Any, count: int) -> pl.DataFrame:
         """Return the key columns and Euclidean ``distance`` of the nearest other entities."""
         if count < 1:
             raise InputError(f"the number of rows must be at least 1, got {count}.")
         given = pl.Series(self.ids.name, [entity])
-        is_time = kind_of(self.keys.dtypes[0]) == "datetime"
-        own = (self.ids == _spelled(as_datetime(given) if is_time else given)[0]).arg_true()
+        own = (self.ids == as_text(given)[0]).arg_true()
+        if own.is_empty():
+            own = (self.ids == respelled(given, self.ids, str(self.keys.dtypes[0]))[0]).arg_true()
         if own.is_empty():
             raise InputError(
                 f"{self.label} has no row whose {self.ids.name!r} is {entity!r}. It has values "
@@ -70,10 +72,6 @@ class Neighbourhood:
         found = found[np.argsort(squares[found], kind="stable")]
         keys = self.keys[found].rename({"distance": "distance" + SOURCE_SUFFIX}, strict=False)
         return keys.with_columns(distance=pl.Series(np.sqrt(squares[found], dtype=np.float64)))
-
-
-def _spelled(ids: pl.Series) -> pl.Series:
-    return as_text(as_datetime(ids) if kind_of(ids.dtype) == "datetime" else ids)
 
 
 def _latest(ids: pl.Series, times: pl.Series, among: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ from latentab.durations import Duration, Span, is_negative
 from latentab.errors import InputError, check_format, did_you_mean
 from latentab.names import as_stored
 from latentab.places import absolute, is_url
+from latentab.yaml_files import MAX_BYTES, load_yaml
 
 FORMAT_VERSION = 1
 T = TypeVar("T")
@@ -47,6 +48,7 @@ _NEED_A_TARGET = (
 
 # A log has stopped if it is silent for more than this many times its longest pause.
 USUAL_SILENCE = 2
+_MAX_PROBLEMS = 10
 
 Task = Literal["binary", "multiclass", "regression"]
 Transform = Literal["log", "log1p"]
@@ -105,9 +107,17 @@ class CsvSettings(Section):
         BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
     ] = None
     decimal_comma: bool = False
+    thousands_comma: bool = False
+    """Whether ``3,716`` is a whole number, and ``3.716`` is not."""
     skip_lines: int = Field(default=0, ge=0)
     encoding: str = "utf8"
     date_format: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.decimal_comma and self.thousands_comma:
+            raise ValueError("a comma cannot mark both decimals and thousands")
+        return self
 
 
 class ValidationSettings(Section):
@@ -194,7 +204,11 @@ class EvaluationSettings(Section):
     resamples: int = Field(default=1000, ge=100)
     small_table_rows: int = Field(default=1000, ge=0)
     folds: int = Field(default=5, ge=2)
-    repeats: int = Field(default=2, ge=1)
+    repeats: int | None = Field(default=None, ge=1)
+
+    def repeats_for(self, n_columns: int) -> int:
+        """By default 2, but 1 for a table so wide that each fit is slow however few its rows."""
+        return self.repeats or (2 if n_columns <= 2000 else 1)
 
 
 class Costs(Section):
@@ -445,30 +459,24 @@ def parse(kind: type[T], values: Mapping[str, Any], section: str = "", where: st
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         problems = []
-        for found in error.errors():
+        for found in error.errors()[:_MAX_PROBLEMS]:
             key = ".".join(str(part) for part in (section, *found["loc"]) if part != "")
             cause = found["msg"].removeprefix("Value error, ")
-            given = "" if isinstance(found["input"], Mapping) else f", got {found['input']!r}"
+            given = "" if isinstance(found["input"], Mapping) else f", got {found['input']!r:.80}"
             problems.append(f"{key or 'settings'}: {cause}{given}")
         raise InputError(where + "; ".join(problems)) from None
     except InputError as error:
         raise InputError(f"{where}{section}: {error}") from None
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic to type, so a column may be named ``no`` or ``010``."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, rule) for tag, rule in rules if tag.endswith((":null", ":merge"))]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.load(path.read_bytes(), _TextLoader)
+        with path.open("rb") as file:
+            values = load_yaml(file.read(MAX_BYTES + 1))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(values, dict):
@@ -508,6 +516,6 @@ def names_a_file(source: str) -> bool:
 def parse_list(text: str) -> list[Any]:
     """Parse text such as ``a,b,null,[c,d]`` as a list, by the rules of a config file."""
     try:
-        return yaml.load(f"[{text}]", _TextLoader)
+        return load_yaml(f"[{text}]")
     except yaml.YAMLError as error:
         raise InputError(f"{text!r} is not a list of values such as 0,0.1,0.2.") from error

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from latentab import InputError
-from latentab.data.target import Target
+from latentab.data.target import Target, class_probabilities
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_the_task_is_inferred_and_labels_come_back_as_given(values, task, classe
         else known[:, None]
     )
     assert (
-        target.decode(certain)["prediction"].to_list()
+        target.labels[class_probabilities(certain).argmax(axis=1)].tolist()
         == series.filter(~np.isnan(encoded)).to_list()
     )
 

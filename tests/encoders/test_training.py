@@ -169,7 +169,7 @@ def test_alignment_brings_rotated_members_together():
     assert np.linalg.matrix_rank(aligned[1], tol=0.1) == 4
 
 
-@pytest.mark.parametrize("size", [(2, 8, 30), (2, 30, 8)])
+@pytest.mark.parametrize("size", [(2, 8, 30), (2, 30, 8), (2, 4, 300), (2, 300, 4)])
 def test_muon_evens_out_singular_values(size):
     matrices = 50 * torch.randn(size, generator=torch.Generator().manual_seed(0))
     assert torch.linalg.svdvals(orthogonalise(matrices).float()).numpy() == pytest.approx(

@@ -21,7 +21,7 @@ def fit(frame, **settings):
 
 @pytest.mark.parametrize(
     ("encoder", "task"),
-    list(zip(ENCODERS, ["binary", "multiclass", "regression"] * 2, strict=True)),
+    list(zip(ENCODERS, ["binary", "multiclass", "regression"] * 3, strict=False)),
 )
 def test_fine_tuning_learns_and_reloads_and_leaves_the_encoder_alone(tmp_path, encoder, task):
     frame = table(600, task=task)

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from latentab import progress
+from latentab.cli.printable import printable
 
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            progress.console.print(f"warning: {record.getMessage()}", style="yellow")
+            progress.console.print(f"warning: {printable(record.getMessage())}", style="yellow")
         else:
-            progress.console.print(record.getMessage(), style="dim")
+            progress.console.print(printable(record.getMessage()), style="dim")
 
 
 @contextmanager

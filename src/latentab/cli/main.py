@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from latentab.cli.parser import build_parser, flag
+from latentab.cli.printable import printable
 from latentab.errors import InputError, did_you_mean, is_disk_full
 from latentab.home import STORE_VARIABLE, bypass_proxy_for_loopback, set_library_defaults
 from latentab.places import absolute
@@ -40,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if getattr(options, "json", False):
             print(json.dumps(result, indent=1))
         else:
-            output.show(options.command, result)
+            output.show(options.command, printable(result))
     except InputError as error:
         return _fail(str(error), 2, given)
     except KeyboardInterrupt:
@@ -74,7 +75,7 @@ def _unknown_argument(argument: str, options: dict[str, object]) -> str:
 
 
 def _fail(message: str, status: int, given: list[str]) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
     if "--json" in given:
         print(json.dumps({"error": message}))
     return status

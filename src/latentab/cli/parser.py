@@ -53,7 +53,10 @@ SWITCHES = {
     "force": "train even if the data and settings have not changed since the last run",
     "refit": "after evaluating on the test rows, train again on all labelled rows",
 }
-_DATA = "a Parquet file, folder or glob, a Delta table or a CSV file; a path or an s3:// URL"
+_DATA = (
+    "a Parquet file, folder or glob, a Delta table, or a CSV, JSON lines, Feather or Excel file; a "
+    "path or an s3:// URL"
+)
 _APPEND = "without --id: the rows are all new, so keep those that equal a stored row"
 LISTED_VERSIONS = 20
 

@@ -11,18 +11,28 @@ from latentab.data.kinds import as_number
 _MAX_RATIO, _SMALLEST_SPREAD, _LARGEST_SPREAD = 2**10, 2.0**-10, 2.0**30
 
 
-def rescaling(values: pl.Series) -> tuple[float, float]:
-    """Return an offset and a scale for the values, or 0 and 1 where they need none.
+def finite_values(values: pl.Series) -> np.ndarray:
+    """Return the values that are neither missing nor infinite. Integers stay exact."""
+    if values.dtype.is_integer() and values.dtype not in (pl.Int128, pl.UInt128):
+        whole = (values.drop_nulls() if values.has_nulls() else values).to_numpy()
+        return whole if whole.dtype == np.uint64 else whole.astype(np.int64, copy=False)
+    numbers = rescaled(values, 0, 1)
+    return numbers[np.isfinite(numbers)]
+
+
+def rescaling(present: np.ndarray) -> tuple[float, float]:
+    """Return an offset and a scale for ``finite_values``, or 0 and 1 where they need none.
 
     The offset is the median, so a few placeholders such as 0 do not matter. For integers it is an
     ``int``, which is exact beyond 2**53. The scale is a power of two, and so changes no digit.
     """
-    if values.dtype.is_integer():
-        present = values.drop_nulls()
-    else:
-        present = (numbers := as_number(values)).filter(numbers.is_finite())
-    middle = present.sort()[len(present) // 2]
-    gaps = np.abs(rescaled(present, middle, 1))
+    middle = np.partition(present, len(present) // 2)[len(present) // 2]
+    if present.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            gaps = np.abs(present - middle)
+    else:  # the difference of two integers always fits their type without its sign
+        gaps = (np.maximum(present, middle) - np.minimum(present, middle)).view(np.uint64)
+    middle = middle.item()
     if not gaps.any():
         return (middle, 1.0) if abs(middle) > _LARGEST_SPREAD else (0.0, 1.0)
     spread = min(float(np.median(gaps[gaps > 0])), 2.0**1000)
@@ -38,5 +48,7 @@ def rescaled(values: pl.Series, offset: float, scale: float) -> np.ndarray:
     # Integers and floats are cast directly, which saves time on tables with thousands of columns.
     is_plain = values.dtype.is_integer() or values.dtype.is_float()
     numbers = (values.cast(pl.Float64) if is_plain else as_number(values)).to_numpy()
+    if (offset, scale) == (0, 1):
+        return numbers
     with np.errstate(over="ignore"):
         return (numbers - float(offset)) / scale

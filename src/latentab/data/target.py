@@ -9,7 +9,7 @@ import polars as pl
 
 from latentab.config import RunConfig, Task, Transform
 from latentab.data.kinds import as_number, as_text, kind_of
-from latentab.data.magnitudes import rescaling
+from latentab.data.magnitudes import finite_values, rescaling
 from latentab.data.spelling import folded, respelled
 from latentab.errors import InputError, quoted
 
@@ -60,7 +60,7 @@ class Target:
                 )
         if target.classes or transform:
             return replace(target, transform=transform)
-        offset, scale = rescaling(as_number(values))
+        offset, scale = rescaling(finite_values(as_number(values)))
         return replace(target, offset=offset, scale=scale)
 
     @classmethod

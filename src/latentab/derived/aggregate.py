@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, model_validator
 
 from latentab.config import ColumnNames, RunConfig, split_commas
 from latentab.data.kinds import as_number, as_text
+from latentab.data.spelling import folded
 from latentab.derived.base import Columns, Step, Warn
 from latentab.errors import InputError
 
@@ -68,7 +69,7 @@ class Aggregate(Step):
         return self.model_copy(update={"by": config.group})
 
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        groups = pl.DataFrame({"group": as_text(columns[str(self.by)])})
+        groups = pl.DataFrame({"group": folded(columns[str(self.by)])})
         # A row with no group is a group of its own.
         groups = groups.with_columns(
             alone=pl.when(pl.col("group").is_null()).then(pl.int_range(pl.len()))

@@ -13,6 +13,7 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.kinds import as_flag, as_text
+from latentab.data.spelling import in_own_type, zone_note
 from latentab.derived import declared_steps, parse_step
 from latentab.derived.aggregate import Aggregate
 from latentab.derived.base import DatedStep, Step, Warn
@@ -25,8 +26,9 @@ from latentab.places import absolute
 from latentab.readers.fetching import find_files
 from latentab.readers.source import Source, blaming
 
-# Format 2 added ``histories``, each with a folder of events.
-FORMAT_VERSION = 2
+# Format 2 added ``histories``, each with a folder of events. Format 3 added ``folds`` to those and
+# to crosses.
+FORMAT_VERSION = 3
 _DESCRIPTION, _SIZES = "derivation.json", "group_sizes.parquet"
 
 
@@ -97,7 +99,8 @@ class Derivation:
 
         The updated derivation also contains the flagged dates and the groups found in these rows.
         """
-        work, references = Workspace(source, warn, self.needs), dict(self.references)
+        source = self._in_own_types(source, warn)
+        work, references = Workspace(source, warn), dict(self.references)
         for position, step in enumerate(self.steps):
             with blaming(step.label):
                 work.run(step, position, references)
@@ -115,6 +118,22 @@ class Derivation:
                 )
                 made = pl.DataFrame([*made, *history.columns(history.place(rows))])
         return replace(self, references=references, sizes=sizes, histories=histories), made
+
+    def _in_own_types(self, source: Source, warn: Warn) -> Source:
+        """Give the columns that the steps read the types that they had in the first run.
+
+        Steps treat dates and datetimes differently. pandas turns dates into datetimes, and the CSV
+        reader turns datetimes that are all at midnight into dates.
+        """
+        unlike = [n for n, t in self.needs.items() if str(source.schema.get(n, t)) != t]
+        converted = []
+        for values in source.read(unlike) if unlike else ():
+            if note := zone_note(values, dtype := self.needs[values.name]):
+                warn(note)
+            with blaming(source.label):
+                own = in_own_type(values, dtype)
+            converted.append(own.cast(pl.Date) if dtype == "Date" else own)
+        return source.beside(pl.DataFrame(converted))
 
     def missing_members(self, source: Source) -> str | None:
         """Return a message if any known group has fewer rows in ``source`` than it had before."""
@@ -256,7 +275,8 @@ class Derivation:
             return list(dict.fromkeys(own for name in names for own in found.get(name, [name])))
 
         first = Source.of(source.rows.head(1).collect(), source.label)
-        work, references = Workspace(first, lambda message: None, self.needs), dict(self.references)
+        first = self._in_own_types(first, lambda message: None)
+        work, references = Workspace(first, lambda message: None), dict(self.references)
         for position, step in enumerate(self.steps):
             made = work.run(step, position, references)
             found |= {name: traced(step.inputs_of(name)) for name in made}

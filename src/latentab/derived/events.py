@@ -7,7 +7,8 @@ import polars as pl
 from pydantic import model_validator
 
 from latentab.config import ColumnName, RunConfig
-from latentab.data.kinds import as_datetime, as_flag, as_text
+from latentab.data.kinds import as_datetime, as_flag
+from latentab.data.spelling import folded, respelled
 from latentab.derived.base import Columns, DatedStep, Warn, nearest_in_time
 from latentab.errors import InputError, did_you_mean, quoted
 
@@ -73,7 +74,7 @@ class Holidays(DatedStep):
             entity=pl.lit("")
         )
         if self.region_column:
-            regions = as_text(columns[self.region_column]).replace(self.aliases).fill_null("")
+            regions = folded(columns[self.region_column]).replace(self.aliases).fill_null("")
             known = regions.is_in(reference["entity"].unique().implode())
             if len(unknown := regions.filter(~known)):
                 warn(
@@ -146,23 +147,26 @@ class Flag(DatedStep):
     def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
         """Return the entity and time of every event, both those saved and those in these rows."""
         if saved is not None and self.revisable:
-            stated = self._rows(columns).filter(columns[self.column].is_not_null())
+            stated = self._rows(columns, saved).filter(columns[self.column].is_not_null())
             saved = saved.join(stated, on=["entity", "at"], how="anti")
-        events = self._rows(columns).filter(as_flag(columns[self.column])).drop_nulls()
+        events = self._rows(columns, saved).filter(as_flag(columns[self.column])).drop_nulls()
         return (
             pl.concat([events] if saved is None else [saved, events]).unique().sort("entity", "at")
         )
 
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        rows, name = self._rows(columns), self.name or self.column
+        rows, name = self._rows(columns, reference), self.name or self.column
         made = {f"{name}_days_since": _days_to(rows, reference, "backward")}
         if self.until:
             made[f"{name}_days_until"] = _days_to(rows, reference, "forward")
         return made
 
-    def _rows(self, columns: Columns) -> pl.DataFrame:
+    def _rows(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
         times = pl.DataFrame({"at": as_datetime(columns[str(self.date)])})
-        return times.with_columns(entity=as_text(columns[self.by]) if self.by else pl.lit(""))
+        known = pl.Series(dtype=pl.String) if saved is None else saved["entity"]
+        return times.with_columns(
+            entity=respelled(columns[self.by], known) if self.by else pl.lit("")
+        )
 
 
 def _days_to(

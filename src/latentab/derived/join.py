@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from latentab.config import ColumnName, ColumnNames, CsvSettings, Names, RunConfig
 from latentab.data.kinds import as_datetime, as_text, kind_of
+from latentab.data.spelling import respelled
 from latentab.derived.base import Columns, Step, Warn, nearest_in_time
 from latentab.errors import InputError, quoted
 from latentab.places import absolute
@@ -112,7 +113,7 @@ class Join(Step):
 
     def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
         keys = {
-            f"key_{i}": _as_key(columns[name], reference.schema[f"key_{i}"])
+            f"key_{i}": _matching(columns[name], reference[f"key_{i}"])
             for i, name in enumerate(self.key)
         }
         if self.as_of:
@@ -138,7 +139,9 @@ class Join(Step):
     def _open(self, columns: Columns) -> Source:
         codes = set(self.side_key or self.key) - self._date_keys(columns)
         try:
-            return open_source(self.table, self.csv, code_columns=codes)
+            return open_source(
+                self.table, self.csv, codes, expected=[*self.columns, *filter(None, [self.as_of])]
+            )
         except InputError as error:
             # The reader's message suggests csv.* settings, which would apply to the main table.
             # Point to this step's own settings instead.
@@ -153,6 +156,10 @@ class Join(Step):
             for own, side in pairs
             if own in columns and kind_of(columns[own].dtype) == "datetime"
         }
+
+
+def _matching(values: pl.Series, side: pl.Series) -> pl.Series:
+    return as_datetime(values) if kind_of(side.dtype) == "datetime" else respelled(values, side)
 
 
 def _as_key(values: pl.Series, side_type: pl.DataType) -> pl.Series:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from latentab.data.kinds import as_datetime
 from latentab.derived.base import Step, Warn
 from latentab.derived.missing import Missing, cleaned_name
 from latentab.errors import InputError, did_you_mean
@@ -17,8 +16,8 @@ class Workspace(Mapping[str, pl.Series]):
     A source column is read when it is first needed, and is then cached.
     """
 
-    def __init__(self, source: Source, warn: Warn, types: Mapping[str, str] | None = None) -> None:
-        self.source, self.warn, self._types = source, warn, types or {}
+    def __init__(self, source: Source, warn: Warn) -> None:
+        self.source, self.warn = source, warn
         self.made: dict[str, pl.Series] = {}
         self._cache: dict[str, pl.Series] = {}
 
@@ -26,15 +25,7 @@ class Workspace(Mapping[str, pl.Series]):
         if name not in self._cache:
             if name not in self.source.schema:
                 raise KeyError(name)
-            values, first_type = self.source.read([name]).to_series(), self._types.get(name, "")
-            # Restore the type that the column had in the first run, because steps treat dates and
-            # datetimes differently. pandas turns dates into datetimes, and the CSV reader turns
-            # datetimes that are all at midnight into dates.
-            if first_type.startswith("Date"):
-                values = as_datetime(values).cast(
-                    pl.Date if first_type == "Date" else pl.Datetime("us")
-                )
-            self._cache[name] = values
+            self._cache[name] = self.source.read([name]).to_series()
         return self._cache[name]
 
     def __iter__(self) -> Iterator[str]:

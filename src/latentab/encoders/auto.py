@@ -18,7 +18,7 @@ from latentab.encoders.layers import packed, uniform
 from latentab.encoders.muon import Muon
 from latentab.encoders.supervised import warm_then_cosine
 
-_RECONSTRUCTED_LEVELS = 16
+_RECONSTRUCTED_LEVELS, _WIDE = 16, 2000
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,11 @@ class AutoEncoder(Encoder):
     ) -> AutoSettings:
         n_taught = n_labelled or n_rows
         batch_size = 2 ** round(math.log2(2 * n_taught**0.5))
+        # With thousands of inputs, a step costs about the same however few rows it has.
+        least = 32 if len(shape.sources) <= _WIDE else min(max(n_taught, 32), 128)
         defaults = {
             "embedding_size": min(max(8, 2 * shape.n_outputs), 64) if n_labelled else 32,
-            "batch_size": min(max(batch_size, 32), 2048),
+            "batch_size": min(max(batch_size, least), 2048),
             "epochs": min(max(round(20 * (20_000 / n_taught) ** 0.4), 2), 60),
             "dropout": 0.1 if shape.n_classes else 0.0,
             "reconstruction": float(n_labelled < n_rows / 2),

@@ -14,6 +14,7 @@ from latentab.encoders.devices import has_bfloat16
 _MOMENTUM = 0.95
 # The coefficients of the quintic Newton-Schulz iteration of Jordan et al. (2024).
 _A, _B, _C, _ITERATIONS = 3.4445, -4.7750, 2.0315, 5
+_LONG = 16
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -22,10 +23,25 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     tall = x.shape[1] > x.shape[2]
     x = x.mT if tall else x
     x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-7)
+    if x.shape[2] > _LONG * x.shape[1]:
+        x = _through_the_gram(x)
+        return x.mT if tall else x
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
     return x.mT if tall else x
+
+
+def _through_the_gram(x: Tensor) -> Tensor:
+    """The same iteration on the small side alone, so a long matrix is multiplied only twice."""
+    gram = (x @ x.mT).float()
+    whole = identity = torch.eye(x.shape[1], dtype=gram.dtype, device=x.device)
+    # Rounding can leave an eigenvalue below 0, from which the iteration would diverge.
+    gram = gram + torch.finfo(x.dtype).eps * torch.linalg.matrix_norm(gram, keepdim=True) * identity
+    for _ in range(_ITERATIONS):
+        factor = _A * identity + _B * gram + _C * gram @ gram
+        whole, gram = factor @ whole, factor @ gram @ factor
+    return whole.to(x.dtype) @ x
 
 
 class Muon(torch.optim.Optimizer):

@@ -37,7 +37,7 @@ def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:
 
 def n_fits(rows: Rows, config: RunConfig) -> int:
     """Return how many times a run trains the encoder. These fits share the time budget."""
-    folds = config.evaluation.folds * config.evaluation.repeats
+    folds = config.evaluation.folds * config.evaluation.repeats_for(rows.frame.width)
     return 1 + bool(config.refit) + (folds if wants_cross_validation(rows, config) else 0)
 
 
@@ -72,7 +72,7 @@ def fold_splits(rows: Rows, config: RunConfig) -> Iterator[tuple[np.ndarray, Run
     """Yield, for each fold, a split whose test rows are that fold, and a config with a new seed."""
     n_folds, shares = config.evaluation.folds, config.split
     inner = (1 - shares.validation - shares.test, shares.validation)
-    for repeat in range(config.evaluation.repeats):
+    for repeat in range(config.evaluation.repeats_for(rows.frame.width)):
         folds = deal(rows, [1.0] * n_folds, config.seed + 100 + repeat)
         for fold in range(n_folds):
             seed = config.seed + 1000 + repeat * n_folds + fold

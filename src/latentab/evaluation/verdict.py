@@ -197,7 +197,7 @@ def measure_lift(
     """Measure both lifts on the test rows or, for a small table, by cross-validating ``rows``."""
     folds, raw_was_cut_short = _cross_validated_gains(rows, config, aids)
     if len(folds) >= 2:
-        n_folds, repeats = config.evaluation.folds, config.evaluation.repeats
+        n_folds, repeats = config.evaluation.folds, config.evaluation.repeats_for(rows.frame.width)
         total, stored, embeddings, *baselines, skill = np.mean(folds, axis=0).tolist()
         skill_margin: float | None = corrected_t([fold[-1] for fold in folds], n_folds)
         margins = (corrected_t([fold[i] for fold in folds], n_folds) for i in (0, 1))
@@ -240,7 +240,7 @@ def _cross_validated_gains(
     if not wants_cross_validation(rows, config):
         return [], False
     is_cut = False
-    gains, n_fits = [], config.evaluation.folds * config.evaluation.repeats
+    gains, n_fits = [], config.evaluation.folds * config.evaluation.repeats_for(rows.frame.width)
     with progress_bar("Cross-validating") as advance:
         for fold in cross_validate(rows, config, aids):
             gains.append((*_gains(fold), fold.over_constant(fold.best_learned)[0]))

@@ -15,6 +15,7 @@ from latentab.models.threads import thread_count
 if TYPE_CHECKING:
     import lightgbm
 
+_MAX_BUNDLED = 2000
 _STOPPING = ("num_iterations", "early_stopping_round")
 _OBJECTIVES = {"regression": {"regression", "regression_l1", "huber", "fair", "quantile"}}
 # Predictions need none of these, and they are two thirds of a model's size. "tree_sizes" would be
@@ -129,6 +130,8 @@ def lightgbm_parameters(train: Sample, target: Target, boosting: Boosting) -> di
         "bagging_freq": 1,
         "max_bin": boosting.max_bins,
         "feature_pre_filter": False,
+        # Looking for sparse columns to bundle takes time as the square of their number.
+        **({"enable_bundle": False} if train.matrix.values.shape[1] > _MAX_BUNDLED else {}),
         # The errors of a good starting score are mostly noise, which random thresholds fit less.
         "extra_trees": boosting.random_thresholds or train.start is not None,
         "seed": boosting.seed,

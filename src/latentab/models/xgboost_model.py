@@ -108,11 +108,15 @@ class _WatchTheTime(xgboost.callback.TrainingCallback):
 
 def _data(sample: Sample) -> xgboost.DMatrix:
     values, n_categories = sample.matrix.values, sample.matrix.n_categories
+    # XGBoost goes through this list in Python at every round, so it is given only if it is needed.
+    types = (
+        ["c"] * n_categories + ["q"] * (values.shape[1] - n_categories) if n_categories else None
+    )
     return xgboost.DMatrix(
         values,
         sample.labels,
         weight=sample.unit_weights,
-        feature_types=["c"] * n_categories + ["q"] * (values.shape[1] - n_categories),
+        feature_types=types,
         enable_categorical=True,
         nthread=thread_count(),
     )

@@ -12,7 +12,7 @@ from latentab.config import COLUMN_LISTS, RunConfig, load_config, step_name
 from latentab.data.kinds import kind_of
 from latentab.data.limits import check_cells, check_width
 from latentab.data.target import MIN_LABELLED_ROWS, Target
-from latentab.derived import history_steps, worded_names
+from latentab.derived import declared_steps, history_steps, worded_names
 from latentab.derived.base import Warn
 from latentab.derived.derivation import Derivation
 from latentab.derived.history.definition import Definition
@@ -55,7 +55,9 @@ def open_input(config: RunConfig, stored_types: Mapping[str, str] | None = None)
             given_name(name).casefold() for name in stored_types if name != given_name(name)
         }
     codes += worded_names(config)
-    return open_source(config.data, config.csv, codes, text, None, reserved, stored_types)
+    expected = [name for _, name in config.named_columns]
+    expected += [name for step in declared_steps(config) for name in step.reads]
+    return open_source(config.data, config.csv, codes, text, None, reserved, stored_types, expected)
 
 
 def check_request(

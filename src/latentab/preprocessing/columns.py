@@ -15,7 +15,7 @@ import polars as pl
 from latentab.config import RunConfig
 from latentab.data.identity import row_hashes
 from latentab.data.kinds import as_datetime, as_number, as_text
-from latentab.data.magnitudes import rescaled, rescaling
+from latentab.data.magnitudes import finite_values, rescaled, rescaling
 from latentab.data.spelling import folded, in_own_type, respelled
 from latentab.derived import left_out_names
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
@@ -252,9 +252,8 @@ def feature_names(names: list[str], config: RunConfig) -> list[str]:
 def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
     name, dtype = values.name, str(values.dtype)
     if role == "number":
-        numbers = values if values.dtype.is_integer() else as_number(values)
-        finite = numbers.filter(numbers.is_finite())
-        (offset, scale), low, high = rescaling(finite), finite.min(), finite.max()
+        finite = finite_values(values)
+        (offset, scale), low, high = rescaling(finite), finite.min().item(), finite.max().item()
         # Otherwise, the end of the range that is nearest to 0 keeps the most digits.
         offset = offset or min(max(0.0, low), high)
         return Column(name, role, dtype, offset, scale=scale, extent=(low, high))

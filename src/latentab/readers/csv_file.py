@@ -1,161 +1,193 @@
-"""Reading a CSV file. Anything ambiguous in it gives an error or a warning, and is not guessed.
+"""Converting a CSV file to Parquet, in batches. What is ambiguous is an error, and is not guessed.
 
-polars splits the file into cells of text, and ``csv_typing`` then chooses each column's type.
+DuckDB splits the file into cells of text, and ``csv_typing`` then chooses each column's type.
 """
 
-import csv
+import gzip
+import math
+import re
+import shutil
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import duckdb
 import polars as pl
 
 from latentab.config import CsvSettings
 from latentab.data.limits import check_width
-from latentab.errors import InputError, quoted
-from latentab.names import renaming_note, renamings
-from latentab.readers.csv_typing import doubt_about, typed_column
+from latentab.errors import InputError, is_disk_full, quoted
+from latentab.readers.csv_layout import DIALECT, IF_A_TITLE, Layout, find_layout
+from latentab.readers.csv_typing import TextColumn, choose_readings
+from latentab.readers.hints import Hints
 
-_SEPARATORS = ",;\t|"
 _TOTALS = ("total", "total:", "totals", "grand total", "sum")
-_IF_A_TITLE = "If there are title lines above the header, add --set csv.skip_lines=N"
+_CELLS_PER_BATCH, _MAX_BAD_LINES = 4_000_000, 100_000
+_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
-@dataclass(frozen=True)
-class Hints:
-    """What the caller knows about the columns, given by their names after any renaming."""
-
-    codes: Collection[str]
-    """Columns of identifiers or categories, which are converted only if that changes no value."""
-    text: Collection[str]
-    """Columns that are left as text."""
-    reserved: Collection[str]
-    """Names that a column may not keep. See ``latentab.names``."""
-    needed: Collection[str] | None
-    """The columns that will be used, or None for all. Any other stays text if it is ambiguous."""
-
-
-def read_csv(path: Path, settings: CsvSettings, hints: Hints) -> tuple[pl.DataFrame, list[str]]:
-    """Read the whole file, and return it together with warnings for the user."""
-    cells, separator = _cells(path, settings)
-    names = _header(cells.row(0))
-    changed = renamings(names, hints.reserved)
-    columns, notes = [], renaming_note(changed)
-    for name, values in zip(names, cells.slice(1), strict=True):
-        column = text = values.alias(name := changed.get(name, name))
-        is_needed = hints.needed is None or name in hints.needed
-        try:
-            if name not in hints.text:
-                column = typed_column(text, settings, name in hints.codes)
-        except InputError:
-            if is_needed:
-                raise
-        is_guessed = is_needed and name not in hints.text and name not in hints.codes
-        if is_guessed and (doubt := doubt_about(text, column, separator)):
-            notes.append(doubt)
-        columns.append(column)
-    first = cells.to_series().str.to_lowercase()
-    if first[-1] in _TOTALS and (first == first[-1]).sum() == 1:
-        notes.append(f"the last row starts with {cells[-1, 0]!r}, and is read like any other.")
-    return pl.DataFrame(columns), notes
+def convert_csv(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
+    """Write the rows as Parquet files in the empty ``folder``, and return warnings for the user."""
+    _copy_as_utf8(path, plain := folder / "plain.csv", settings)
+    with duckdb.connect(config=_OFFLINE | {"temp_directory": str(folder / "spill")}) as database:
+        layout = find_layout(database, plain, settings.separator)
+        check_width(len(layout.header))
+        cells = _Cells(_batches(database, plain, layout, settings.skip_lines), folder)
+    plain.unlink()
+    notes = [f"the lines above the header are skipped: {quoted([layout.title])}."] * bool(
+        layout.title
+    )
+    notes += cells.drop_units_and_total()
+    kept = [i for i, name in enumerate(layout.header) if name or cells.column(i, "").count()]
+    names = _header([layout.header[i] for i in kept])
+    changed, renaming = hints.renamed(names)
+    columns = [cells.column(i, changed.get(n, n)) for i, n in zip(kept, names, strict=True)]
+    needed = {c.name for c in columns} if hints.needed is None else set(hints.needed)
+    readings = choose_readings(columns, settings, layout.separator, hints.codes, hints.text, needed)
+    for number, batch in enumerate(cells.batches()):
+        own = zip(kept, columns, readings, strict=True)
+        typed = [how.parse(batch.to_series(i)).alias(column.name) for i, column, how in own]
+        pl.DataFrame(typed).write_parquet(folder / f"{number:06}.parquet", compression="lz4")
+    cells.discard()
+    return notes + renaming + [reading.note for reading in readings if reading.note]
 
 
-def _cells(path: Path, settings: CsvSettings) -> tuple[pl.DataFrame, str]:
-    """Return the cells as text, with the header as the first row, and the separator.
+class _Cells:
+    """The rows below the header, as text. Only a file of one batch stays in memory."""
 
-    Surrounding spaces, empty rows and empty columns are removed.
-    """
-    try:
-        with path.open(encoding=settings.encoding, newline="") as file:
-            numbered = islice(enumerate(file), settings.skip_lines, None)
-            lines = list(islice(((n, s) for n, s in numbered if s.strip("\ufeff \t\r\n")), 20))
-        if not lines:
-            raise InputError("the file is empty.")
-        (n_above, header), below = lines[0], [line for _, line in lines[1:]]
-        separator = settings.separator or _separator(header, below)
-        try:
-            cells = pl.read_csv(
-                path,
-                has_header=False,
-                infer_schema=False,
-                glob=False,
-                separator=separator,
-                eol_char="\r" if header.endswith("\r") else "\n",
-                skip_lines=n_above,
-                encoding=settings.encoding,
+    def __init__(self, batches: Iterator[pl.DataFrame], folder: Path) -> None:
+        self.first, self.files = next(batches), list[Path]()
+        for number, batch in enumerate(batch for batch in batches if len(batch)):
+            batch.write_parquet(path := folder / f"{number}.cells", compression="lz4")
+            self.files.append(path)
+
+    def batches(self, positions: list[int] | None = None) -> Iterator[pl.DataFrame]:
+        yield self.first if positions is None else self.first[:, positions]
+        for path in self.files:
+            yield pl.read_parquet(path, columns=positions, glob=False)
+
+    def column(self, position: int, name: str) -> TextColumn:
+        return TextColumn(name, partial(self._values, position))
+
+    def drop_units_and_total(self) -> list[str]:
+        notes = []
+        if len(self.first) > 2 and _are_units(self.first):
+            notes.append(
+                f"the row of units, {quoted(filter(None, self.first.row(0)))}, is skipped."
             )
-        except pl.exceptions.PolarsError:
-            _check_lengths(path, settings.encoding, separator, n_above)
-            raise
-        # polars pads a short row with nulls, so nulls in the last column may mean a short row.
-        if cells[:, -1].has_nulls():
-            _check_lengths(path, settings.encoding, separator, n_above)
-    except (pl.exceptions.PolarsError, csv.Error, UnicodeError, LookupError) as error:
+            self.first = self.first[1:]
+        last = pl.read_parquet(self.files[-1], glob=False) if self.files else self.first
+        label, *values = last.row(-1) if len(last) else [None]
+        if (label or "").lower() not in _TOTALS or sum(
+            (v == label).sum() for v in self._values(0)
+        ) > 1:
+            return notes
+        if not any(self._is_sum(position, value) for position, value in enumerate(values, 1)):
+            return [*notes, f"the last row starts with {label!r}, and is read like any other."]
+        if self.files:
+            last[:-1].write_parquet(self.files[-1], compression="lz4")
+        else:
+            self.first = last[:-1]
+        return [*notes, f"the last row, {label!r}, is the sum of the others and is skipped."]
+
+    def discard(self) -> None:
+        for path in self.files:
+            path.unlink()
+
+    def _values(self, position: int) -> Iterator[pl.Series]:
+        yield self.first.to_series(position)
+        for path in self.files:
+            yield pl.read_parquet(path, columns=[position], glob=False).to_series()
+
+    def _is_sum(self, position: int, last: str | None) -> bool:
+        def total(values: pl.Series) -> float:
+            return float(values.str.replace(",", ".").cast(pl.Float64, strict=False).sum())
+
+        stated = total(pl.Series([last], dtype=pl.String))
+        whole = sum(map(total, self._values(position))) if stated else 0
+        return bool(stated) and math.isclose(whole, 2 * stated, rel_tol=1e-4)
+
+
+def _copy_as_utf8(path: Path, copy: Path, settings: CsvSettings) -> None:
+    """DuckDB reads few encodings, and only one kind of line ending in a file."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with (
+            opener(path, "rt", encoding=settings.encoding) as text,
+            copy.open("w", -1, "utf-8") as out,
+        ):
+            for line in islice(text, settings.skip_lines, settings.skip_lines + 1):
+                out.write(line.removeprefix("\ufeff"))
+            shutil.copyfileobj(text, out)
+    except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"cannot be read as CSV ({str(error).splitlines()[0]}). It was read as "
-            f"{settings.encoding} with the header on line {settings.skip_lines + 1}; "
-            "--set csv.encoding, csv.skip_lines or csv.separator changes that."
+            f"cannot be read as {settings.encoding} ({error}). Give its encoding: Excel's are "
+            "--set csv.encoding=cp1252 and --set csv.encoding=utf-16."
         ) from error
-    check_width(cells.width)
-    # polars does not recognise a quoted cell if there is a space before the opening quote.
-    if any(f'{separator} "' in line for _, line in lines):
-        cells = cells.select(pl.all().str.replace(r'^\s+"([^"]*)"\s*$', "${1}"))
-    cells = cells.select(pl.all().str.strip_chars().replace("", None))
-    cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
-    cells = pl.DataFrame([column for column in cells if column.count()])
-    if cells.is_empty():
-        raise InputError("the file is empty.")
-    return cells, separator
+    except (gzip.BadGzipFile, EOFError) as error:
+        raise InputError(f"is not a whole gzip file ({error}).") from error
 
 
-def _separator(header: str, below: list[str]) -> str:
-    """Return the most frequent separator in the header line."""
-    separator = max(_SEPARATORS, key=header.count)
-    if separator not in header and below:
-        for other in _SEPARATORS[1:]:
-            if all(other in line for line in below):
-                raise InputError(
-                    f"the header {quoted([header.strip()])} has no separator, but the lines below "
-                    f"it have {other!r}. {_IF_A_TITLE}; if the file is one column, add --set "
-                    "csv.separator=,"
-                )
-    return separator
+def _batches(database: Any, path: Path, layout: Layout, n_skipped: int) -> Iterator[pl.DataFrame]:
+    """Yield the rows below the header, without surrounding spaces or empty rows. There is always a
+    first batch. A row with more or fewer cells than the header is an error at the end."""
+    width, is_first = len(layout.header), True
+    columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(width))
+    query = (
+        f"from read_csv(?, {DIALECT}, auto_detect = false, columns = {{{columns}}}, delim = ?, "
+        f"skip = ?, new_line = '\\n', store_rejects = true, rejects_limit = {_MAX_BAD_LINES})"
+    )
+    try:
+        result = database.sql(query, params=[str(path), layout.separator, layout.n_above])
+        for batch in result.to_arrow_reader(max(_CELLS_PER_BATCH // width, 256)):
+            cells = pl.DataFrame(batch).select(pl.all().str.strip_chars().replace("", None))
+            yield cells.filter(pl.any_horizontal(pl.all().is_not_null()))[is_first:]
+            is_first = False
+        bad = database.execute("select line, csv_line, error_type from reject_errors order by line")
+        for line, text, kind in bad.fetchall():
+            if text.replace(layout.separator, "").strip(" \t\n`"):
+                raise InputError(_bad_line(line + n_skipped, text, kind, layout, n_skipped))
+    except (duckdb.Error, OSError) as error:
+        if is_disk_full(error):
+            raise
+        raise InputError(f"cannot be read as CSV ({str(error).splitlines()[0]}).") from error
+    if is_first:
+        raise InputError("cannot be read as CSV: a quote in the header is not closed.")
 
 
-def _check_lengths(path: Path, encoding: str, separator: str, n_above: int) -> None:
-    """Raise ``InputError`` for the first row that has more or fewer cells than the header.
-
-    polars accepts a short row, and does not report the line number of a long one.
-    """
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    with path.open(encoding=encoding, newline="") as file:
-        lines = (line.removeprefix("\ufeff") for line in islice(file, n_above, None))
-        records = csv.reader(lines, delimiter=separator)
-        width, start = len(next(records)), n_above + records.line_num + 1
-        for cells in records:
-            if len(cells) != width and "".join(cells).strip():
-                raise InputError(
-                    f"line {start:,} has {len(cells):,} cells, but the header on line "
-                    f"{n_above + 1} has {width:,}: {quoted([separator.join(cells)])}. Give every "
-                    "row the same number of cells, and put quotes around any cell that contains "
-                    f"{separator!r}. {_IF_A_TITLE}. If the separator is wrong, set csv.separator."
-                )
-            start = n_above + records.line_num + 1
+def _bad_line(number: int, text: str, kind: str, layout: Layout, n_skipped: int) -> str:
+    shown = quoted([text.strip()])
+    if "COLUMNS" not in kind:
+        cause = "is too long" if "SIZE" in kind else "has a quote that is not closed or not doubled"
+        return f"cannot be read as CSV: line {number:,} {cause}: {shown}."
+    n_cells = re.sub(r'"[^"]*"', "", text).count(layout.separator) + 1
+    return (
+        f"line {number:,} has {n_cells:,} cells, but the header on line "
+        f"{n_skipped + layout.n_above + 1} has {len(layout.header):,}: {shown}. Give every row the "
+        f"same number of cells, and put quotes around any cell that contains {layout.separator!r}. "
+        f"{IF_A_TITLE}. If the separator is wrong, set csv.separator."
+    )
 
 
-def _header(cells: tuple[str | None, ...]) -> list[str]:
-    """Check and return the column names.
+def _are_units(rows: pl.DataFrame) -> bool:
+    """Whether the first row has only words, each of them above a column of numbers."""
+    cells = {position: cell for position, cell in enumerate(rows.row(0)) if cell}
+    if any(re.search(r"\d", cell) or cell.lower() in TextColumn.MISSING for cell in cells.values()):
+        return False
+    below = (rows.to_series(position)[1:].drop_nulls() for position in cells)
+    return all(len(values) and values.str.contains(r"^[-+]?[\d.,]+$").all() for values in below)
 
-    The first may be empty, because pandas and R write their index there without a name.
-    """
-    if None in cells[1:]:
+
+def _header(names: list[str]) -> list[str]:
+    """The first name may be empty, because pandas and R write their index there without one."""
+    if "" in names[1:]:
         raise InputError(
-            f"column {cells.index(None, 1) + 1} has values but no name in the header "
-            f"({quoted(filter(None, cells))}). Name or remove it. {_IF_A_TITLE}."
+            f"column {names.index('', 1) + 1} has values but no name in the header "
+            f"({quoted(filter(None, names))}). Name or remove it. {IF_A_TITLE}."
         )
-    names = [cell or "" for cell in cells]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
             f"the header repeats the name {quoted(repeated)}. The first line must name each column."

@@ -1,100 +1,283 @@
 """Choosing the type of each CSV column, and raising an error where it would be a guess."""
 
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import ClassVar
+
 import polars as pl
 
 from latentab.config import CsvSettings
 from latentab.data.kinds import parse_iso
+from latentab.data.spelling import lacks_zone
 from latentab.errors import InputError, quoted
+from latentab.readers.written_dates import LIKE_A_DATE, formats_for, parse_dates
+from latentab.readers.written_numbers import LIKE_A_NUMBER, parse_numbers, unit_of
 
-# These mean "missing" only in columns of numbers, dates or booleans. In text, NA may be Namibia.
-_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
-_LIKE_NUMBER = r"^[-+−(]?\p{Sc}?\s?[-−]?[.,]?\d[\d.,．'’\s]*([eE][-+]?\d+)?\s?[%\p{Sc})-]?$"  # noqa: RUF001
-_LIKE_DATE = (
-    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
-    r"|\d{1,2}[- ]\p{L}{3,9}[- ]\d{2,4}|\p{L}{3,9}\.? \d{1,2},? \d{4})($|[ T,])"
-)
+Parse = Callable[[pl.Series], pl.Series]
+_IF_CODES = "if they are codes, list the column in --categorical."
+_ERRORS = ("#div/0!", "#ref!", "#value!", "#num!", "#name?", "#null!")
 
 
-def typed_column(text: pl.Series, settings: CsvSettings, is_code: bool) -> pl.Series:
-    """Convert a column of text to booleans, numbers or dates if all its values allow that.
+@dataclass(frozen=True)
+class Reading:
+    """One way of reading every value of a column."""
 
-    A column that mostly looks like numbers or dates, but cannot be parsed, raises ``InputError``.
-    If ``is_code`` is true, the column contains identifiers or categories. It then never raises, and
-    becomes numeric only if every value keeps its exact spelling.
-    """
-    lower = text.str.to_lowercase()
-    present = text.set(lower.is_in(_MISSING).fill_null(False), None)
-    n_present = present.count()
-    if not n_present:
-        return text if is_code else present.cast(pl.Null)
-    if lower.filter(present.is_not_null()).is_in(["true", "false"]).all():
-        return present.str.to_lowercase() == "true"
-    signed = present.str.replace("−", "-", literal=True)
-    integers = signed.cast(pl.Int64, strict=False)
-    if is_code:
-        exact = (integers, signed.cast(pl.Float64, strict=False))
-        return next((typed for typed in exact if typed.cast(pl.String).equals(text)), text)
-    if present.str.contains(r"^(0\d+|\d{19,})$").any() and present.str.contains(r"^\d+$").all():
-        # These are identifiers. As numbers they would lose their leading zeros or last digits.
-        return text
-    if settings.date_format:
-        try:
-            dates = present.str.to_datetime(settings.date_format, strict=False, time_unit="us")
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"csv.date_format {settings.date_format!r}: {cause}") from error
-        if dates.count() == n_present:
-            return _narrowed(dates)
-    # With decimal commas, swap commas and dots. A value with a dot then fails to parse, which is
-    # intended, because 1.234 may mean 1234.
-    spelled = signed.str.replace_many([",", "."], [".", ","]) if settings.decimal_comma else signed
-    for typed in (integers, spelled.cast(pl.Float64, strict=False)):
-        if typed.count() == n_present:
-            return typed
-    dates = parse_iso(present)
-    if dates.count() == n_present:
-        return _narrowed(dates)
-    if_commas = "" if settings.decimal_comma else ", or add --set csv.decimal_comma=true for 1,5"
-    for pattern, parsed, what, remedy in (
-        (_LIKE_DATE, dates, "dates", "Give their format, as in --set csv.date_format=%d/%m/%Y"),
-        (_LIKE_NUMBER, typed, "numbers", f"Leave out units and thousands marks{if_commas}"),
-    ):
-        if present.str.contains(pattern).sum() >= 0.9 * n_present:
-            bad = present.is_not_null() & parsed.is_null()
-            if bad.arg_true().to_list() == [0] and not present.str.contains(pattern)[0]:
-                remedy = "Correct it or, if that row is the header, add --set csv.skip_lines=N"
-            elif not present.filter(bad).str.contains(pattern).any():
-                remedy = "Correct them or leave them blank"
-            raise InputError(
-                f"column {text.name!r} looks like {what}, but {bad.sum():,} of {n_present:,} "
-                f"values cannot be read as such: {quoted(text.filter(bad), 3)} (first in data row "
-                f"{bad.arg_true()[0] + 1}). {remedy}; if they are codes, list the column in "
-                "--categorical."
-            )
-    return text
+    parse: Parse
+    habit: str = ""
+    """What it takes the file's writer to do: a decimal mark, or what a date starts with."""
+    remedy: str = ""
+    """The option that asks for this reading."""
+    note: str = ""
 
 
-def doubt_about(text: pl.Series, typed: pl.Series, separator: str) -> str | None:
-    """Return a warning if the column may have been read differently from what was intended."""
-    if typed.dtype == pl.String:
-        words = text.filter(text.cast(pl.Float64, strict=False).is_null()).drop_nulls()
-        if 0 < 2 * len(words) < text.count():
-            return (
-                f"column {text.name!r} is read as text, since {len(words):,} of {text.count():,} "
-                f"values are not numbers, such as {quoted(words.unique(maintain_order=True), 3)}."
-            )
-    # Files with semicolons mostly come from countries where the dot is a thousands separator.
-    if separator != ";" or typed.dtype != pl.Float64:
+@dataclass(frozen=True)
+class TextColumn:
+    # These mean "missing" only among numbers, dates or booleans. In text, NA may be Namibia.
+    MISSING: ClassVar = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-", *_ERRORS)
+
+    name: str
+    batches: Callable[[], Iterator[pl.Series]]
+
+    def count(self) -> int:
+        return sum(text.count() for text in self.batches())
+
+    @cached_property
+    def first(self) -> str | None:
+        return next((values[0] for values in self.present() if len(values)), None)
+
+    def present(self) -> Iterator[pl.Series]:
+        return (_without_missing(text).drop_nulls() for text in self.batches())
+
+    def all(self, test: Callable[[pl.Series], pl.Series]) -> bool:
+        return all(test(values).all() for values in self.present())
+
+    def count_matching(self, pattern: str) -> int:
+        return sum(int(values.str.contains(pattern).sum()) for values in self.present())
+
+    def fits(self, parse: Parse) -> bool:
+        quickly = not parse(pl.Series([self.first])).has_nulls()
+        return quickly and self.all(lambda values: parse(values).is_not_null())
+
+
+def choose_readings(
+    columns: Sequence[TextColumn],
+    settings: CsvSettings,
+    separator: str,
+    codes: Collection[str],
+    text: Collection[str],
+    needed: Collection[str],
+) -> list[Reading]:
+    """A column that can be read in two ways follows the file's other columns, if they agree."""
+    options = []
+    for column in columns:
+        if column.name in text:
+            options.append([Reading(_as_it_is)])
+        elif column.name in codes:
+            options.append([_as_code(column)])
+        else:
+            options.append(_readings(column, settings, separator))
+    habits, chosen = {own[0].habit for own in options if len(own) == 1}, []
+    for column, own in zip(columns, options, strict=True):
+        if len(own) > 1 and len(usual := [each for each in own if each.habit in habits]) == 1:
+            own = usual
+        if column.name not in needed:
+            chosen.append(replace(own[0], note="") if len(own) == 1 else Reading(_as_it_is))
+        elif len(own) > 1:
+            raise InputError(_ambiguity(column, own))
+        else:
+            chosen.append(own[0] if own else _as_text(column))
+    return chosen
+
+
+def iso_reading(column: TextColumn) -> Reading | None:
+    """Return the reading as year-first dates, if that fits. Times with offsets are put in UTC."""
+    if not column.fits(parse_iso):
         return None
-    dotted = text.filter(text.str.contains(".", literal=True))
-    if dotted.is_empty() or not dotted.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$").all():
-        return None
+    if column.all(lacks_zone):
+        return Reading(_narrowed(column, parse_iso))
+    return Reading(lambda text: parse_iso(text).dt.replace_time_zone("UTC"))
+
+
+def _readings(column: TextColumn, settings: CsvSettings, separator: str) -> list[Reading]:
+    """Return every reading that fits the whole column. None fits a column of text."""
+    if all(text.count() and _is_plain_integer(text).all() for text in column.batches()):
+        return [Reading(partial(_cast, dtype=pl.Int64), note=_serial_note(column))]
+    if column.first is None:
+        return [Reading(lambda text: pl.Series(dtype=pl.Null).clear(len(text)))]
+    if column.all(_is_truth):
+        return [Reading(_to_truth)]
+    found = _dates(column, settings.date_format) if settings.date_format else []
+    if not found and _keeps_its_digits(column):
+        return [Reading(_as_it_is)]
+    found = found or _numbers(column, settings, separator) or _dates(column, None)
+    n_errors = sum(text.str.to_lowercase().is_in(_ERRORS).sum() for text in column.batches())
+    note = f"column {column.name!r} has {n_errors:,} spreadsheet errors, which count as missing."
+    return [
+        replace(
+            each, parse=partial(_after_missing, each.parse), note=note if n_errors else each.note
+        )
+        for each in found
+    ]
+
+
+def _keeps_its_digits(column: TextColumn) -> bool:
+    """Whether the values are codes, which as numbers would lose leading zeros or last digits."""
+    if not column.all(lambda values: values.str.contains(r"^\d+(\.\d+)?$")):
+        return False
+    is_too_long = column.count_matching(r"^\d{19,}$") and not column.fits(
+        partial(_cast, dtype=pl.Int64)
+    )
+    return bool(is_too_long or column.count_matching(r"^0\d"))
+
+
+def _numbers(column: TextColumn, settings: CsvSettings, separator: str) -> list[Reading]:
+    if column.fits(whole := partial(_cast, dtype=pl.Int64)):
+        return [Reading(whole)]
+    stated = "," if settings.decimal_comma else "." if settings.thousands_comma else None
+    plain = partial(_cast, dtype=pl.Float64)
+    if stated != "," and column.fits(plain):
+        # Semicolons mostly come from countries where a dot marks thousands, as in 1.200.
+        dotted = partial(parse_numbers, decimal_mark=",", unit="", dtype=pl.Int64)
+        if stated or separator != ";" or not column.fits(dotted):
+            return [
+                Reading(
+                    plain, "." if column.count_matching(r"\.") else "", note=_serial_note(column)
+                )
+            ]
+    unit, found = unit_of(str(column.first)), []
+    note = f"column {column.name!r} is read as numbers, without their unit {unit.strip()!r}."
+    for mark, remedy in ((".", "csv.thousands_comma=true"), (",", "csv.decimal_comma=true")):
+        for dtype in (pl.Int64, pl.Float64) if stated in (None, mark) else ():
+            if column.fits(
+                parse := partial(parse_numbers, decimal_mark=mark, unit=unit, dtype=dtype)
+            ):
+                found.append(Reading(parse, mark, remedy, note if unit else ""))
+                break
+    has_marks = found and column.count_matching(r"\d[.,]|[.,]\d")
+    return found if has_marks else [replace(each, habit="") for each in found[:1]]
+
+
+def _dates(column: TextColumn, form: str | None) -> list[Reading]:
+    if form is None and (reading := iso_reading(column)):
+        return [reading]
+    if form is None and not pl.Series([column.first]).str.contains(LIKE_A_DATE)[0]:
+        return []
+    forms = [("", form)] if form else formats_for(str(column.first))
+    fitting = [(order, own) for order, own in forms if column.fits(partial(parse_dates, form=own))]
+    found = [
+        Reading(_narrowed(column, partial(parse_dates, form=own)), order, f"csv.date_format={own}")
+        for order, own in fitting
+    ]
+    is_alike = all(column.all(lambda v, r=r: r.parse(v) == found[0].parse(v)) for r in found[1:])
+    return [replace(found[0], habit="")] if found[1:] and is_alike else found
+
+
+def _narrowed(column: TextColumn, parse: Parse) -> Parse:
+    """Give dates in place of times that are all at midnight."""
+    is_daily = column.all(lambda values: (times := parse(values)) == times.dt.truncate("1d"))
+    return (lambda text: parse(text).dt.date()) if is_daily else parse
+
+
+def _as_code(column: TextColumn) -> Reading:
+    """Identifiers and categories become numbers only if every value keeps its exact spelling."""
+    if column.first is not None:
+        if column.all(_is_truth):
+            return Reading(_to_truth)
+        for parse in (partial(_cast, dtype=dtype) for dtype in (pl.Int64, pl.Float64)):
+            if all(parse(text).cast(pl.String).equals(text) for text in column.batches()):
+                return Reading(parse)
+    return Reading(_as_it_is)
+
+
+def _as_text(column: TextColumn) -> Reading:
+    """Keep a column as text, unless nearly all of it looks like numbers or dates."""
+    n_present = sum(map(len, column.present()))
+    for pattern, what in ((LIKE_A_DATE, "dates"), (LIKE_A_NUMBER, "numbers")):
+        n_alike = column.count_matching(pattern)
+        if 2 * n_alike <= n_present:
+            continue
+        row, values = _odd_ones(column, pattern, n_alike == n_present)
+        if n_alike < 0.9 * n_present:
+            note = (
+                f"column {column.name!r} is read as text, since {n_present - n_alike:,} of "
+                f"{n_present:,} values are not {what}, such as {values}."
+            )
+            return Reading(_as_it_is, note=note)
+        remedy = "Correct them or leave them blank"
+        if n_alike == n_present:
+            remedy = "Write them all in one way" + ", or give it as csv.date_format" * (
+                what == "dates"
+            )
+        elif (row, n_present - n_alike) == (1, 1):
+            remedy = "Correct it or, if that row is the header, add --set csv.skip_lines=N"
+        raise InputError(
+            f"column {column.name!r} looks like {what}, but not every value can be read as such: "
+            f"{values} (first in data row {row}). {remedy}; {_IF_CODES}"
+        )
+    return Reading(_as_it_is)
+
+
+def _odd_ones(column: TextColumn, pattern: str, all_alike: bool) -> tuple[int, str]:
+    """Return the row of the first value that stands out, and examples."""
+    n_before = 1
+    for text in map(_without_missing, column.batches()):
+        is_plain = _cast(text, pl.Float64).is_not_null() | parse_iso(text).is_not_null()
+        is_odd = ~(is_plain if all_alike else text.str.contains(pattern)) & text.is_not_null()
+        if is_odd.any():
+            return n_before + is_odd.arg_true()[0], quoted(
+                text.filter(is_odd).unique(maintain_order=True), 3
+            )
+        n_before += len(text)
+    return 1, quoted([column.first])
+
+
+def _ambiguity(column: TextColumn, readings: Sequence[Reading]) -> str:
+    def differing(values: pl.Series) -> pl.Series:
+        return values.filter(readings[0].parse(values) != readings[1].parse(values))
+
+    example = next((own[:1] for own in map(differing, column.present()) if len(own)), None)
+    example = pl.Series([column.first]) if example is None else example
+    ways = (f"{each.parse(example)[0]} with --set {each.remedy}" for each in readings)
     return (
-        f"column {text.name!r} is read with decimal points, as in {dotted[0]!r}. If the dots mark "
-        "thousands, remove them."
+        f"column {column.name!r} is ambiguous. {example[0]!r} is {', or '.join(ways)}; {_IF_CODES}"
     )
 
 
-def _narrowed(times: pl.Series) -> pl.Series:
-    """Convert datetimes to dates if they are all at midnight."""
-    return times.dt.date() if (times == times.dt.truncate("1d")).all() else times
+def _serial_note(column: TextColumn) -> str:
+    is_named = re.search(r"(?i)(^|[^a-z])(date|day|time|when|at)$|^date", column.name)
+    if not is_named or not column.all(lambda v: _cast(v, pl.Float64).is_between(25_000, 60_000)):
+        return ""
+    return (
+        f"column {column.name!r} is read as numbers, such as {column.first}. If they are a "
+        "spreadsheet's serial dates, format them as dates before saving."
+    )
+
+
+def _as_it_is(text: pl.Series) -> pl.Series:
+    return text
+
+
+def _cast(text: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
+    return text.cast(dtype, strict=False)
+
+
+def _is_plain_integer(text: pl.Series) -> pl.Series:
+    return _cast(text, pl.Int64).cast(pl.String).eq_missing(text)
+
+
+def _is_truth(values: pl.Series) -> pl.Series:
+    return values.str.to_lowercase().is_in(["true", "false"])
+
+
+def _to_truth(text: pl.Series) -> pl.Series:
+    return _without_missing(text).str.to_lowercase() == "true"
+
+
+def _without_missing(text: pl.Series) -> pl.Series:
+    return text.set(text.str.to_lowercase().is_in(TextColumn.MISSING).fill_null(False), None)
+
+
+def _after_missing(parse: Parse, text: pl.Series) -> pl.Series:
+    return parse(_without_missing(text))

@@ -3,13 +3,13 @@
 import glob
 import re
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import RLock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from latentab.errors import InputError, is_disk_full
 from latentab.places import Place, absolute, is_url, local_path
@@ -17,10 +17,12 @@ from latentab.places import Place, absolute, is_url, local_path
 if TYPE_CHECKING:
     from latentab.bucket import Bucket
 
+T = TypeVar("T")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 Found = tuple[Path, list[Path]]
 _DELTA_LOG, _THREADS = "_delta_log", 8
 # For each place, the copies of its last two states. The older may still be in use.
-_copies: dict[str, OrderedDict[object, tuple[TemporaryDirectory[str], Found]]] = {}
+_copies: dict[str, OrderedDict[object, tuple[TemporaryDirectory[str], Any]]] = {}
 _copying = RLock()
 
 
@@ -36,14 +38,30 @@ def find_files(place: Place) -> list[Path]:
     return locate(place)[1]
 
 
+def skipped_in(path: Path, files: Sequence[Path]) -> list[str]:
+    """Name a folder's files that are not read, but for markers such as ``_SUCCESS``."""
+    read = set(files)
+    others = (own for own in _inside(path) if path / own not in read) if path.is_dir() else ()
+    return [str(own) for own in others if _is_parquet(own) or not _is_hidden(own)]
+
+
+def _inside(folder: Path) -> list[Path]:
+    """Unlike ``Path.rglob``, this follows links to folders."""
+    names = glob.glob("**", root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+    return sorted(Path(name) for name in names if (folder / name).is_file())
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in PARQUET_SUFFIXES
+
+
+def _is_hidden(inside: Path) -> bool:
+    return any(part.startswith((".", "_")) for part in inside.parts)
+
+
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
-        files = sorted(
-            file
-            for file in path.rglob("*.parquet")
-            if file.is_file()
-            and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-        )
+        files = [path / own for own in _inside(path) if _is_parquet(own) and not _is_hidden(own)]
     elif path.exists():
         return [path]
     else:
@@ -100,7 +118,7 @@ def _from_bucket(url: str) -> Found:
             tags |= dict.fromkeys(_markers(bucket, f"{above}/".lstrip("/")))
         if not tags and (tag := bucket.tag(key) if key else None):
             tags = {key: tag["e_tag"]}
-    return _copied(url, tuple(tags.items()), lambda root: _download(bucket, [*tags], key, root))
+    return copied(url, tuple(tags.items()), lambda root: _download(bucket, [*tags], key, root))
 
 
 def _markers(bucket: "Bucket", above: str) -> list[str]:
@@ -135,7 +153,7 @@ def _from_delta(place: str, options: dict[str, str]) -> Found:
 
     try:
         table = DeltaTable(place, storage_options=options)
-        return _copied(place, (table.metadata().id, table.version()), export)
+        return copied(place, (table.metadata().id, table.version()), export)
     except (DeltaError, OSError, pl.exceptions.PolarsError) as error:
         if is_disk_full(error):
             raise
@@ -144,7 +162,8 @@ def _from_delta(place: str, options: dict[str, str]) -> Found:
         raise InputError(f"this Delta table cannot be read ({cause}).") from None
 
 
-def _copied(place: str, state: object, copy: Callable[[Path], Found]) -> Found:
+def copied(place: str, state: object, copy: Callable[[Path], T]) -> T:
+    """Return what ``copy`` makes in a temporary folder, which is kept while ``state`` holds."""
     with _copying:
         own = _copies.setdefault(place, OrderedDict())
         if state not in own:

@@ -1,15 +1,19 @@
-"""Converting, with pyarrow, the Parquet types that polars misreads or cannot read."""
+"""Converting, with pyarrow, the Parquet files and types that polars misreads or cannot read."""
 
+import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
 _Convert = Callable[[pa.Array], pa.Array]
 _DAY_MS, _MAX_DIGITS = 86_400_000, 38
+_SMALL_FILE = 2_000_000
+_POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
 class Footer:
@@ -21,6 +25,7 @@ class Footer:
         try:
             with parquet.ParquetFile(path) as file:
                 self._schemas = file.schema, file.schema_arrow.remove_metadata()
+                self._metadata = file.metadata
         except PermissionError:
             raise
         except (pa.ArrowException, OSError):
@@ -34,6 +39,32 @@ class Footer:
             return False
         (physical, logical), (their_physical, their_logical) = self._schemas, other._schemas
         return bool(physical.equals(their_physical) and logical.equals(their_logical, True))
+
+    def suits_polars(self) -> bool:
+        """Whether polars reads the file as pyarrow does. Of a large one, it tries the first row."""
+        if not self._schemas or (self._metadata.created_by or "").startswith("Polars"):
+            return True
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        n_rows = sum(group.num_rows for group in groups)
+        n_tried = n_rows if self.path.stat().st_size < _SMALL_FILE else min(n_rows, 1)
+        try:
+            rows = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
+            return (
+                n_rows == self._metadata.num_rows and len(rows.head(n_tried).collect()) == n_tried
+            )
+        except _POLARS_FAILURES:
+            return False
+
+    def unusable_columns(self, converted: Collection[str]) -> list[str]:
+        """Return the columns that polars cannot read even from a file that pyarrow has written."""
+        unusable = []
+        for field in self._schemas[1] if self._schemas else ():
+            try:
+                parquet.write_table(pa.schema([field]).empty_table(), written := io.BytesIO())
+                pl.read_parquet(written.getvalue())
+            except (pa.ArrowException, *_POLARS_FAILURES):
+                unusable += [field.name] * (field.name not in converted)
+        return unusable
 
     def int96_columns(self) -> list[str]:
         """Return the columns of Spark's INT96 timestamps.
@@ -59,10 +90,13 @@ class Footer:
         return found
 
 
-def convert_file(path: Path, copy: Path, conversions: dict[str, tuple[_Convert, str]]) -> None:
+def convert_file(
+    path: Path, copy: Path, conversions: dict[str, tuple[_Convert, str]], left_out: Collection[str]
+) -> None:
     """Write a copy of a Parquet file with the conversions applied, one batch at a time."""
 
     def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch = batch.drop_columns(list(left_out))
         names = batch.schema.names
         columns = zip(names, batch.columns, strict=True)
         return pa.record_batch(
@@ -74,8 +108,10 @@ def convert_file(path: Path, copy: Path, conversions: dict[str, tuple[_Convert, 
     with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
         schema = converted(pa.RecordBatch.from_pylist([], file.schema_arrow)).schema
         with parquet.ParquetWriter(copy, schema, compression="lz4") as writer:
-            for batch in file.iter_batches():
-                writer.write_batch(converted(batch))
+            # A row group at a time, since the file's own count of rows may be wrong.
+            for group in range(file.num_row_groups):
+                for batch in file.read_row_group(group).to_batches():
+                    writer.write_batch(converted(batch))
 
 
 def _duration(intervals: pa.Array) -> pa.Array:

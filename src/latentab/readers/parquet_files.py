@@ -1,5 +1,6 @@
 """Reading several Parquet files as one lazy table, even if their schemas differ slightly."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,6 +55,7 @@ class ParquetFiles:
             below = Path(self._label(self.files[0])).parent.parts
             keys = {unquote(part.partition("=")[0]) for part in below}
             partitions.update({n: t for n, t in _partitions_of(self.files).items() if n in keys})
+            partitions.update(dict.fromkeys(self._code_partitions(partitions), pl.String))
         runs = [self._run(footer, files, partitions) for footer, files in groups]
         self.uniform = len(runs) == 1
         schema = runs[0].schema if self.uniform else self._common_schema(runs)
@@ -66,12 +68,15 @@ class ParquetFiles:
 
     def _run(self, footer: Footer, files: list[Path], partitions: pl.Schema) -> _Run:
         label = self._label(files[0])
-        if conversions := footer.conversions():
+        conversions, is_foreign = footer.conversions(), not footer.suits_polars()
+        if conversions or is_foreign:
+            unusable = footer.unusable_columns(conversions) if is_foreign else []
             self.notes += [f"column {name!r}: {note}." for name, (_, note) in conversions.items()]
+            self.notes += [f"column {name!r} is left out, for its type." for name in unusable]
             self.scratch = self.scratch or TemporaryDirectory(prefix="latentab-")
             copies = [self._place(file, Path(self.scratch.name)) for file in files]
             for file, copy in zip(files, copies, strict=True):
-                convert_file(file, copy, conversions)
+                convert_file(file, copy, conversions, unusable)
             files = copies
         try:
             own = pl.scan_parquet(files[0], glob=False, hive_partitioning=False).collect_schema()
@@ -94,6 +99,23 @@ class ParquetFiles:
             rows = rows.rename(changed)
             self.renamed |= changed
         return _Run(label, rows, rows.collect_schema())
+
+    def _code_partitions(self, partitions: pl.Schema) -> list[str]:
+        """Return the partition columns in which a number would lose some of its spelling."""
+        folders = {part for file in self.files for part in Path(self._label(file)).parent.parts}
+        values = defaultdict(list)
+        for key, _, value in (unquote(folder).partition("=") for folder in folders):
+            values[key] += [value] if value != "__HIVE_DEFAULT_PARTITION__" else []
+        spelled = {
+            n: pl.Series(values[n], dtype=pl.String)
+            for n, t in partitions.items()
+            if t.is_numeric()
+        }
+        return [
+            name
+            for name, text in spelled.items()
+            if not text.cast(partitions[name], strict=False).cast(pl.String).equals(text)
+        ]
 
     def _portable(self, name: str, runs: list[_Run]) -> pl.DataType:
         """Return a type to replace a column's 128-bit integers, which only polars can read."""

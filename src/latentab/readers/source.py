@@ -1,4 +1,4 @@
-"""Opening the user's table: a Parquet file, folder or glob, a Delta table or a CSV file."""
+"""Opening the user's table: Parquet files, a Delta table, or one file of another format."""
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
@@ -9,16 +9,18 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+from pyarrow import ArrowException
 
 from latentab.config import CsvSettings
 from latentab.data.kinds import is_blank
-from latentab.errors import DamageError, InputError, did_you_mean, is_disk_full
-from latentab.names import renaming_note, renamings
-from latentab.readers.csv_file import Hints, read_csv
-from latentab.readers.fetching import locate
+from latentab.errors import DamageError, InputError, did_you_mean, is_disk_full, quoted
+from latentab.names import renaming_note
+from latentab.readers.fetching import copied, locate, skipped_in
+from latentab.readers.hints import Hints
+from latentab.readers.other_formats import Convert, converter_for
 from latentab.readers.parquet_files import ParquetFiles
 
-CSV_SUFFIXES = (".csv", ".tsv", ".txt")
+UNTYPED_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _CELLS_PER_BATCH = 8_000_000
 
 
@@ -139,40 +141,59 @@ def open_source(
     label: str | None = None,
     reserved: Collection[str] = (),
     needed: Collection[str] | None = None,
+    expected: Collection[str] = (),
 ) -> Source:
-    """Open a table. A Parquet table is read lazily, and a CSV file is read into memory.
+    """Open a table, which is read lazily. Another format is first converted to Parquet.
 
-    Columns with ``reserved`` names are renamed. ``code_columns``, ``text_columns`` and ``needed``
-    apply only to a CSV file, and are described in ``csv_file.Hints``.
+    ``Hints`` describes the arguments that name columns.
     """
     label = label or str(location)
+    hints = Hints(*map(frozenset, (code_columns, text_columns, reserved)), needed, expected)
     with blaming(label):
-        (path, files), parquet = locate(location), None
+        path, files = locate(location)
         _check_files(path, files)
-        if files[0].suffix.lower() in CSV_SUFFIXES:
-            hints = Hints(code_columns, text_columns, reserved, needed)
-            frame, notes = read_csv(files[0], csv or CsvSettings(), hints)
-            rows = frame.lazy()
+        if convert := converter_for(files[0]):
+            parts, notes = _converted(files[0], convert, csv or CsvSettings(), hints)
+            parquet = ParquetFiles(parts, None)
         else:
-            parquet = ParquetFiles(files, path if path.is_dir() else None)
-            rows = parquet.scan()
-            if changed := renamings(rows.collect_schema(), reserved):
-                rows = rows.rename(changed)
-            notes = parquet.notes + renaming_note(parquet.renamed | changed)
+            parquet, notes = ParquetFiles(files, path if path.is_dir() else None), []
+            if skipped := skipped_in(path, files):
+                notes = [f"{len(skipped):,} files in the folder are skipped: {quoted(skipped)}."]
+        rows = parquet.scan()
+        changed, renaming = hints.renamed(rows.collect_schema())
+        rows = rows.rename(changed) if changed else rows
+        notes = [*notes, *parquet.notes, *renaming_note(parquet.renamed), *renaming]
         n_rows = rows.select(pl.len()).collect().item()
         return Source(label, files, rows, rows.collect_schema(), n_rows, notes, parquet)
 
 
+def _converted(
+    file: Path, convert: Convert, csv: CsvSettings, hints: Hints
+) -> tuple[list[Path], list[str]]:
+    """A command opens its input more than once, so the converted files are kept."""
+
+    def write(folder: Path) -> tuple[list[Path], list[str]]:
+        notes = convert(file, csv, hints, folder)
+        return sorted(folder.glob("*.parquet")), notes
+
+    names = (None if each is None else frozenset(each) for each in vars(hints).values())
+    return copied(f"{file.absolute()} as {hash((csv, *names))}", fingerprint_of([file]), write)
+
+
 def _check_files(path: Path, files: Sequence[Path]) -> None:
+    if not files and path.is_dir():
+        others = skipped_in(path, files)
+        hint = f" It has {quoted(others, 3)}; give one such file by its name." if others else ""
+        raise InputError(f"no Parquet files in this folder.{hint}")
     if not files:
-        raise InputError("no Parquet files in this folder." if path.is_dir() else "no such file.")
+        raise InputError("no such file.")
     for file in files:
         if not file.stat().st_size:
             raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
-        if len(files) > 1 and file.suffix.lower() in CSV_SUFFIXES:
+        if len(files) > 1 and converter_for(file):
             raise InputError(
-                f"it matches {len(files):,} files, but a CSV such as {file.name} is read alone. "
-                "Give a single CSV file, or convert the files to Parquet."
+                f"it matches {len(files):,} files, but one such as {file.name} is read alone. "
+                "Give a single file, or convert the files to Parquet."
             )
 
 
@@ -203,7 +224,7 @@ def blaming(label: str) -> Iterator[None]:
         pl.exceptions.ColumnNotFoundError,
     ) as error:
         raise InputError(f"{label}: its parts differ ({str(error).splitlines()[0]}).") from error
-    except (pl.exceptions.ComputeError, pl.exceptions.DuplicateError) as error:
+    except (pl.exceptions.ComputeError, pl.exceptions.DuplicateError, ArrowException) as error:
         if is_disk_full(error):
             raise
         raise InputError(

@@ -9,7 +9,8 @@ from typing import Any
 import polars as pl
 
 from latentab.config import RunConfig
-from latentab.data.kinds import Kind, as_number, as_text, kind_of
+from latentab.data.kinds import Kind, as_number, kind_of
+from latentab.data.spelling import folded
 from latentab.data.target import MIN_LABELLED_ROWS
 from latentab.errors import InputError, check_format
 from latentab.preprocessing.columns import feature_names
@@ -149,7 +150,7 @@ def canonical(values: pl.Series) -> pl.Series:
     kind = kind_of(values.dtype)
     if kind in ("number", "empty"):
         return as_number(values)
-    return as_text(values) if kind == "text" or values.dtype == pl.Binary else values
+    return folded(values) if kind == "text" or values.dtype == pl.Binary else values
 
 
 def _expect(what: str, severity: str = "critical", **kwargs: Any) -> Expectation:

@@ -7,6 +7,7 @@ import polars as pl
 
 from latentab.config import Section
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+from latentab.data.spelling import folded
 from latentab.derived.history.settings import HistorySettings
 
 Role = Literal["number", "category"]
@@ -40,6 +41,8 @@ class Definition(Section):
     """The input that is the run's target, and so is known only after ``label_delay``."""
     label_delay: float = 0
     features: list[Feature] = []
+    folds: bool = False
+    """Whether space and Unicode form are ignored. Only steps saved in format 2 do not."""
 
     @property
     def name(self) -> str:
@@ -74,19 +77,23 @@ class Definition(Section):
         text = pl.Series([int(tick)]).cast(pl.Datetime("us")).dt.strftime("%Y-%m-%d %H:%M")[0]
         return text.removesuffix(" 00:00")
 
+    def spelled(self, values: pl.Series) -> pl.Series:
+        return folded(values) if self.folds else as_text(values)
+
+    def joined_key(self, frame: pl.DataFrame, columns: list[str]) -> pl.Series:
+        """Return a key of one or more columns as one text, which is null if any part is."""
+        values = (frame.get_column(name) for name in columns)
+        texts = (
+            self.spelled(as_datetime(v) if kind_of(v.dtype) == "datetime" else v) for v in values
+        )
+        parts = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
+        return parts.select(key=pl.concat_str(pl.all(), separator="\x1f")).to_series()
+
     def placed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the ``key`` and the time ``at`` of the table's rows."""
-        key = joined_key(rows, self.settings.key)
+        key = self.joined_key(rows, self.settings.key)
         return pl.DataFrame({"key": key, "at": self.ticks(rows.get_column(self.row_time))})
 
 
 def in_ticks(span: float | timedelta) -> float:
     return span / timedelta(microseconds=1) if isinstance(span, timedelta) else span
-
-
-def joined_key(frame: pl.DataFrame, columns: list[str]) -> pl.Series:
-    """Return a key of one or more columns as one text, which is null if any part is."""
-    values = (frame.get_column(name) for name in columns)
-    texts = (as_text(as_datetime(v) if kind_of(v.dtype) == "datetime" else v) for v in values)
-    parts = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
-    return parts.select(key=pl.concat_str(pl.all(), separator="\x1f")).to_series()

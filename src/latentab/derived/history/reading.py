@@ -6,9 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from latentab.data.kinds import as_number, as_text
+from latentab.data.kinds import as_number
+from latentab.data.spelling import respelled
 from latentab.derived.base import Warn
-from latentab.derived.history.definition import Definition, joined_key
+from latentab.derived.history.definition import Definition
 from latentab.derived.history.log import EventLog
 from latentab.derived.history.settings import Bounds, HistorySettings
 from latentab.errors import InputError
@@ -24,7 +25,8 @@ def open_log(settings: HistorySettings) -> Source:
         *(k for each in settings.lookups for k in each.key),
     )
     try:
-        return open_source(str(settings.table), settings.csv, {*keys, *settings.categorical})
+        codes, time = {*keys, *settings.categorical}, [*filter(None, [settings.time])]
+        return open_source(str(settings.table), settings.csv, codes, expected=time)
     except InputError as error:
         # The reader's message suggests csv.* settings, which would apply to the main table.
         own = f"derive.{settings.name}.csv."
@@ -51,7 +53,11 @@ def own_events(definition: Definition, rows: Source) -> pl.DataFrame:
     wanted = (*settings.key, definition.row_time, definition.row_id, *settings.filter)
     present = [name for name in definition.inputs if name in rows.schema]
     frame = rows.read([*filter(None, wanted), *present])
-    ids = joined_key(frame, [definition.row_id]) if definition.row_id else pl.lit(None, pl.String)
+    ids = (
+        definition.joined_key(frame, [definition.row_id])
+        if definition.row_id
+        else pl.lit(None, pl.String)
+    )
     events = definition.placed(frame).with_columns(id=ids, **_inputs(definition, frame.to_dict()))
     return _usable(events.filter(_is_kept(settings, frame.to_dict())))
 
@@ -78,7 +84,7 @@ def _batches(definition: Definition, source: Source, warn: Warn) -> Iterator[pl.
                 if notes:
                     unmatched.setdefault(position, notes[0])
             times = definition.ticks(columns[time])
-            events = pl.DataFrame({"key": joined_key(batch, keys), "at": times})
+            events = pl.DataFrame({"key": definition.joined_key(batch, keys), "at": times})
             events = events.with_columns(**_inputs(definition, columns))
             yield _usable(events.filter(_is_kept(settings, columns)))
         n_timeless += times.null_count()
@@ -97,7 +103,7 @@ def _inputs(definition: Definition, columns: Mapping[str, pl.Series]) -> dict[st
             values = as_number(values)
             values = values.set(values.is_infinite().fill_null(False), None)
         else:
-            values = as_text(values)
+            values = definition.spelled(values)
         converted[definition.slot(name)] = pl.lit(values if name in columns else None, values.dtype)
     return converted
 
@@ -111,7 +117,8 @@ def _is_kept(settings: HistorySettings, columns: Mapping[str, pl.Series]) -> pl.
             kept &= True if wanted.max is None else numbers <= wanted.max
         else:
             is_flag = columns[name].dtype == pl.Boolean
-            kept &= as_text(columns[name]).is_in([v.lower() if is_flag else v for v in wanted])
+            levels = pl.Series([v.lower() if is_flag else v for v in wanted], dtype=pl.String)
+            kept &= respelled(columns[name], levels).is_in(levels.implode())
     return kept
 
 

@@ -16,7 +16,7 @@ from latentab.derived.history.reading import open_log
 from latentab.derived.history.settings import HistorySettings
 from latentab.errors import InputError, quoted
 from latentab.places import absolute
-from latentab.readers.source import CSV_SUFFIXES, Source, blaming
+from latentab.readers.source import UNTYPED_SUFFIXES, Source, blaming
 
 MAX_DEFAULT_COLUMNS = 40
 _CODE_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|code)$|[a-z]I[dD]$")
@@ -55,6 +55,7 @@ def resolve(
                 prefix=prefix,
                 row_time=str(config.time),
                 row_id=config.id if step.table is None else None,
+                folds=True,
                 numeric_time=_is_numeric(rows, str(config.time)),
                 inputs=own[1],
                 target=config.target if config.target in own[1] else None,
@@ -189,7 +190,10 @@ def _time_column(step: HistorySettings, config: RunConfig, rows: Source, log: So
 
 def _check_key_types(step: HistorySettings, rows: Source, log: Source) -> None:
     """A CSV file has no types of its own, so its keys are simply compared as text."""
-    if any(source.label.lower().endswith(CSV_SUFFIXES) for source in (rows, log)):
+    if any(
+        source.label.lower().removesuffix(".gz").endswith(UNTYPED_SUFFIXES)
+        for source in (rows, log)
+    ):
         return
     for own, theirs in zip(step.key, step.side_key or step.key, strict=True):
         if kind_of(rows.schema[own]) != kind_of(log.schema[theirs]):

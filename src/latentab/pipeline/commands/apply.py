@@ -1,9 +1,7 @@
 """``embed`` and ``predict``: a stored version applied to a file of new rows."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,13 +20,12 @@ from latentab.pipeline.commands.as_of import rows_as_of
 from latentab.pipeline.commands.out_file import writing_to
 from latentab.pipeline.request import config_for, load_version, open_input, replaced_tables
 from latentab.pipeline.state.ordered import mapped_in_order
+from latentab.pipeline.state.result import Warnings
 from latentab.places import Place, absolute
 from latentab.preprocessing.doubts import Doubts
 from latentab.progress import progress_bar
 from latentab.readers.source import blaming
 
-log = logging.getLogger("latentab")
-warn = partial(log.warning, "%s")
 _ROWS_AT_ONCE = 16_384
 
 
@@ -48,13 +45,13 @@ def apply_version(
     its workers apply the models.
     """
     manifest, label = version.manifest, version.manifest.label
-    config = config_for(manifest, data, overrides)
+    config, warn = config_for(manifest, data, overrides), Warnings()
     if wanted.predict and not manifest.evaluation:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
     with writing_to(out, home, config.inputs) as draft:
         version.check("encoder", "champion", "derived", "training_rows.npy")
         applier = Applier.of(version, loaded := load_version(version, config), wanted)
-        derived = _derived(version, loaded, config, overrides, at)
+        derived = _derived(version, loaded, config, overrides, at, warn)
         kept = None if not wanted.predict else {*config.key_columns, *config.stored_key}
         with progress_bar("Predicting" if wanted.predict else "Embedding") as advance:
             total, writer = Applied(pl.DataFrame(), 0, Doubts()), None
@@ -68,7 +65,7 @@ def apply_version(
                 advance(total.doubts.n_rows / max(derived.members.n_rows, 1))
         assert writer is not None
         writer.close()
-    _warn_of(total, loaded, version, wanted)
+    _warn_of(total, loaded, version, wanted, warn)
     return {
         "name": manifest.name,
         "version": manifest.version,
@@ -76,6 +73,7 @@ def apply_version(
         "n_rows": total.doubts.n_rows,
         "columns": total.columns.columns,
         "training_rows": total.n_training_rows,
+        "warnings": list(warn),
     }
 
 
@@ -85,6 +83,7 @@ def _derived(
     config: RunConfig,
     overrides: Mapping[str, Any],
     at: str | None,
+    warn: Warnings,
 ) -> DerivedRows:
     given = open_input(config, version.manifest.types)
     for note in given.notes:
@@ -139,7 +138,9 @@ def _encoding(table: Any) -> dict[str, Any]:
     return {"compression": "zstd", "use_dictionary": repeating}
 
 
-def _warn_of(total: Applied, loaded: LoadedVersion, version: Version, wanted: Wanted) -> None:
+def _warn_of(
+    total: Applied, loaded: LoadedVersion, version: Version, wanted: Wanted, warn: Warnings
+) -> None:
     label, encoder = version.manifest.label, version.manifest.encoder
     for message in total.doubts.messages(loaded.model.preprocessor.columns, label):
         warn(message)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
+from latentab.data.spelling import respelled
 from latentab.derived.base import Warn, nearest_in_time
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import Version
@@ -30,9 +31,15 @@ def rows_as_of(
     if config.id and (absent := [name for name in needs if name not in frame.columns]):
         given.require(config.id, "which names the entities to score")
         known = stored.read([config.id, config.time, *absent])
+        ids, dtype = as_text(known[config.id]), str(known.schema[config.id])
         with blaming(given.label):
             rows, side = (
-                pl.DataFrame({"key": as_text(each[config.id]), "at": as_clock(each[config.time])})
+                pl.DataFrame(
+                    {
+                        "key": respelled(each[config.id], ids, dtype),
+                        "at": as_clock(each[config.time]),
+                    }
+                )
                 for each in (frame, known)
             )
         places = nearest_in_time(rows, side.with_row_index("place"), ["key"])["place"]

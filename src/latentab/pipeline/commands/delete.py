@@ -8,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from latentab.data.kinds import as_text
+from latentab.data.kinds import as_text, kind_of
+from latentab.data.spelling import respelled
 from latentab.errors import DamageError, InputError
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
@@ -82,7 +83,10 @@ def _read_ids(
     with base.explaining_damage():
         stored = pick(scan_in_place(base), [column], manifest.label).collect()
     with blaming(given.label):
-        ids = retyped(given.read([column]), stored.schema).to_series().unique()
+        ids = given.read([column]).to_series()
+        if kind_of(stored.dtypes[0]) == "text":
+            ids = respelled(ids, as_text(stored.to_series()))
+        ids = retyped(ids.to_frame(), stored.schema).to_series().unique()
         if not len(ids := ids.filter(as_text(ids).is_not_null())):
             raise InputError(f"column {column!r} names no entity.")
     return ids, stored.to_series()

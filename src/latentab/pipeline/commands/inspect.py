@@ -46,6 +46,8 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
         raise InputError(f"{out}: a config's name must end in .yaml or .yml.")
     source, target = check_request(config, home)
     name = feature_set_of(config, home).name
+    for note in source.notes:
+        log.warning("%s", note)
     histories = inspect_histories(source, target, config)
     sample = _derived(Source.of(_sample(source), source.label), config)
     with blaming(source.label):
@@ -93,6 +95,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
             for hint, option in zip(hints, options, strict=True)
         ],
         "advice": [sentence for sentence in advice if sentence],
+        "warnings": list(source.notes),
         "config": str(path),
         "config_written": written,
     }

@@ -29,7 +29,9 @@ def join_file(
     if other := [key for key in overrides if not key.startswith("csv.")]:
         raise InputError(f"only csv.* can be set here, not {other[0]}.")
     csv = parse(CsvSettings, with_overrides({}, overrides).get("csv", {}), "csv")
-    source, manifest = open_source(data, csv, code_columns=on), version.manifest
+    source, manifest = open_source(data, csv, on, expected=[at]), version.manifest
+    for note in source.notes:
+        log.warning("%s", note)
     with writing_to(out, home, [data, *manifest.settings.inputs]) as draft:
         events = source.read()
         with blaming(source.label), version.explaining_damage():

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from mimetypes import MimeTypes
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +15,11 @@ from latentab.feature_store.stores import Store
 from latentab.places import Place, is_url, local_path
 
 _HOMES_OWN = re.compile(r"store|cache|work|sweeps|prefect|mlartifacts|mlflow\.db.*|\..*")
+# Besides those that Python's own table of file types has.
+_OTHER_FORMATS = (
+    *(".jsonl", ".ndjson", ".xlsx", ".ods", ".feather", ".arrow", ".ipc", ".orc", ".avro", ".zst"),
+    *(".pkl", ".pickle", ".npy", ".npz", ".db", ".sqlite", ".duckdb", ".yaml", ".yml", ".md"),
+)
 
 
 def check_out(out: Place, home: Path, inputs: Sequence[str]) -> None:
@@ -36,8 +42,9 @@ def writing_to(out: Place, home: Path, inputs: Sequence[str]) -> Iterator[Path]:
     check_out(out, home, inputs)
     path = Path(urlsplit(str(out)).path) if is_url(out) else local_path(out)
     is_folder = str(out).endswith("/") or not path.name if is_url(out) else path.is_dir()
-    if is_folder or path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json"):
-        raise InputError(f"--out {out} must name a Parquet file.")
+    is_other = path.suffix.lower() in _OTHER_FORMATS or any(MimeTypes().guess_type(path.name))
+    if is_folder or is_other:
+        raise InputError(f"--out {out} must name a Parquet file, such as {path.stem}.parquet.")
     with _to_bucket(str(out)) if is_url(out) else _to_file(path) as draft:
         yield draft
 

@@ -51,12 +51,17 @@ def feature_set_of(config: RunConfig, home: Path) -> FeatureSet:
     if config.name is not None:
         return FeatureSet.named(home, config.name)
     if is_url(config.data):
-        stem = Path(re.split(r"/[^/]*[*?[]", config.data)[0]).stem
+        stem = Path(re.split(r"/[^/]*[*?[]", config.data)[0].removesuffix(".gz")).stem
         return FeatureSet.named(home, default_name(stem))
     path = Path(config.data).absolute()
     while not path.exists() and any(mark in path.name for mark in "*?["):
         path = path.parent  # a glob is named after its folder
-    return FeatureSet.named(home, default_name(path.resolve().name if path.is_dir() else path.stem))
+    return FeatureSet.named(
+        home,
+        default_name(
+            path.resolve().name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+        ),
+    )
 
 
 def with_name(config: RunConfig, home: Path) -> RunConfig:

@@ -1,13 +1,14 @@
 """Converting incoming rows to the columns and types that a version stores."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from latentab.data.identity import row_hashes
-from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+from latentab.data.kinds import as_number, as_text, kind_of
+from latentab.data.spelling import folded, in_own_type, respelled, zone_note
 from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import VersionFolder
 from latentab.readers.source import Source, open_source
@@ -22,6 +23,27 @@ def without_extras(given: Source, stored: Collection[str]) -> Source:
     note = f"the store has no place for {quoted(extra)}: left out. Use run to add columns."
     kept = given.only([name for name in given.schema if name in stored])
     return replace(kept, notes=[*given.notes, note])
+
+
+def in_stored_spelling(given: Source, base: VersionFolder, columns: Iterable[str | None]) -> Source:
+    """Spell ids and labels as the version does, and note any times that have lost their zone."""
+    stored, notes, changed = open_source(base.data), list(given.notes), []
+    for name in dict.fromkeys(columns):
+        if name in given.schema and kind_of(stored.schema.get(name, pl.Null())) == "text":
+            values = given.read([name]).to_series()
+            own = respelled(values, known := as_text(stored.read([name]).to_series().unique()))
+            is_known = own.is_in(known.implode())  # anything else is kept as it was written
+            if (is_known & (own != as_text(values))).any():
+                changed.append(own.zip_with(is_known.fill_null(False), as_text(values)))
+    for name, dtype in given.schema.items():
+        if stored.schema.get(name) == pl.Datetime and stored.schema[name] != dtype:
+            notes += filter(
+                None, [zone_note(given.read([name]).to_series(), str(stored.schema[name]))]
+            )
+    return replace(
+        given.beside(pl.DataFrame(changed)).only(list(given.schema)) if changed else given,
+        notes=notes,
+    )
 
 
 def outgrown_types(base: VersionFolder, stored: Types, given: Source) -> dict[str, pl.DataType]:
@@ -69,8 +91,11 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     kind = kind_of(dtype)
     if kind == "text":
         values = values.cast(pl.String) if kind_of(values.dtype) == "text" else as_text(values)
-    elif kind_of(values.dtype) == "text":
-        values = _parsed(values.cast(pl.String), dtype)
+    elif kind_of(values.dtype) == "text" and (dtype.is_integer() or dtype.is_decimal()):
+        exact = folded(values).cast(dtype, strict=False)  # long ones would not survive a float
+        values = exact if exact.count() == folded(values).count() else as_number(values)
+    elif kind_of(values.dtype) == "text" or kind == kind_of(values.dtype) == "datetime":
+        values = in_own_type(values, str(dtype))
     try:
         cast = values.cast(dtype, strict=False)
         altered = cast.is_null() & values.is_not_null()
@@ -84,15 +109,3 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
             f"new values, such as {quoted(bad.head(3).to_list())}. Use run to store a new type."
         )
     return cast
-
-
-def _parsed(text: pl.Series, dtype: pl.DataType) -> pl.Series:
-    if kind_of(dtype) == "datetime":
-        return as_datetime(text)
-    if dtype == pl.Time:
-        exact = text.str.to_time(strict=False)
-    elif dtype.is_integer() or dtype.is_decimal():  # long ones would not survive a float
-        exact = text.cast(dtype, strict=False)
-    else:
-        return as_number(text)
-    return exact if exact.count() == text.count() else as_number(text)

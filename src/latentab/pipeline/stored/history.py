@@ -19,6 +19,7 @@ from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.stored.changes import Changes, replaced, widened
 from latentab.pipeline.stored.column_types import (
     Types,
+    in_stored_spelling,
     in_stored_types,
     outgrown_types,
     retyped,
@@ -45,6 +46,7 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
         given.require(name, f"which {manifest.name!r} has")
     given = without_extras(given, schema)
     with blaming(given.label):
+        given = in_stored_spelling(given, base, [*key, config.target])
         schema |= outgrown_types(base, schema, given)
         # A refresh may have appended these very files already.
         append = config.append and fingerprint_of(given.files) != manifest.data.fingerprint

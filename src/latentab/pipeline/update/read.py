@@ -16,7 +16,12 @@ from latentab.pipeline.request import load_version, open_input, replaced_tables
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.snapshot import InputCopy, copy_input
-from latentab.pipeline.stored.column_types import in_stored_types, outgrown_types, without_extras
+from latentab.pipeline.stored.column_types import (
+    in_stored_spelling,
+    in_stored_types,
+    outgrown_types,
+    without_extras,
+)
 from latentab.pipeline.stored.labels import holds_only_labels
 from latentab.readers.source import blaming, fingerprint_of
 
@@ -76,6 +81,7 @@ def read(
             source.require(column, f"which {manifest.name!r} needs")
     source = without_extras(source, manifest.columns.source)
     with blaming(source.label):
+        source = in_stored_spelling(source, base, [*config.stored_key, config.target])
         types |= outgrown_types(base, types, source)
         source = in_stored_types(source, types, folder / "typed")
     data = copy_input(without_deleted(source, deleted), config, folder)
