@@ -108,3 +108,38 @@ def test_examples_run(cli, write, path):
     assert cli(
         "run", path, "--set", "pretrain.epochs=1", "--time-budget", 3, "--set", f"data={sample}"
     )["scores"]
+
+
+LAUGHS = "a0: &a0 [x, x, x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("data: t\nignore: a\nseed: 1\nignore: b\n", "'ignore' is on line 2 and again on line 4"),
+        ("data: t\nsplit: {test: 0.1, test: 0.2}\n", "'test' is on line 2 and again on line 2"),
+        (LAUGHS, "limit of 100,000 values"),
+        ("data: " + "[" * 5000, "limit of 20 levels"),
+        ("data: &a [*a]", "limit of 20 levels"),
+        (
+            "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(50)),
+            "20 levels",
+        ),
+        ("#" * 2_000_001, "limit of 2,000,000 bytes"),
+        (f"data: t\nseed: {'x' * 100_000}", "seed: Input should be a valid integer"),
+    ],
+    ids=range(8),
+)
+def test_a_harmful_or_repeated_key_gets_a_short_refusal(tmp_path, text, message):
+    (path := tmp_path / "job.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"job.yaml: .*{message}") as refusal:
+        load_config(path)
+    assert len(str(refusal.value)) < 500
+
+
+def test_aliases_and_merges_still_work(tmp_path):
+    text = "data: t\nmonitor:\n  warn: &a {input_drift: 1}\n  block: {<<: *a, input_drift: 2}\n"
+    (path := tmp_path / "job.yaml").write_text(text)
+    assert load_config(path).monitor.block.input_drift == 2

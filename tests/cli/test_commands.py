@@ -54,8 +54,8 @@ def test_the_demo_runs_with_nothing_started_and_prints_only_its_own_lines(tmp_pa
         ),
         (lambda path: table()[:0].write_parquet(path), "0 rows"),
         (
-            lambda path: table().rename({"y": "Y"}).write_parquet(path),
-            "no column 'y' (given as target). Did you mean 'Y'?",
+            lambda path: table().rename({"y": "yy"}).write_parquet(path),
+            "no column 'y' (given as target). Did you mean 'yy'?",
         ),
         (lambda path: table().with_columns(y=1).write_parquet(path), "only one class"),
         (

@@ -109,7 +109,7 @@ def test_nothing_is_overwritten(inspect, write):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--target", "Y"], "Did you mean 'y'?"),
+        (["--target", "citty"], "Did you mean 'city'?"),
         (["--set", "text.columns=citty"], "Did you mean 'city'?"),
         (["--out", "job.txt"], "must end in .yaml"),
         (["--out", "nowhere/job.yaml"], "cannot write nowhere/job.yaml"),

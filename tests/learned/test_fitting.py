@@ -38,7 +38,7 @@ def test_a_saved_model_gives_the_same_columns(tmp_path, encoder, task):
     assert (
         loaded.transform(rows[:0]).schema == made.schema == dict.fromkeys(made.columns, pl.Float32)
     )
-    assert bool(loaded.score_columns) == (encoder != "recontab-self")
+    assert bool(loaded.score_columns) == (encoder not in ("recontab-self", "reusable"))
     assert {trial.predictor.candidate.features for trial in comparison.trials} >= {
         "raw",
         "embedding",

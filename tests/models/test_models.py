@@ -110,4 +110,5 @@ def test_a_missing_extra_is_named_with_its_install_line(monkeypatch):
 def test_the_scaled_settings_are_plain_values_that_a_manifest_can_hold(n_features):
     raw, target = Matrix(np.zeros((500, n_features), np.float32)), Target("y", "regression")
     settings = vars(Boosting.scaled(BoostingSettings(), raw, target, 0))
+    assert settings.pop("own") == {}
     assert {type(value) for value in settings.values()} <= {bool, int, float}

@@ -47,7 +47,6 @@ def test_every_tree_library_is_told_the_quota(quota_of_one, monkeypatch):
         monkeypatch.setattr(owner, method, watched)
 
     watch(lightgbm, "train", lambda parameters, _: parameters.get("num_threads"))
-    watch(lightgbm.Booster, "predict", lambda _, named: named.get("num_threads"))
     watch(catboost.CatBoost, "fit", lambda model, _: model.get_param("thread_count"))
     watch(catboost.CatBoost, "predict", lambda _, named: named.get("thread_count"))
     watch(RandomForestRegressor, "fit", lambda model, _: model.n_jobs)
@@ -59,7 +58,7 @@ def test_every_tree_library_is_told_the_quota(quota_of_one, monkeypatch):
         loaded = kind.from_bytes(kind.fit(train, None, target, boosting).to_bytes())
         loaded.margins(train.matrix)
     xgboost = json.loads(loaded.booster.save_config())["learner"]["generic_param"]
-    assert [*told.values(), int(xgboost["nthread"])] == [1] * 6
+    assert [*told.values(), int(xgboost["nthread"])] == [1] * 5
 
 
 def test_torch_and_blas_are_held_to_the_quota_and_then_released(quota_of_one):

@@ -1,4 +1,5 @@
-from datetime import date
+import re
+from datetime import date, datetime
 
 import polars as pl
 import pytest
@@ -47,6 +48,20 @@ def read(tmp_path, text, **settings):
             CLEAN.replace("2024-02-01", "01/02/2024").replace("2024-03-04", "04/03/2024"),
             {"date_format": "%d/%m/%Y"},
         ),
+        (
+            CLEAN.replace("2024-02-01", "01/02/24").replace("2024-03-04", "04/03/24"),
+            {"date_format": "%d/%m/%Y"},
+        ),
+        ("Prices\n\n" + CLEAN.replace(",", ";").replace("1.5", "1,5"), {}),
+        ("Prices, 2024\n" + CLEAN.replace(",", ";"), {}),
+        ("sep=,\nPrices,,,,\n" + CLEAN.replace("\n", "\r\n", 1), {}),
+        (CLEAN.replace("1.5", '"1,5"'), {}),
+        (CLEAN.replace("1.5", "$1.5"), {}),
+        (CLEAN.replace("\n", "\n,EUR,,,\n", 1), {}),
+        (CLEAN.replace(",,", ",#DIV/0!,"), {}),
+        (CLEAN + "Total,1.5,,,\n", {}),
+        (CLEAN.replace("2024-02-01", "1.2.2024").replace("2024-03-04", "04.03.2024"), {}),
+        (CLEAN.replace("2024-02-01", "1 Feb 2024").replace("2024-03-04", "4 March 2024"), {}),
     ],
 )
 def test_a_csv_as_people_save_it_reads_like_the_clean_one(tmp_path, text, settings):
@@ -56,21 +71,20 @@ def test_a_csv_as_people_save_it_reads_like_the_clean_one(tmp_path, text, settin
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("1.5", '"1,5"'), "'price' looks like numbers.*'1,5'.*decimal_comma"),
         (
             CLEAN.replace("2024-02-01", "01/02/2024"),
-            "'day' looks like dates.*'01/02/2024'.*date_format",
+            "'day' looks like dates.*'01/02/2024'.*in one way",
         ),
-        ("Prices\n" + CLEAN, "csv.skip_lines"),
-        ("Prices\n" + CLEAN.replace(",", ";"), "has no separator.*csv.skip_lines"),
+        ("a,b\n1,2\n3,4,5\n6,7,8\n", "line 3 has 3 cells"),
+        ("a,b\n1,2\n3\n4,5\n", "line 3 has 1 cells"),
+        ("a,,c\n1,2,3\n", "column 2 has values but no name"),
         ("Prices, 2024\nx,n\n" + "a,1\n" * 20, "'2024' looks like numbers.*csv.skip_lines"),
         (CLEAN.replace(",DE", ""), "line 3 has 4 cells, but the header on line 1 has 5"),
         (CLEAN.replace("1.5", "1,5"), "line 2 has 6 cells"),
         (CLEAN.replace("NA", '"NA'), "cannot be read as CSV"),
-        (CLEAN.replace("1.5", "$1.5"), "'price' looks like numbers.*units"),
-        ("x\n" + "1\n" * 20 + "#REF!\n", "'#REF!' .first in data row 21"),
+        ("x\n$1.5\n€2\n", "'x' looks like numbers.*in one way"),
+        ("x\n" + "1\n" * 20 + "about 2\n", "'about 2' .first in data row 21"),
         (",".join(map(str, range(20_001))), "20,001 columns, and the limit is 20,000"),
-        ("Prices,,,,\n" + CLEAN, "csv.skip_lines"),
         (CLEAN.replace("DE", "Köln").encode("cp1252"), "csv.encoding"),
         (CLEAN.replace("ok", "code"), "repeats the name 'code'"),
         ("\n\n", "empty"),
@@ -86,14 +100,55 @@ def test_an_unclear_csv_names_the_cause(tmp_path, text, message):
     ("text", "note"),
     [
         ("x\n1\n2\n3\nabout 4\n", "'x' is read as text, since 1 of 4 values are not numbers"),
-        ("a;x\na;950\nb;1.200\n", "'x' is read with decimal points, as in '1.200'"),
-        ("shop,x\na,1\nb,2\nTotal,3\n", "the last row starts with 'Total'"),
+        ("shop,x\na,1\nb,2\nTotal,4\n", "the last row starts with 'Total'"),
+        ("shop,x\na,1\nb,2\nTotal,3\n", "is the sum of the others and is skipped"),
+        ("Prices\n" + CLEAN, "above the header are skipped: 'Prices'"),
+        ("day\n45322\n45323\n", "serial dates"),
     ],
 )
 def test_a_doubtful_reading_is_noted(tmp_path, text, note):
     (tmp_path / "t.csv").write_text(text)
     [found] = open_source(tmp_path / "t.csv").notes
     assert note in found
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\n008.45\n250.0\n250.00\n038.9\n", ["008.45", "250.0", "250.00", "038.9"]),
+        ("x\n1700000000000000001\n", [1700000000000000001]),
+        ("x\n17000000000000000012\n", ["17000000000000000012"]),
+        ("x\n1/31/2024\n2/1/2024\n", [date(2024, 1, 31), date(2024, 2, 1)]),
+        ("x,y\n01/02/2024,10/26/2024\n", [date(2024, 1, 2)]),
+        ('x,y\n"3,716",0.5\n', [3716]),
+        ("x;y\n3,716;0,5\n", [3.716]),
+        ("x;y\n1.200;0,5\n", [1200]),
+        ('x\n"1,234.5"\n(7)\n8-\n−9\n', [1234.5, -7, -8, -9]),
+        ("x\n1.2.10\n1.3.11\n", ["1.2.10", "1.3.11"]),
+        ("a;b\n1,5;2,5\n3,5;4,5\n", [1.5, 3.5]),
+    ],
+    ids=repr,
+)
+def test_what_can_mean_only_one_thing_is_read_so(tmp_path, text, expected):
+    assert read(tmp_path, text).to_series().to_list() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "meanings"),
+    [
+        ('x\n"3,716"\n12\n', [3716, 3.716]),
+        ("x;y\n1.200;a\n950;b\n", [1.2, 1200]),
+        ("x\n01/02/2024\n", [date(2024, 2, 1), date(2024, 1, 2)]),
+        ("x\n01/02/2024 9:30\n", [datetime(2024, 2, 1, 9, 30), datetime(2024, 1, 2, 9, 30)]),
+    ],
+    ids=repr,
+)
+def test_each_remedy_for_an_ambiguous_value_gives_its_meaning(tmp_path, text, meanings):
+    with pytest.raises(InputError, match="'x' is ambiguous") as refusal:
+        read(tmp_path, text)
+    remedies = re.findall(r"--set csv\.(\w+)=([^,;]+)", str(refusal.value))
+    assert [read(tmp_path, text, **dict([each]))["x"][0] for each in remedies] == meanings
+    assert open_source(tmp_path / "t.csv", None, ["x"]).read()["x"][0] in text
 
 
 def test_a_pandas_index_reads_alike_from_csv_and_parquet_and_is_no_feature(tmp_path):

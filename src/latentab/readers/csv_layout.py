@@ -62,7 +62,7 @@ def find_layout(database: Any, path: Path, separator: str | None) -> Layout:
 def _sniffed(database: Any, path: Path) -> str:
     query = f"select Delimiter from sniff_csv(?, {DIALECT}, all_varchar = true, sample_size = 200)"
     try:
-        (found,) = database.execute(query, [str(path)]).fetchone()
+        [(found,)] = database.execute(query, [str(path)]).fetchall()
     except duckdb.Error:
         return ""
     return found if found in SEPARATORS else ""

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from latentab.data.spelling import matching_names
-from latentab.errors import quoted
 from latentab.names import renaming_note, renamings
 
 

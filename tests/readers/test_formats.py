@@ -1,0 +1,112 @@
+"""Files other than plain CSV and plain Parquet."""
+
+import gzip
+
+import openpyxl
+import polars as pl
+import pyarrow as pa
+import pytest
+from polars.testing import assert_frame_equal
+from pyarrow import parquet
+
+from latentab import InputError
+from latentab.data.identity import row_hashes
+from latentab.pipeline.commands.out_file import writing_to
+from latentab.readers.source import open_source
+from support import SHARED, needs_shared, table
+
+ROWS = table(30).with_columns(tiny=pl.col("x") * 1e-12, code=pl.lit("007"))
+
+
+def to_excel(frame, path):
+    book = openpyxl.Workbook()
+    for row in (["Customers"], [], frame.columns, *frame.iter_rows()):
+        book.active.append(row)
+    book.create_sheet("Notes")
+    book.save(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        (
+            "t.csv.gz",
+            lambda frame, path: path.write_bytes(gzip.compress(frame.write_csv().encode())),
+        ),
+        ("t.jsonl", pl.DataFrame.write_ndjson),
+        ("t.feather", pl.DataFrame.write_ipc),
+        ("t.xlsx", to_excel),
+    ],
+)
+def test_other_formats_read_as_parquet_does(tmp_path, name, write):
+    write(ROWS, path := tmp_path / name)
+    assert_frame_equal((source := open_source(path)).read(), ROWS, abs_tol=0, rel_tol=1e-14)
+    assert any("not 'Notes'" in note for note in source.notes) == name.endswith("xlsx")
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=f"{name}: "):
+        open_source(path).read()
+
+
+def test_a_csv_of_many_batches_gets_the_types_that_fit_all_its_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("latentab.readers.csv_file._CELLS_PER_BATCH", 1)
+    lines = [
+        "n,x,code,day",
+        *(f"{i},{i},{i},01/02/2024" for i in range(1, 3000)),
+        "3000,0.5,007,13/02/2024",
+    ]
+    (path := tmp_path / "t.csv").write_text("\n".join(lines))
+    source = open_source(path)
+    assert len(source.parquet.files) > 1
+    assert list(source.schema.values()) == [pl.Int64, pl.Float64, pl.String, pl.Date]
+    assert source.read()["n"].to_list() == [*range(1, 3001)]
+    assert source.read()["day"].dt.month().unique().to_list() == [2]
+
+
+def test_every_file_of_a_folder_is_read_or_named(tmp_path):
+    (folder := tmp_path / "t" / "_temporary").mkdir(parents=True)
+    (tmp_path / "elsewhere").mkdir()
+    (folder.parent / "linked").symlink_to(tmp_path / "elsewhere")
+    for name in ("a.parquet", "b.PARQUET", "c.parq", "linked/d.parquet", "_temporary/e.parquet"):
+        table(2).write_parquet(folder.parent / name)
+    for name in ("f.csv", "_SUCCESS", ".a.parquet.crc"):
+        (folder.parent / name).touch()
+    source = open_source(folder.parent)
+    assert source.n_rows == 8
+    assert source.notes == ["2 files in the folder are skipped: '_temporary/e.parquet', 'f.csv'."]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [(["007", "010"], ["007", "010"]), (["1.1", "1.10"], ["1.1", "1.10"]), (["10", "7"], [10, 7])],
+)
+def test_codes_in_folder_names_keep_their_spelling(tmp_path, names, expected):
+    for name in names:
+        (tmp_path / f"zip={name}").mkdir()
+        table(1).write_parquet(tmp_path / f"zip={name}" / "part.parquet")
+    assert open_source(tmp_path).read()["zip"].to_list() == expected
+
+
+@needs_shared
+def test_apaches_odd_files_give_the_rows_that_pyarrow_reads():
+    files = list((SHARED / "parquet-testing").glob("*.parquet"))
+    assert len(files) >= 5
+    for path in files:
+        theirs, ours = parquet.read_table(path), open_source(path).read()
+        assert (ours.columns, len(row_hashes(ours))) == (theirs.column_names, len(theirs))
+        assert ours.to_series().to_list() == theirs[0].to_pylist()
+
+
+def test_an_encoding_that_polars_lacks_is_read_through_pyarrow(tmp_path):
+    theirs = pa.table({"b": pa.array([b"abcde", None], pa.binary(5)), "x": [1, 2]})
+    options = {"use_dictionary": False, "column_encoding": {"b": "BYTE_STREAM_SPLIT"}}
+    parquet.write_table(theirs, tmp_path / "t.parquet", **options)
+    assert open_source(tmp_path / "t.parquet").read().rows() == [(b"abcde", 1), (None, 2)]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "CSV", "csv.gz", "feather", "txt", "xlsx", "html"])
+def test_an_output_is_never_parquet_under_another_formats_name(tmp_path, suffix):
+    with (
+        pytest.raises(InputError, match="must name a Parquet file"),
+        writing_to(tmp_path / f"a.{suffix}", tmp_path / "home", []),
+    ):
+        pass
