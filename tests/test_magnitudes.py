@@ -4,7 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from latentab import InputError
 from latentab.data.split import split_rows
+from latentab.data.target import Target
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.preprocessing.columns import Columns
 from support import config_of, rows_of
@@ -44,3 +46,17 @@ def test_a_placeholder_does_not_cost_the_other_values_their_digits(dtype):
     frame = pl.DataFrame({"x": pl.Series([0, *(10**15 + X)], dtype=dtype)})
     numbers = Columns.fit(frame, config_of()).transform(frame).numbers[1:, 0]
     assert (numbers - numbers.min() == X - X.min()).all()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [pl.Series(17 * 10**17 + X).cast(pl.Decimal(38, 0)), pl.Series(X).cast(pl.Duration("ns"))],
+)
+def test_long_decimals_and_short_durations_keep_their_digits(values):
+    frame = values.to_frame("x")
+    assert len(np.unique(Columns.fit(frame, config_of()).transform(frame).numbers)) == len({*X})
+
+
+def test_a_target_that_no_float_can_tell_apart_is_refused():
+    with pytest.raises(InputError, match="Subtract its smallest value"):
+        Target.of(pl.Series("y", 17 * 10**17 + X), config_of())

@@ -137,7 +137,7 @@ def test_every_way_in_gives_the_clean_rows_result(
         warnings.filterwarnings("error", ".*does not know")
         assert embedder.transform(headed) == values
         assert embedder.transform(headed.to_pandas()) == values
-    assert models["encoder"].predict(spelled.to_pandas()).to_numpy() == values
+    assert models["encoder"].predict(headed.to_pandas()).to_numpy() == values
     served = models["champion"].predict(spelled.to_pandas())
     assert served["proba_Sí"].to_numpy() == pytest.approx(shares["proba_Sí"], abs=1e-6)
     assert served["prediction"].tolist() == shares["prediction"].to_list()

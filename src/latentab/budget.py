@@ -47,6 +47,16 @@ def allowing(seconds: float | None, optional: bool = False) -> Iterator[Allowanc
             outer.cut_short |= own.cut_short
 
 
+@contextmanager
+def unlimited() -> Iterator[None]:
+    """For work that is of no use unless it is whole."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 def share(fraction: float, keep: float = 0) -> AbstractContextManager[Allowance]:
     """Give the block a fraction of the time that is left, after keeping some seconds back."""
     return allowing(fraction * max(time_left() - keep, 0))

@@ -35,7 +35,10 @@ def load_yaml(content: bytes | str) -> Any:
     if len(content) > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
     _check(content)
-    return yaml.load(content, _TextLoader)
+    try:
+        return yaml.load(content, _TextLoader)
+    except (ValueError, KeyError, AttributeError) as error:
+        raise InputError("a value does not suit its tag, such as !!int. Leave tags out.") from error
 
 
 def _check(content: bytes | str) -> None:

@@ -190,3 +190,13 @@ def test_a_run_is_told_in_a_few_lines_however_wide_the_table():
 )
 def test_real_tables_get_the_right_hints_and_no_others(inspect, name, target, expected):
     assert hinted(inspect(SHARED / f"{name}.parquet", "--target", target)) == expected
+
+
+def test_the_readers_warnings_are_shown_and_no_value_acts_on_the_terminal(tmp_path, capsys):
+    rows = table().rename({"city": "ci\x1b[2Jty"}).write_csv()
+    (path := tmp_path / "t.csv").write_text(f"Sales\x1b]0;title\x07\n\n{rows}", "utf-8")
+    assert main(["inspect", str(path), "--target", "y"]) == 0
+    shown = "".join(capsys.readouterr())
+    assert "above the header are skipped" in shown
+    assert "\x1b" not in shown
+    assert r"ci\x1b[2Jty" in shown

@@ -23,15 +23,10 @@ def test_the_task_is_inferred_and_labels_come_back_as_given(values, task, classe
     assert (target.task, target.classes) == (task, classes)
     encoded = target.encode(series)
     known = encoded[~np.isnan(encoded)]
-    certain = (
-        np.eye(len(classes))[known.astype(int)][:, -target.n_outputs :]
-        if classes
-        else known[:, None]
-    )
-    assert (
-        target.labels[class_probabilities(certain).argmax(axis=1)].tolist()
-        == series.filter(~np.isnan(encoded)).to_list()
-    )
+    if classes:
+        certain = np.eye(len(classes))[known.astype(int)][:, -target.n_outputs :]
+        known = target.labels[class_probabilities(certain).argmax(axis=1)]
+    assert known.tolist() == series.filter(~np.isnan(encoded)).to_list()
 
 
 @pytest.mark.parametrize(

@@ -282,8 +282,15 @@ def test_a_date_key_matches_a_csv_however_either_is_typed(tmp_path):
         assert derivation.replay(Source.of(frame.cast(dtype), "t"), print)[1].equals(made)
 
 
+def test_a_step_gets_the_words_in_a_later_column_of_numbers():
+    step = {"kind": "missing", "columns": ["x"], "values": ["unknown"]}
+    derivation, _ = derive({"x": [1, 2]}, step)
+    made = derivation.replay(Source.of(pl.DataFrame({"x": ["7", "unknown"]}), "t"), print)[1]
+    assert made.to_series().cast(pl.Int64).to_list() == [7, None]
+
+
 def test_advice_on_a_side_table_names_its_own_settings(tmp_path):
-    (tmp_path / "rain.csv").write_text("town;mm\na;1,5\nb;2,25\n")
+    (tmp_path / "rain.csv").write_text("town;mm\na;1,500\nb;2,250\n")
     with pytest.raises(InputError, match=r"derive\.rain\.csv\.decimal_comma"):
         derive(
             {"town": ["a"]}, {"kind": "join", "table": str(tmp_path / "rain.csv"), "key": "town"}

@@ -31,7 +31,10 @@ class Strict(TorchDispatchMode):
         first = arguments[0]
         if operation is aten._local_scalar_dense.default:
             return 1
-        if operation is aten._to_copy.default and str(named.get("device")) == "cpu":
+        if (
+            operation.overloadpacket in (aten._to_copy, aten.to)
+            and str(named.get("device")) == "cpu"
+        ):
             return torch.ones(first.shape, dtype=first.dtype)
         if operation is aten.index.Tensor and any(t.dtype == torch.bool for t in tensors[1:]):
             return first

@@ -120,10 +120,11 @@ def test_the_sentence_never_contradicts_the_champion(total, stored, champion):
 def test_a_lift_that_the_validation_rows_dispute_is_not_called_help():
     lift = Lift(0.4, 0.1, 0.7, 0, 0, "", Gain(0.1, -0.2, 0.4), Candidate("lightgbm", "raw"))
     assert lift.sentence(METRICS["rmse"]) == (
-        "The learned columns make no clear difference: a lift of +0.40 in RMSE over the best raw "
-        "model (95% interval +0.10 to +0.70), but the validation rows disagree. Simply added to a "
-        "plain LightGBM, they give it a lift of +0.10 (95% interval -0.20 to +0.40), which may be "
-        "chance. The champion uses only the raw columns."
+        "The learned columns make no clear difference: the error falls by 0.40 in RMSE against the "
+        "best raw model (95% interval 0.10 to 0.70 lower), but the validation rows disagree. "
+        "Simply added to a plain LightGBM: the error falls by 0.10 in RMSE against the same model "
+        "without them (95% interval 0.20 higher to 0.40 lower), which may be chance. The champion "
+        "uses only the raw columns."
     )
 
 

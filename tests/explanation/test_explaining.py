@@ -90,8 +90,8 @@ def test_reasons_and_bounds_match_the_truth(cli, trained, write, tmp_path):
     truth = {
         "a": 3 * new["a"],
         "b": -new["b"],
-        "city": 2 * ((new["city"] == "Lima") - 1 / 3),
-        "day": 1.5 * ((new["day"].dt.weekday() == 6) - 1 / 7),
+        "city": 2 * ((new["city"] == "Lima").cast(float) - 1 / 3),
+        "day": 1.5 * ((new["day"].dt.weekday() == 6).cast(float) - 1 / 7),
     }
     strongest = np.array(list(truth))[np.abs(list(truth.values())).argmax(axis=0)]
     assert (made["reason_1"].to_numpy() == strongest).mean() > 0.85
@@ -124,7 +124,7 @@ def test_a_wide_tables_rows_try_the_columns_that_matter_to_them():
     """One column matters only to the few rows in which it is large."""
     rng = np.random.default_rng(0)
     frame = pl.DataFrame(rng.normal(size=(1500, 30)))
-    y = 0.5 * frame[:, :20].sum_horizontal() + 6 * (frame["column_29"] > 1.5)
+    y = 0.5 * frame[:, :20].sum_horizontal() + 6 * (frame["column_29"] > 1.5).cast(float)
     config = config_of(models="lightgbm", cross_fit__enabled=False, boosting__max_rounds=120)
     rows = rows_of(frame.with_columns(y=y), config)
     champion = fit_and_compare(rows, split_rows(rows, config), config)[1].best_raw.predictor

@@ -3,11 +3,14 @@ import signal
 from contextlib import ExitStack
 from threading import Event, Thread
 
+import polars as pl
 import pytest
 from distributed import Client
+from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore, InputError
 from latentab.errors import check_format
+from latentab.pipeline.commands import apply
 from latentab.readers import source
 from latentab.tasks.cluster import spreading
 from support import QUICK_FLAGS, free_port, learned, running, table
@@ -60,6 +63,17 @@ def test_a_cluster_gives_the_single_process_result_even_if_a_worker_is_killed(
     assert [s["test"] for s in spread["scores"]] == pytest.approx(
         [s["test"] for s in alone["scores"]], abs=1e-3
     )
+
+    def n_done():
+        return sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    monkeypatch.setattr(apply, "_ROWS_AT_ONCE", 500)
+    n_before = n_done()
+    for command in ("embed", "predict"):
+        cli(command, "shop", data, "--out", here := tmp_path / "here.parquet")
+        cli(command, "shop", data, "--out", there := tmp_path / "there.parquet", "--dask", address)
+        assert_frame_equal(pl.read_parquet(there), pl.read_parquet(here), abs_tol=1e-6)
+    assert n_done() >= n_before + 6
 
     vary = ("--vary", "pretrain.layers=3,1")
     swept = cli("sweep", data, *flags, *vary, *QUICK_FLAGS, "--dask", address)

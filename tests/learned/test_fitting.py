@@ -201,3 +201,18 @@ def test_an_id_left_among_the_features_does_not_outweigh_the_signal(shown):
     )
     weights = fitted.model.input_weights(frame.filter(~train) if "held" in shown else frame)
     assert weights["id"] < weights["x"] / 2
+
+
+def test_many_classes_get_no_trees_where_the_networks_are_far_better(tmp_path):
+    """The classes are sectors of a plane that lies at an angle to every column."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(1500, 8))
+    angles = np.arctan2(*(values @ rng.normal(size=(8, 2))).T)
+    frame = pl.DataFrame(values).with_columns(y=(angles % (2 * np.pi) // 0.8).astype(int))
+    config = config_of(models="lightgbm", pretrain__epochs=12, boosting__max_rounds=10)
+    fitted, comparison, _ = fit(frame, config)
+    assert "bagged-lightgbm" not in {t.predictor.candidate.model for t in comparison.trials}
+    fitted.model.save(tmp_path)
+    assert not list(tmp_path.glob("trees-*"))
+    scores = FeatureModel.load(tmp_path).transform(frame).select("^score_.*$").to_numpy()
+    assert (scores.argmax(axis=1) == frame["y"].to_numpy()).mean() > 0.85

@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 
 from latentab import InputError
+from latentab.config import BoostingSettings
 from latentab.data.split import split_rows
 from latentab.data.target import Target
 from latentab.evaluation.cross_validation import fit_and_compare
+from latentab.models import model_class
+from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.own_settings import parse_settings, try_settings
 from support import config_of, rows_of, table
 
@@ -44,6 +47,18 @@ def test_every_candidate_of_a_kind_gets_its_parameters():
 
 
 @pytest.mark.parametrize(
+    ("name", "own"),
+    [("random-forest", {"n_estimators": 110}), ("catboost", {"use_best_model": True})],
+)
+def test_a_refit_repeats_the_users_own_model(name, own):
+    values = np.random.default_rng(0).random((60, 2), np.float32)
+    rows = Sample(Matrix(values), values[:, 0].round(), np.ones(60))
+    boosting = Boosting.scaled(BoostingSettings(max_rounds=3), rows.matrix, BINARY, 0).with_own(own)
+    first = model_class(name).fit(rows, rows, BINARY, boosting)
+    assert first.refit(rows, BINARY, boosting).n_rounds == first.n_rounds
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"lightgbm": {"num_leafs": 3}}, "unknown parameter 'num_leafs'. Did you mean 'num_lea"),
@@ -53,6 +68,7 @@ def test_every_candidate_of_a_kind_gets_its_parameters():
         ({"lightgbm": {"eta": 0.1, "learning_rate": 0.2}}, "another name"),
         ({"lightgbm": {"monotone_constraints": [1]}}, "by their position"),
         ({"lightgbm": {"objective": "poisson"}}, "objective must be one of 'binary'"),
+        ({"lightgbm": {"boosting": "rf"}}, "use --models random-forest"),
         ({"lightgbm": {"num_leaves": "many"}}, "model_settings.lightgbm: .*num_leaves"),
         ({"xgboost": {"subsample": "7"}}, "model_settings.xgboost: .*subsample"),
         ({"xgboost": {"n_estimators": "-1"}}, "whole number above 0"),

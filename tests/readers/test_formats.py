@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
-from pyarrow import parquet
+from pyarrow import feather, parquet
 
 from latentab import InputError
 from latentab.data.identity import row_hashes
@@ -47,6 +47,36 @@ def test_other_formats_read_as_parquet_does(tmp_path, name, write):
         open_source(path).read()
 
 
+def test_a_workbook_keeps_its_codes_and_tells_of_formulas_without_values(tmp_path):
+    (book := openpyxl.Workbook()).active.sheet_state = "hidden"
+    sheet = book.create_sheet("Rows")
+    for row in (["code", "zip", "twice"], ["250.0", 2134, "=B2*2"], ["250.00", 12345, 7]):
+        sheet.append(row)
+    sheet["B2"].number_format, book.active = "00000", 1
+    book.save(tmp_path / "t.xlsx")
+    source = open_source(tmp_path / "t.xlsx")
+    assert source.read().rows() == [("250.0", "02134", None), ("250.00", "12345", 7)]
+    assert [note[:30] for note in source.notes] == ["1 formulas have no saved value"]
+
+
+def test_json_lines_as_python_writes_them(tmp_path):
+    lines = '{"x": NaN, "t": "NaN", "m": {}}\n{"x": 0.5, "t": "a", "m": {}}\n'
+    (tmp_path / "t.jsonl").write_text(lines, "utf-8-sig")
+    source = open_source(tmp_path / "t.jsonl")
+    assert source.read().rows() == [(None, "NaN"), (0.5, "a")]
+    assert source.notes == ["column 'm' is left out, for its type."]
+
+
+def test_feather_with_categories_and_a_type_that_parquet_lacks(tmp_path):
+    cities = pl.DataFrame({"a": ["x", None], "b": ["y", "x"]}).cast(
+        {"a": pl.Categorical, "b": pl.Enum(["x", "y"])}
+    )
+    cities.write_ipc(path := tmp_path / "t.feather")
+    assert open_source(path).read().rows() == cities.rows()
+    feather.write_feather(pa.table({"x": [1], "gap": [pa.MonthDayNano([1, 2, 3])]}), path)
+    assert open_source(path).notes == ["column 'gap' is left out, for its type."]
+
+
 def test_a_csv_of_many_batches_gets_the_types_that_fit_all_its_rows(tmp_path, monkeypatch):
     monkeypatch.setattr("latentab.readers.csv_file._CELLS_PER_BATCH", 1)
     lines = [
@@ -77,7 +107,12 @@ def test_every_file_of_a_folder_is_read_or_named(tmp_path):
 
 @pytest.mark.parametrize(
     ("names", "expected"),
-    [(["007", "010"], ["007", "010"]), (["1.1", "1.10"], ["1.1", "1.10"]), (["10", "7"], [10, 7])],
+    [
+        (["007", "010"], ["007", "010"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["10", "7"], [10, 7]),
+        (["1.5", "2"], [1.5, 2]),
+    ],
 )
 def test_codes_in_folder_names_keep_their_spelling(tmp_path, names, expected):
     for name in names:

@@ -88,6 +88,8 @@ def test_a_csv_as_people_save_it_reads_like_the_clean_one(tmp_path, text, settin
         (CLEAN.replace("DE", "Köln").encode("cp1252"), "csv.encoding"),
         (CLEAN.replace("ok", "code"), "repeats the name 'code'"),
         ("\n\n", "empty"),
+        ("colour\tsize\nann\tred\tbig\nbob\tblue\tsmall\n", "line 2 has 3 cells"),
+        ("text\nhello, world\nfoo, bar\nbaz, x\n", "csv.separator=tab"),
     ],
     ids=lambda value: repr(value[:30]),
 )
@@ -103,6 +105,12 @@ def test_an_unclear_csv_names_the_cause(tmp_path, text, message):
         ("shop,x\na,1\nb,2\nTotal,4\n", "the last row starts with 'Total'"),
         ("shop,x\na,1\nb,2\nTotal,3\n", "is the sum of the others and is skipped"),
         ("Prices\n" + CLEAN, "above the header are skipped: 'Prices'"),
+        ("x\n1.1\n1.10\n2\n", "so 1.1 equals 1.10"),
+        ("x\n07.30\n12.45\n", "leading zeros"),
+        ("x\n1/31/65\n", "two-digit years"),
+        ("x\n2\n1-\n", "a final minus"),
+        ("x\n2024-01-01 10:00+09:00\n2024-01-01 10:00\n", "with and without a zone"),
+        ('k,x\na,"1,200.5"\nb,"2,000.5"\nTotal,"3,201.0"\n', "is skipped"),
         ("day\n45322\n45323\n", "serial dates"),
     ],
 )
@@ -125,6 +133,21 @@ def test_a_doubtful_reading_is_noted(tmp_path, text, note):
         ("x;y\n1.200;0,5\n", [1200]),
         ('x\n"1,234.5"\n(7)\n8-\n−9\n', [1234.5, -7, -8, -9]),
         ("x\n1.2.10\n1.3.11\n", ["1.2.10", "1.3.11"]),
+        ('"Title\nmore\nstill"\na,b\n1,2\n3,4\n5,6\n', [1, 3, 5]),
+        (",city\nr1,rome\nr2,oslo\nr3,bern\n", ["r1", "r2", "r3"]),
+        ("Sales by year\n\nname,2023,2024\na,2,3\nb,5,6\n", ["a", "b"]),
+        ("a\ty\n1.250\t2,5\n2.500\t3,5\n", [1250, 2500]),
+        ("a,y\n1.250,2\n2.500,3\n", [1.25, 2.5]),
+        ("id;price, EUR\n1;1,5\n2;2,5\n", [1, 2]),
+        ("x\n007\n-1\n010\n", ["007", "-1", "010"]),
+        ("x\n0012E3\n1E5\n", ["0012E3", "1E5"]),
+        ("x\n+4930123456\n", ["+4930123456"]),
+        ("x\n192.168.100.200\n10.120.130.140\n", ["192.168.100.200", "10.120.130.140"]),
+        ("x\n12 Main\n14 Main\n", ["12 Main", "14 Main"]),
+        ("name,city\nann,rome,\nbob,oslo,\ncy,bern,\n", ["ann", "bob", "cy"]),
+        ("x\n12 kg\n14 kg\n", [12, 14]),
+        ("x,y\ninf,\n1,2\n4,5\n7,8\n", [float("inf"), 1, 4, 7]),
+        ("x\n1,5\n2,5\n3,5\n", [1.5, 2.5, 3.5]),
         ("a;b\n1,5;2,5\n3,5;4,5\n", [1.5, 3.5]),
     ],
     ids=repr,
@@ -149,6 +172,12 @@ def test_each_remedy_for_an_ambiguous_value_gives_its_meaning(tmp_path, text, me
     remedies = re.findall(r"--set csv\.(\w+)=([^,;]+)", str(refusal.value))
     assert [read(tmp_path, text, **dict([each]))["x"][0] for each in remedies] == meanings
     assert open_source(tmp_path / "t.csv", None, ["x"]).read()["x"][0] in text
+
+
+def test_a_stated_date_format_is_never_overruled(tmp_path):
+    assert read(tmp_path, "x\n20240131\n", date_format="%Y%m%d")["x"][0] == date(2024, 1, 31)
+    with pytest.raises(InputError, match="'x' looks like dates"):
+        read(tmp_path, "x\n01/31/2024\n01/02/2024\n", date_format="%d/%m/%Y")
 
 
 def test_a_pandas_index_reads_alike_from_csv_and_parquet_and_is_no_feature(tmp_path):

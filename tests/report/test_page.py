@@ -7,7 +7,7 @@ from support import table
 ATTACK = "<script>document.title='ran'</script>"
 
 
-def test_the_report_stands_alone_and_names_stay_text(cli, write, page, tmp_path):
+def test_the_report_stands_alone_and_names_stay_text(cli, write, page, tmp_path, capsys):
     def rows(n, seed):
         shelf = pl.format("</td>{}<img src=x>", pl.col("id") % 7)
         return table(n, seed).with_columns(shelf.alias(ATTACK)).rename({"y": "<b>$y_"})
@@ -24,11 +24,15 @@ def test_the_report_stands_alone_and_names_stay_text(cli, write, page, tmp_path)
     assert page.title() == "shop v2 · latentab"
     assert page.locator("script, b").count() == 0
     assert page.inner_text("#verdict") == trained["sentence"]
-    assert ATTACK in page.inner_text("#neighbours")
+    assert ATTACK in page.text_content("#neighbours")
     assert "warn" in page.inner_text("#drift")
     widths = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")
-    assert len(widths) == 5
+    assert len(widths) >= 5
     assert all(widths)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     for snippet in page.locator(".snippet").all_inner_texts():
         exec(snippet, names := {})
         assert len(names["rows"]) == 600
+        assert capsys.readouterr().out

@@ -36,8 +36,33 @@ def test_the_parent_records_the_run_and_links_back(published, manifest):
         "settings.json",
         "validation",
         "input_weights.json",
-        "input_weights.png",
+        "explanation.json",
     }
+    plots = {file.path[6:-4] for file in client.list_artifacts(run_id, "plots")}
+    assert plots == {
+        "lift",
+        "importance",
+        "slices",
+        "calibration",
+        "thresholds",
+        "gain",
+        "confusion",
+    }
+    losses = client.get_metric_history(run_id, "pretrain_validation_loss")
+    assert run.data.metrics["pretrain_validation_loss"] == min(point.value for point in losses)
+    [given] = run.inputs.dataset_inputs
+    assert (given.dataset.name, given.dataset.profile) == ("shop.parquet", '{"num_rows": 400}')
+
+
+def test_each_model_has_its_own_name_and_each_file_is_kept_once(published, manifest):
+    models = mlflow.MlflowClient().search_logged_models([manifest["mlflow"]["experiment_id"]])
+    by_name = {model.name: model for model in models}
+    assert len(by_name) == len(models) == 13
+    registered = json.loads(by_name["champion"].tags["mlflow.modelVersions"])
+    assert [(each["name"], int(each["version"])) for each in registered] == [("shop", 1)]
+    copies = list(published.glob("mlartifacts/**/trees-0.txt.gz"))
+    assert len(copies) > 2
+    assert len({path.stat().st_ino for path in copies}) == 1
 
 
 def test_children_share_metric_names_and_their_models_reproduce_their_scores(published, manifest):

@@ -2,32 +2,76 @@
 
 import json
 import os
+import subprocess
+import venv
+from functools import partial
+from importlib import metadata
+from itertools import product
 
 import mlflow
 import polars as pl
 import pytest
 import requests
+from packaging.requirements import Requirement
 from polars.testing import assert_frame_equal
 
 from latentab.tracking.backend import tracking_uri, ui_command
 from support import free_port, running, table
 
 
-def test_the_registered_champion_answers_as_predict_does(cli, published, write, tmp_path):
+def host_with_only(requirements, folder):
+    """Return the Python of an environment that links to those packages and what they need."""
+    venv.create(folder, symlinks=True)
+    site, seen = next(folder.glob("lib/*/site-packages")), set()
+    waiting = [(Requirement(line), "") for line in requirements]
+    while waiting:
+        wanted, extra = waiting.pop()
+        is_for_here = not wanted.marker or wanted.marker.evaluate({"extra": extra})
+        if is_for_here and (key := (wanted.name, *wanted.extras)) not in seen:
+            seen.add(key)
+            package = metadata.distribution(wanted.name)
+            for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+                if not (site / top).exists():
+                    (site / top).symlink_to(package.locate_file(top))
+            needs = map(Requirement, package.requires or ())
+            waiting += product(needs, wanted.extras or [""])
+    (folder / "bin" / "uvicorn").write_text('#!/bin/sh\nexec python -m uvicorn "$@"\n')
+    (folder / "bin" / "uvicorn").chmod(0o755)
+    return folder / "bin" / "python"
+
+
+def test_a_host_without_latentab_serves_the_champion_as_predict_does(
+    cli, published, write, tmp_path
+):
     rows = table(40, seed=1).drop("y").with_columns(pl.col("city").replace("Oslo", "Rome"))
     cli("predict", "shop", write(rows), "--out", tmp_path / "out.parquet", home=published)
+    uri, model = tracking_uri(published), tmp_path / "model"
+    download = ["mlflow", "artifacts", "download", "-u", "models:/shop@current", "-d", model]
+    subprocess.run(download, env=os.environ | {"MLFLOW_TRACKING_URI": uri}, check=True)
+    python = host_with_only(
+        (model / "requirements.txt").read_text().splitlines(), tmp_path / "host"
+    )
+    environment = os.environ | {"PATH": f"{python.parent}:{os.defpath}", "PYTHONPATH": ""}
+    for absent in ("latentab", "prefect", "great_expectations"):
+        tried = subprocess.run([python, "-c", f"import {absent}"], env=environment, cwd=tmp_path)
+        assert tried.returncode
+
     url = f"http://127.0.0.1:{(port := free_port())}"
-    command = ["mlflow", "models", "serve", "-m", "models:/shop@current", "--env-manager", "local"]
-    environment = os.environ | {"MLFLOW_TRACKING_URI": tracking_uri(published)}
+    command = [python, "-m", "mlflow", "models", "serve", "-m", model, "--env-manager", "local"]
+    post = partial(requests.post, f"{url}/invocations", timeout=60)
     records = json.loads(rows.write_json())
     nothing = dict.fromkeys(records[0])
-    with running([*command, "--port", str(port)], tmp_path / "log", f"{url}/ping", env=environment):
+    with running(
+        [*command, "-p", str(port)], tmp_path / "log", f"{url}/ping", env=environment, cwd=tmp_path
+    ):
         answers = [
-            requests.post(f"{url}/invocations", json={"dataframe_records": sent}, timeout=60).json()
+            post(json={"dataframe_records": sent}).json()
             for sent in (records, [nothing], [nothing, *records])
         ]
+        from_csv = post(data=rows.write_csv().encode(), headers={"Content-Type": "text/csv"}).json()
     expected = pl.read_parquet(tmp_path / "out.parquet").drop("id")
-    assert_frame_equal(pl.DataFrame(answers[0]["predictions"]), expected, abs_tol=1e-6)
+    for answer in (answers[0], from_csv):
+        assert_frame_equal(pl.DataFrame(answer["predictions"]), expected, abs_tol=1e-6)
     assert_frame_equal(*(pl.DataFrame(a["predictions"][:1]) for a in answers[1:]), abs_tol=1e-6)
 
 

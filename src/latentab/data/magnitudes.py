@@ -13,6 +13,7 @@ _MAX_RATIO, _SMALLEST_SPREAD, _LARGEST_SPREAD = 2**10, 2.0**-10, 2.0**30
 
 def finite_values(values: pl.Series) -> np.ndarray:
     """Return the values that are neither missing nor infinite. Integers stay exact."""
+    values = _narrowed(values)
     if values.dtype.is_integer() and values.dtype not in (pl.Int128, pl.UInt128):
         whole = (values.drop_nulls() if values.has_nulls() else values).to_numpy()
         return whole if whole.dtype == np.uint64 else whole.astype(np.int64, copy=False)
@@ -43,8 +44,10 @@ def rescaling(present: np.ndarray) -> tuple[float, float]:
 
 def rescaled(values: pl.Series, offset: float, scale: float) -> np.ndarray:
     """Return ``(values - offset) / scale`` as float64, with NaN for missing values."""
-    if isinstance(offset, int) and abs(offset) > 2**52 and values.dtype.is_integer():
-        values, offset = values.cast(pl.Int128) - offset, 0
+    if isinstance(offset, int) and abs(offset) > 2**52 and _narrowed(values).dtype.is_integer():
+        values, offset = values.cast(pl.Int128) - pl.Series([offset], dtype=pl.Int128), 0
+    elif values.dtype == pl.Duration("ns"):
+        values = values.cast(pl.Float64) / 1e9
     # Integers and floats are cast directly, which saves time on tables with thousands of columns.
     is_plain = values.dtype.is_integer() or values.dtype.is_float()
     numbers = (values.cast(pl.Float64) if is_plain else as_number(values)).to_numpy()
@@ -52,3 +55,11 @@ def rescaled(values: pl.Series, offset: float, scale: float) -> np.ndarray:
         return numbers
     with np.errstate(over="ignore"):
         return (numbers - float(offset)) / scale
+
+
+def _narrowed(values: pl.Series) -> pl.Series:
+    """Return whole decimals as Int64 if they fit."""
+    if values.dtype.is_decimal() and not getattr(values.dtype, "scale", 1):
+        whole = values.cast(pl.Int64, strict=False)
+        return whole if whole.count() == values.count() else values
+    return values

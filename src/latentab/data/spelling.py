@@ -65,6 +65,8 @@ def in_own_type(values: pl.Series, dtype: str) -> pl.Series:
     if kind == "number" and given == "text":
         whole = folded(values).cast(pl.Int64, strict=False)  # long ones would not survive a float
         return whole if whole.count() == folded(values).count() else as_number(values)
+    if dtype == "Date" and values.dtype == pl.Datetime:
+        values = values.dt.replace_time_zone(None)  # a day is that of the local calendar
     if kind == "datetime":
         times, zone = as_datetime(values), zone_named(dtype)
         return _zoned(times, zone, lacks_zone(values)) if zone else times
@@ -103,6 +105,8 @@ def respelled(values: pl.Series, known: pl.Series, dtype: str = "String") -> pl.
     if kind in ("text", "other"):
         kind = kind_of(values.dtype)
     known = known.drop_nulls().unique(maintain_order=True)
+    if kind == "text" and len(known) == 2 and _truths(known).drop_nulls().n_unique() == 2:
+        kind = "boolean"
     options = pl.DataFrame({"known": known, "meaning": _meaning(known, kind, dtype)})
     # Of several spellings of one text, take the first. But 7 cannot choose between "07" and "007".
     options = options.unique("meaning", keep="first" if kind == "text" else "none")

@@ -60,6 +60,11 @@ class Target:
                 )
         if target.classes or transform:
             return replace(target, transform=transform)
+        if values.dtype.is_integer() and 2 * as_number(values).n_unique() < values.n_unique():
+            raise InputError(
+                f"target {values.name!r} differs only in digits that a 64-bit float cannot hold. "
+                f"Subtract its smallest value, {values.min()!s}, first."
+            )
         offset, scale = rescaling(finite_values(as_number(values)))
         return replace(target, offset=offset, scale=scale)
 

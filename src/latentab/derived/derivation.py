@@ -130,8 +130,13 @@ class Derivation:
         for values in source.read(unlike) if unlike else ():
             if note := zone_note(values, dtype := self.needs[values.name]):
                 warn(note)
-            with blaming(source.label):
-                own = in_own_type(values, dtype)
+            try:
+                with blaming(source.label):
+                    own = in_own_type(values, dtype)
+            except InputError:
+                if dtype.startswith("Date"):
+                    raise
+                continue  # a step may know what to make of a word such as "unknown"
             converted.append(own.cast(pl.Date) if dtype == "Date" else own)
         return source.beside(pl.DataFrame(converted))
 
@@ -266,8 +271,8 @@ class Derivation:
     def origins(self, source: Source) -> dict[str, list[str]]:
         """Return the source columns behind each derived column.
 
-        A column of a side table or a log is called ``STEP.COLUMN``. The steps name their columns
-        only as they make them, so they are applied to the first row of ``source``.
+        A column of a side table or a log is called ``STEP.COLUMN``, and so are earlier labels. The
+        steps name their columns only as they make them, so they are applied to the first row.
         """
         found: dict[str, list[str]] = {}
 
@@ -283,9 +288,10 @@ class Derivation:
         for history in self.histories:
             log = history.definition
             for feature in log.features:
+                is_label = feature.column is not None and feature.column == log.target
                 found[feature.name] = (
                     traced([feature.column or log.row_time])
-                    if history.is_own_past
+                    if history.is_own_past and not is_label
                     else [f"{log.name}.{feature.column or log.settings.time}"]
                 )
         return found

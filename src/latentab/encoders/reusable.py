@@ -52,7 +52,7 @@ class Reusable(AutoEncoder):
         is_missing = (codes[..., n_categories:] == MISSING).to(numbers.dtype)
         absent = torch.zeros_like(numbers).index_copy_(2, self.inputs.exact.columns, is_missing)
         numbers = torch.where(absent > 0, -4.0, numbers)
-        return Output(torch.cat([numbers, vectors, hidden], dim=2), margins)
+        return Output(hidden, margins, torch.cat([numbers, vectors, hidden], dim=2))
 
     def blocks(self) -> list[Block]:
         return _blocks(self.settings, self.shape)

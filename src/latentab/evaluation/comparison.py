@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -93,6 +94,12 @@ class Comparison:
         tuned = (trial for trial in self.trials if trial.predictor.candidate.model == FINE_TUNED)
         return max(self.best_raw, self.best_learned, *tuned, key=self._merit)
 
+    @property
+    def cut_short(self) -> tuple[bool, bool, bool]:
+        """Whether the time budget stopped any raw model, ``plain_raw`` and ``plain_stored``."""
+        raw = (trial.cut_short for trial in self.trials if trial.predictor.candidate.is_raw)
+        return any(raw), self.plain_raw.cut_short, self.plain_stored.cut_short
+
     def clearly_beats(self, first: np.ndarray, second: np.ndarray) -> bool:
         """Whether the first validation predictions lead the second by more than a 95% interval."""
         rows = self.validation_rows
@@ -179,7 +186,11 @@ class Contest:
             predictor = Predictor.fit(
                 candidate, self.model, self.train, self.validation, self.config, self.boosting
             )
-        results = *_scored(predictor, *self.validation), *_scored(predictor, *self.test)
+        metric = choose_metric(self.config.metric, predictor.target)
+        results = (
+            *_scored(predictor, metric, *self.validation),
+            *_scored(predictor, metric, *self.test),
+        )
         return Trial(predictor, *results, time.monotonic() - started, allowance.cut_short)
 
     def _in_turn(self, candidates: list[Candidate]) -> Iterator[Trial]:
@@ -194,16 +205,20 @@ class Contest:
         """Compare the candidates. They are fitted here, unless their ``trials`` are given."""
         assert self.model.target is not None
         candidates, done = self.candidates, []
+        plain = plain_candidates(self.has_scores)
+        extra = [each for each in plain if each not in candidates]
+        in_turn = (
+            chain(trials, self._in_turn(extra)) if trials else self._in_turn(candidates + extra)
+        )
         with progress_bar("Training the models") as advance:
-            for trial in trials or self._in_turn(candidates):
+            for trial in in_turn:
                 done.append(trial)
-                advance(len(done) / len(candidates))
-        known = {trial.predictor.candidate: trial for trial in done}
-        raw, stored = (known.get(c) or self.trial(c) for c in plain_candidates(self.has_scores))
+                advance(len(done) / len(candidates + extra))
+        raw, stored = map({trial.predictor.candidate: trial for trial in done}.__getitem__, plain)
         return Comparison(
             choose_metric(self.config.metric, self.model.target),
             self.boosting,
-            done,
+            done[: len(candidates)],
             self.validation[0],
             self.test[0],
             self.config.evaluation.resamples,
@@ -223,8 +238,10 @@ def _constant(train: Rows) -> np.ndarray:
 
 
 def _scored(
-    predictor: Predictor, rows: Rows, features: Features
+    predictor: Predictor, metric: Metric, rows: Rows, features: Features
 ) -> tuple[dict[str, float], np.ndarray]:
     assert rows.target is not None
     predictions, metrics = predictor.predictions(features), metrics_for(rows.target).values()
-    return {m.name: m.score(rows.labels, predictions, rows.weights) for m in metrics}, predictions
+    given = {m.name: predictor.decision.as_scored(predictions, m) for m in metrics}
+    scores = {m.name: m.score(rows.labels, given[m.name], rows.weights) for m in metrics}
+    return scores, given[metric.name]

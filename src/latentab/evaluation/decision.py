@@ -13,6 +13,7 @@ from latentab.data.rows import Rows
 from latentab.data.target import Target, class_probabilities
 from latentab.errors import InputError
 from latentab.models.links import to_predictions
+from latentab.models.metrics import Metric
 
 # Half the 99th percentile of chi-squared, with one and with two degrees of freedom.
 _CLEAR_GAIN = {1: 3.32, 2: 4.61}
@@ -109,6 +110,12 @@ class Decision:
         if self.threshold is None:
             return class_probabilities(predictions).argmax(axis=1)
         return (predictions[:, 0] >= self.threshold).astype(np.int64)
+
+    def as_scored(self, predictions: np.ndarray, metric: Metric) -> np.ndarray:
+        """Return what ``metric`` must be given to judge the classes that are really predicted."""
+        if self.threshold is None or not metric.of_classes:
+            return predictions
+        return self.classes(predictions)[:, None].astype(np.float64)
 
     def bounds(self, margins: np.ndarray, level: float, target: Target) -> np.ndarray:
         """Return ``[rows, 2]``: a range that holds the true value with probability ``level``."""

@@ -21,6 +21,7 @@ from latentab.learned.tuned import TunedNetwork
 from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting, Model, Sample
 from latentab.models.links import to_margins
+from latentab.models.metrics import Metric
 from latentab.models.threads import limited_threads
 from latentab.models.tuning import TreeSettings, fit_best
 
@@ -116,6 +117,9 @@ class Predictor:
     def predictions(self, features: Features) -> np.ndarray:
         """Return ``[rows, n_outputs]`` probabilities, or values in the target's units."""
         return self.decision.predictions(self.margins(features), self.tilt, self.target)
+
+    def as_scored(self, features: Features, metric: Metric) -> np.ndarray:
+        return self.decision.as_scored(self.predictions(features), metric)
 
     @limited_threads()
     def margins(self, features: Features) -> np.ndarray:

@@ -67,7 +67,7 @@ def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
     if comparison.from_scores:
         trials["start"] = comparison.from_scores
     default: Way = "start" if "start" in trials else "columns"
-    found = {way: trial.validation_predictions for way, trial in trials.items()}
+    found = {way: t.predictor.predictions(contest.validation[1]) for way, t in trials.items()}
 
     def merit(predictions: np.ndarray) -> float:
         rows = comparison.validation_rows

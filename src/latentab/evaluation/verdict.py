@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from operator import or_
 from typing import Any, Literal
 
 import numpy as np
@@ -95,7 +96,9 @@ class Lift(Gain):
     """Whether the best learned model is clearly better than one with no features. If it is not, a
     lift only shows that the raw model has fitted more noise."""
     raw_was_cut_short: bool = False
-    """Whether the time budget stopped the plain LightGBM on raw columns before its best round."""
+    """Whether the time budget stopped a model on the raw columns before its best round."""
+    plain_were_cut_short: tuple[bool, ...] = (False, False)
+    """The same for the two models behind ``stored``: without and with the stored columns."""
 
     @property
     def is_unfair(self) -> bool:
@@ -176,8 +179,9 @@ class Lift(Gain):
         gain = "a clear gain" if self.beats_constant else "probably by fitting less noise"
         reading = {1: gain, 0: "which may be chance", -1: "a clear loss"}
         told = self.stored.in_words(metric, "the same model without them")
-        if self.raw_was_cut_short and self.stored.direction > 0:
-            reading[1] = "perhaps only because that model was cut short"
+        for direction, is_cut in zip((1, -1), self.plain_were_cut_short, strict=True):
+            if is_cut:
+                reading[direction] = "perhaps only because the time budget cut one of them short"
         return f"Simply added to a plain LightGBM: {told}, {reading[self.stored.direction]}."
 
     def _about_champion(self) -> str:
@@ -195,7 +199,7 @@ def measure_lift(
     comparison: Comparison, rows: Rows, config: RunConfig, aids: Aids = NO_AIDS
 ) -> Lift:
     """Measure both lifts on the test rows or, for a small table, by cross-validating ``rows``."""
-    folds, raw_was_cut_short = _cross_validated_gains(rows, config, aids)
+    folds, were_cut = _cross_validated_gains(rows, config, aids)
     if len(folds) >= 2:
         n_folds, repeats = config.evaluation.folds, config.evaluation.repeats_for(rows.frame.width)
         total, stored, embeddings, *baselines, skill = np.mean(folds, axis=0).tolist()
@@ -211,10 +215,7 @@ def measure_lift(
         bounds = comparison.bounds(comparison.best_learned)
         stored_bounds = comparison.bounds(comparison.plain_stored, comparison.plain_raw)
         method = f"paired bootstrap of test {resampling_units(comparison.test_rows)[1]}"
-        notes, raw_was_cut_short = (
-            interval_notes(comparison.test_rows),
-            comparison.plain_raw.cut_short,
-        )
+        notes, were_cut = interval_notes(comparison.test_rows), comparison.cut_short
     return Lift(
         total,
         *bounds,
@@ -225,26 +226,27 @@ def measure_lift(
         stored=Gain(stored, *stored_bounds, baseline=baselines[1]),
         champion=comparison.champion.predictor.candidate,
         notes=tuple(notes),
-        raw_was_cut_short=raw_was_cut_short,
+        raw_was_cut_short=were_cut[0],
+        plain_were_cut_short=were_cut[1:],
         beats_constant=skill_margin is not None and skill > skill_margin,
     )
 
 
 def _cross_validated_gains(
     rows: Rows, config: RunConfig, aids: Aids
-) -> tuple[list[tuple[float, ...]], bool]:
+) -> tuple[list[tuple[float, ...]], tuple[bool, ...]]:
     """Return the gains of each fold that can be scored; none if the table is large enough.
 
-    Also return whether the time budget cut the raw LightGBM short in any.
+    Also return ``Comparison.cut_short``, over all the folds.
     """
+    is_cut: tuple[bool, ...] = False, False, False
     if not wants_cross_validation(rows, config):
-        return [], False
-    is_cut = False
+        return [], is_cut
     gains, n_fits = [], config.evaluation.folds * config.evaluation.repeats_for(rows.frame.width)
     with progress_bar("Cross-validating") as advance:
         for fold in cross_validate(rows, config, aids):
             gains.append((*_gains(fold), fold.over_constant(fold.best_learned)[0]))
-            is_cut |= fold.plain_raw.cut_short
+            is_cut = tuple(map(or_, is_cut, fold.cut_short))
             advance(len(gains) / n_fits)
     return [gain for gain in gains if not np.isnan(gain).any()], is_cut
 

@@ -64,13 +64,9 @@ def explain_champion(
         )
 
     sliced = _to_slice(rows.frame, columns, derivation, importance, config, effort.sliced_columns)
-    slices = measure_slices(
-        sliced, config.slices, rows, predictions, metric, effort.resamples, seed
-    )
-    score, has_classes = (
-        metric.score(rows.labels, predictions, rows.weights),
-        champion.target.classes,
-    )
+    scored, has_classes = champion.decision.as_scored(predictions, metric), champion.target.classes
+    slices = measure_slices(sliced, config.slices, rows, scored, metric, effort.resamples, seed)
+    score = metric.score(rows.labels, scored, rows.weights)
     return Explanation(
         metric=metric.name,
         score=None if np.isnan(score) else score,
@@ -104,5 +100,5 @@ def _to_slice(
         if kind_of((values := frame.get_column(name)).dtype) == "text":
             is_time = roles.get(name) == "datetime" or name == config.time
             values = as_datetime(values) if is_time else values
-        chosen.append((values, roles.get(name) == "category"))
+        chosen.append((values, roles.get(name) == "category" or name in (config.id, config.group)))
     return chosen

@@ -26,12 +26,12 @@ def measure_importance(
     seed: int,
 ) -> list[Importance]:
     """Return the columns with the most important first, or none if the metric is undefined."""
-    before = metric.bind(rows.labels, _predicted(champion, typed))
+    before = metric.bind(rows.labels, _predicted(champion, typed, metric))
     if np.isnan(before(rows.weights)):
         return []
     rng, found = np.random.default_rng(seed), []
     donors = [typed[rng.permutation(len(typed))] for _ in range(n_shuffles)]
-    shuffled = _shuffled_predictions(champion, sources, typed, donors)
+    shuffled = _shuffled_predictions(champion, sources, typed, donors, metric)
     for source, predictions in zip(sources, shuffled, strict=True):
         after = [metric.bind(rows.labels, each) for each in predictions]
 
@@ -45,7 +45,11 @@ def measure_importance(
 
 
 def _shuffled_predictions(
-    champion: Predictor, sources: Sequence[SourceColumn], typed: Inputs, donors: list[Inputs]
+    champion: Predictor,
+    sources: Sequence[SourceColumn],
+    typed: Inputs,
+    donors: list[Inputs],
+    metric: Metric,
 ) -> Iterator[np.ndarray]:
     """Yield ``[shuffles, rows, outputs]`` for each column. Few rows are predicted in batches."""
     n_cells = len(donors) * (typed.numbers.size + typed.codes.size)
@@ -53,8 +57,9 @@ def _shuffled_predictions(
     for start in range(0, len(sources), size):
         batch = sources[start : start + size]
         changed = stacked([source.replaced(typed, each) for source in batch for each in donors])
-        yield from _predicted(champion, changed).reshape(len(batch), len(donors), len(typed), -1)
+        found = _predicted(champion, changed, metric)
+        yield from found.reshape(len(batch), len(donors), len(typed), -1)
 
 
-def _predicted(champion: Predictor, typed: Inputs) -> np.ndarray:
-    return champion.predictions(champion.feature_model.features_of(typed))
+def _predicted(champion: Predictor, typed: Inputs, metric: Metric) -> np.ndarray:
+    return champion.as_scored(champion.feature_model.features_of(typed), metric)

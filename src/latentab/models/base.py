@@ -139,7 +139,9 @@ class Model(ABC):
 
     def refit(self, train: Sample, target: Target, boosting: Boosting) -> Self:
         """Fit a new model on other rows, repeating what validation rows chose for this one."""
-        own = {key: value for key, value in boosting.own.items() if key != self.rounds_parameter}
+        own = {
+            k: self.n_rounds if k == self.rounds_parameter else v for k, v in boosting.own.items()
+        }
         return self.fit(train, None, target, replace(boosting, max_rounds=self.n_rounds, own=own))
 
     @abstractmethod

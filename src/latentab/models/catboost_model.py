@@ -75,6 +75,8 @@ class CatBoost(Model):
         stopping = {}
         if validation and patience:
             stopping = {"eval_set": labelled(validation), "early_stopping_rounds": patience}
+        else:
+            parameters.pop("use_best_model", None)
         watch = SimpleNamespace(after_iteration=lambda info: not must_stop(info.iteration))
         model = catboost.CatBoost(parameters)
         return cls(

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentab.budget import must_stop
 from latentab.data.target import Target
+from latentab.errors import InputError
 from latentab.models.base import Boosting, Matrix, Model, Sample, check_objective
 from latentab.models.leaf_masks import LeafMasks
 from latentab.models.threads import thread_count
@@ -116,6 +117,10 @@ def lightgbm_parameters(train: Sample, target: Target, boosting: Boosting) -> di
     many = target.task == "multiclass"
     own = {key: value for key, value in boosting.own.items() if key not in _STOPPING}
     check_objective(own.get("objective", target.task), _OBJECTIVES.get(target.task, {target.task}))
+    if own.get("boosting") in ("rf", "random_forest"):
+        raise InputError(
+            "boosting cannot be 'rf'. For a random forest, use --models random-forest."
+        )
     samples_rows = "goss" in (own.get("boosting"), own.get("data_sample_strategy"))
     return {
         "objective": target.task,

@@ -24,6 +24,11 @@ class Metric:
     bind: Callable[[np.ndarray, np.ndarray], ByWeights]
     """Takes labels and predictions, and returns a function from row weights to the score."""
 
+    @property
+    def of_classes(self) -> bool:
+        """Whether it reads only the predicted class, and so depends on any threshold."""
+        return self.name in ("accuracy", "macro_f1")
+
     def score(self, labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
         return self.bind(labels, predictions)(weights)
 

@@ -7,8 +7,9 @@ import gzip
 import math
 import re
 import shutil
+import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -23,18 +24,26 @@ from latentab.errors import InputError, is_disk_full, quoted
 from latentab.readers.csv_layout import DIALECT, IF_A_TITLE, Layout, find_layout
 from latentab.readers.csv_typing import TextColumn, choose_readings
 from latentab.readers.hints import Hints
+from latentab.readers.written_numbers import UNIT_NAMES, parse_numbers, unit_of
 
 _TOTALS = ("total", "total:", "totals", "grand total", "sum")
 _CELLS_PER_BATCH, _MAX_BAD_LINES = 4_000_000, 100_000
+_A_UNIT = rf"^([(\[]\D+[)\]]|\p{{Sc}}|[%‰°]\p{{L}}?|{UNIT_NAMES})$"
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
-def convert_csv(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
-    """Write the rows as Parquet files in the empty ``folder``, and return warnings for the user."""
+def convert_csv(
+    path: Path, settings: CsvSettings, hints: Hints, folder: Path, codes_at: Collection[int] = ()
+) -> list[str]:
+    """Write the rows as Parquet files in the empty ``folder``, and return warnings for the user.
+
+    ``codes_at`` has the positions of further columns that hold codes.
+    """
     _copy_as_utf8(path, plain := folder / "plain.csv", settings)
     with duckdb.connect(config=_OFFLINE | {"temp_directory": str(folder / "spill")}) as database:
         layout = find_layout(database, plain, settings.separator)
         check_width(len(layout.header))
+        _unquote(plain, layout.n_above)
         cells = _Cells(_batches(database, plain, layout, settings.skip_lines), folder)
     plain.unlink()
     notes = [f"the lines above the header are skipped: {quoted([layout.title])}."] * bool(
@@ -46,7 +55,8 @@ def convert_csv(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -
     changed, renaming = hints.renamed(names)
     columns = [cells.column(i, changed.get(n, n)) for i, n in zip(kept, names, strict=True)]
     needed = {c.name for c in columns} if hints.needed is None else set(hints.needed)
-    readings = choose_readings(columns, settings, layout.separator, hints.codes, hints.text, needed)
+    codes = {*hints.codes, *(c.name for i, c in zip(kept, columns, strict=True) if i in codes_at)}
+    readings = choose_readings(columns, settings, layout.separator, codes, hints.text, needed)
     for number, batch in enumerate(cells.batches()):
         own = zip(kept, columns, readings, strict=True)
         typed = [how.parse(batch.to_series(i)).alias(column.name) for i, column, how in own]
@@ -103,12 +113,15 @@ class _Cells:
             yield pl.read_parquet(path, columns=[position], glob=False).to_series()
 
     def _is_sum(self, position: int, last: str | None) -> bool:
-        def total(values: pl.Series) -> float:
-            return float(values.str.replace(",", ".").cast(pl.Float64, strict=False).sum())
-
-        stated = total(pl.Series([last], dtype=pl.String))
-        whole = sum(map(total, self._values(position))) if stated else 0
-        return bool(stated) and math.isclose(whole, 2 * stated, rel_tol=1e-4)
+        for mark in ".," if last else "":
+            parse = partial(
+                parse_numbers, decimal_mark=mark, unit=unit_of(str(last)), dtype=pl.Float64
+            )
+            if stated := parse(pl.Series([last]))[0]:
+                whole = sum(float(parse(values).sum()) for values in self._values(position))
+                if math.isclose(whole, 2 * stated, rel_tol=1e-4):
+                    return True
+        return False
 
 
 def _copy_as_utf8(path: Path, copy: Path, settings: CsvSettings) -> None:
@@ -127,8 +140,16 @@ def _copy_as_utf8(path: Path, copy: Path, settings: CsvSettings) -> None:
             f"cannot be read as {settings.encoding} ({error}). Give its encoding: Excel's are "
             "--set csv.encoding=cp1252 and --set csv.encoding=utf-16."
         ) from error
-    except (gzip.BadGzipFile, EOFError) as error:
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"is not a whole gzip file ({error}).") from error
+
+
+def _unquote(path: Path, n_lines: int) -> None:
+    """Blank the quotes in the first lines. DuckDB skips rows, and a quoted row can span lines."""
+    with path.open("r+b") as file:
+        title = b"".join(islice(file, n_lines))
+        file.seek(0)
+        file.write(title.replace(b'"', b" "))
 
 
 def _batches(database: Any, path: Path, layout: Layout, n_skipped: int) -> Iterator[pl.DataFrame]:
@@ -173,9 +194,9 @@ def _bad_line(number: int, text: str, kind: str, layout: Layout, n_skipped: int)
 
 
 def _are_units(rows: pl.DataFrame) -> bool:
-    """Whether the first row has only words, each of them above a column of numbers."""
+    """Whether the first row has only units, each of them above a column of numbers."""
     cells = {position: cell for position, cell in enumerate(rows.row(0)) if cell}
-    if any(re.search(r"\d", cell) or cell.lower() in TextColumn.MISSING for cell in cells.values()):
+    if not pl.Series(list(cells.values())).str.contains(_A_UNIT).all():
         return False
     below = (rows.to_series(position)[1:].drop_nulls() for position in cells)
     return all(len(values) and values.str.contains(r"^[-+]?[\d.,]+$").all() for values in below)

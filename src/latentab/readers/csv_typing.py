@@ -17,6 +17,7 @@ from latentab.readers.written_numbers import LIKE_A_NUMBER, parse_numbers, unit_
 
 Parse = Callable[[pl.Series], pl.Series]
 _IF_CODES = "if they are codes, list the column in --categorical."
+_PHONE_OR_ADDRESS = r"^\+\d{7,}$|^((25[0-5]|2[0-4]\d|1?\d?\d)(\.|$)){4}$"
 _ERRORS = ("#div/0!", "#ref!", "#value!", "#num!", "#name?", "#null!")
 
 
@@ -30,6 +31,8 @@ class Reading:
     remedy: str = ""
     """The option that asks for this reading."""
     note: str = ""
+    is_default: bool = False
+    """Whether it is taken if nothing in the file speaks for another."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ def choose_readings(
     for column, own in zip(columns, options, strict=True):
         if len(own) > 1 and len(usual := [each for each in own if each.habit in habits]) == 1:
             own = usual
+        own = [each for each in own if each.is_default] or own
         if column.name not in needed:
             chosen.append(replace(own[0], note="") if len(own) == 1 else Reading(_as_it_is))
         elif len(own) > 1:
@@ -97,21 +101,28 @@ def iso_reading(column: TextColumn) -> Reading | None:
         return None
     if column.all(lacks_zone):
         return Reading(_narrowed(column, parse_iso))
-    return Reading(lambda text: parse_iso(text).dt.replace_time_zone("UTC"))
+    is_mixed = any(lacks_zone(values).any() for values in column.present())
+    note = f"column {column.name!r} has times with and without a zone. The latter are read in UTC."
+    return Reading(lambda text: parse_iso(text).dt.replace_time_zone("UTC"), note=note * is_mixed)
 
 
 def _readings(column: TextColumn, settings: CsvSettings, separator: str) -> list[Reading]:
     """Return every reading that fits the whole column. None fits a column of text."""
+    if column.first and settings.date_format and (found := _dates(column, settings.date_format)):
+        return [replace(found[0], parse=partial(_after_missing, found[0].parse))]
     if all(text.count() and _is_plain_integer(text).all() for text in column.batches()):
         return [Reading(partial(_cast, dtype=pl.Int64), note=_serial_note(column))]
     if column.first is None:
         return [Reading(lambda text: pl.Series(dtype=pl.Null).clear(len(text)))]
     if column.all(_is_truth):
         return [Reading(_to_truth)]
-    found = _dates(column, settings.date_format) if settings.date_format else []
-    if not found and _keeps_its_digits(column):
-        return [Reading(_as_it_is)]
-    found = found or _numbers(column, settings, separator) or _dates(column, None)
+    if _keeps_its_digits(column):
+        note = f"column {column.name!r} is read as text, since its numbers have leading zeros."
+        return [Reading(_as_it_is, note=note * bool(column.count_matching(r"^0\d+\.\d+$")))]
+    found = _numbers(column, settings, separator) or _dates(column, None)
+    if form := settings.date_format:  # a column in another format must at least keep its order
+        opposite = "month" if form.find("%d") < form.find("%m") else "day"
+        found = [each for each in found if each.habit != opposite]
     n_errors = sum(text.str.to_lowercase().is_in(_ERRORS).sum() for text in column.batches())
     note = f"column {column.name!r} has {n_errors:,} spreadsheet errors, which count as missing."
     return [
@@ -124,7 +135,9 @@ def _readings(column: TextColumn, settings: CsvSettings, separator: str) -> list
 
 def _keeps_its_digits(column: TextColumn) -> bool:
     """Whether the values are codes, which as numbers would lose leading zeros or last digits."""
-    if not column.all(lambda values: values.str.contains(r"^\d+(\.\d+)?$")):
+    if column.all(lambda values: values.str.contains(_PHONE_OR_ADDRESS)):
+        return True
+    if not column.all(lambda values: values.str.contains(r"^[-+]?\d+(\.\d+)?([eE]\d+)?$")):
         return False
     is_too_long = column.count_matching(r"^\d{19,}$") and not column.fits(
         partial(_cast, dtype=pl.Int64)
@@ -140,20 +153,27 @@ def _numbers(column: TextColumn, settings: CsvSettings, separator: str) -> list[
     if stated != "," and column.fits(plain):
         # Semicolons mostly come from countries where a dot marks thousands, as in 1.200.
         dotted = partial(parse_numbers, decimal_mark=",", unit="", dtype=pl.Int64)
-        if stated or separator != ";" or not column.fits(dotted):
-            return [
-                Reading(
-                    plain, "." if column.count_matching(r"\.") else "", note=_serial_note(column)
-                )
-            ]
+        has_dots = column.count_matching(r"\.")
+        note = _serial_note(column) or (_merging_note(column) if has_dots else "")
+        if stated or not has_dots or not column.fits(dotted):
+            return [Reading(plain, "." if has_dots else "", note=note)]
+        if separator != ";":
+            return [Reading(plain, ".", note=note, is_default=True), Reading(dotted, ",")]
     unit, found = unit_of(str(column.first)), []
-    note = f"column {column.name!r} is read as numbers, without their unit {unit.strip()!r}."
+    note = (
+        f"column {column.name!r} is read as numbers, without their unit {unit.strip()!r}."
+        * bool(unit)
+    )
+    if not unit and column.first and column.first[0].isdigit() and column.count_matching(r"\d-$"):
+        note = (
+            f"column {column.name!r} is read as numbers, in which a final minus makes one negative."
+        )
     for mark, remedy in ((".", "csv.thousands_comma=true"), (",", "csv.decimal_comma=true")):
         for dtype in (pl.Int64, pl.Float64) if stated in (None, mark) else ():
             if column.fits(
                 parse := partial(parse_numbers, decimal_mark=mark, unit=unit, dtype=dtype)
             ):
-                found.append(Reading(parse, mark, remedy, note if unit else ""))
+                found.append(Reading(parse, mark, remedy, note))
                 break
     has_marks = found and column.count_matching(r"\d[.,]|[.,]\d")
     return found if has_marks else [replace(each, habit="") for each in found[:1]]
@@ -165,9 +185,15 @@ def _dates(column: TextColumn, form: str | None) -> list[Reading]:
     if form is None and not pl.Series([column.first]).str.contains(LIKE_A_DATE)[0]:
         return []
     forms = [("", form)] if form else formats_for(str(column.first))
+    century = f"column {column.name!r} has two-digit years, which are read as 1970 to 2069."
     fitting = [(order, own) for order, own in forms if column.fits(partial(parse_dates, form=own))]
     found = [
-        Reading(_narrowed(column, partial(parse_dates, form=own)), order, f"csv.date_format={own}")
+        Reading(
+            _narrowed(column, partial(parse_dates, form=own)),
+            order,
+            f"csv.date_format={own}",
+            century * ("%y" in own and not form),
+        )
         for order, own in fitting
     ]
     is_alike = all(column.all(lambda v, r=r: r.parse(v) == found[0].parse(v)) for r in found[1:])
@@ -196,7 +222,8 @@ def _as_text(column: TextColumn) -> Reading:
     n_present = sum(map(len, column.present()))
     for pattern, what in ((LIKE_A_DATE, "dates"), (LIKE_A_NUMBER, "numbers")):
         n_alike = column.count_matching(pattern)
-        if 2 * n_alike <= n_present:
+        are_versions = what == "numbers" and column.count_matching(r"^\d+(\.\d+){2,}$") == n_alike
+        if 2 * n_alike <= n_present or are_versions:
             continue
         row, values = _odd_ones(column, pattern, n_alike == n_present)
         if n_alike < 0.9 * n_present:
@@ -243,6 +270,18 @@ def _ambiguity(column: TextColumn, readings: Sequence[Reading]) -> str:
     return (
         f"column {column.name!r} is ambiguous. {example[0]!r} is {', or '.join(ways)}; {_IF_CODES}"
     )
+
+
+def _merging_note(column: TextColumn) -> str:
+    for values in column.present():
+        if len(padded := values.filter(values.str.contains(r"\.\d+0$")).unique()):
+            shorter = padded.str.strip_suffix("0")
+            if len(both := padded.filter(shorter.is_in(values.implode())).sort()):
+                return (
+                    f"column {column.name!r} is read as numbers, so {both[0][:-1]} equals "
+                    f"{both[0]}; {_IF_CODES}"
+                )
+    return ""
 
 
 def _serial_note(column: TextColumn) -> str:

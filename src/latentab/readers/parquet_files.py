@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from latentab.data.kinds import is_blank, kind_of
+from latentab.data.kinds import as_text, is_blank, kind_of
 from latentab.errors import InputError, quoted
 from latentab.names import renamings
 from latentab.readers.foreign_types import Footer, convert_file
@@ -105,16 +105,19 @@ class ParquetFiles:
         folders = {part for file in self.files for part in Path(self._label(file)).parent.parts}
         values = defaultdict(list)
         for key, _, value in (unquote(folder).partition("=") for folder in folders):
-            values[key] += [value] if value != "__HIVE_DEFAULT_PARTITION__" else []
+            values[key] += [value] if value not in ("", "__HIVE_DEFAULT_PARTITION__") else []
         spelled = {
             n: pl.Series(values[n], dtype=pl.String)
             for n, t in partitions.items()
             if t.is_numeric()
         }
+        numbers = {
+            name: text.cast(partitions[name], strict=False) for name, text in spelled.items()
+        }
         return [
             name
-            for name, text in spelled.items()
-            if not text.cast(partitions[name], strict=False).cast(pl.String).equals(text)
+            for name, own in numbers.items()
+            if not (own.cast(pl.String).equals(spelled[name]) or as_text(own).equals(spelled[name]))
         ]
 
     def _portable(self, name: str, runs: list[_Run]) -> pl.DataType:

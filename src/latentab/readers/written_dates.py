@@ -8,7 +8,7 @@ import polars as pl
 from latentab.errors import InputError
 
 LIKE_A_DATE = (
-    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
+    r"^(\d{1,4}[-/]\d\d?[-/]\d{1,4}|\d{4}\.\d\d?\.\d\d?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
     r"|\d{1,2}[- ]\p{L}{3,9}[- ]\d{2,4}|\p{L}{3,9}\.? \d{1,2},? \d{4})($|[ T,])"
 )
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p")

@@ -8,7 +8,13 @@ _STYLES = {
     r"([eE][-+]?\d+)?$"
     for mark, other in (".,", ",.")
 }
-_UNIT = r"\p{Sc}|\s?[%‰°]\p{L}?$|\s\p{L}[\p{L}/^\d]{0,7}$"
+# Any other word after a number may be part of a name, as in "12 Main".
+UNIT_NAMES = (
+    r"(EUR|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr|pcs|units?"
+    r"|[kcdmµn]?[gmlLs][23]?|[kMGTm]?(W|Wh|B|Hz|V|Pa|J)|t|lbs?|oz|in|ft|mi|mph|k?cal|bar"
+    r"|sec|min|h|hrs?|(second|minute|hour|day|week|month|year)s?|yrs?)(/(s|h|kg|l|m[23]?))?"
+)
+_UNIT = rf"\p{{Sc}}|\s?[%‰°]\p{{L}}?$|\s{UNIT_NAMES}$"
 LIKE_A_NUMBER = r"^[-+−(]?\p{Sc}?\s?[-−]?[.,]?\d[\d.,．'’\s]*([eE][-+]?\d+)?\s?[%\p{Sc})-]?$"  # noqa: RUF001
 
 

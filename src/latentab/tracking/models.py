@@ -9,19 +9,16 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import mlflow
-import polars as pl
 from mlflow.entities import LoggedModelOutput
-from mlflow.models import Model, ModelSignature
-from mlflow.types.schema import AnyType, ColSpec, Schema
+from mlflow.models import Model
 
-from latentab.data.target import Target
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.files import files_in, share
 from latentab.loaded_version import LoadedVersion
-from latentab.names import given_name
 from latentab.tracking.carried_code import CODE, code_archive, requirements
 from latentab.tracking.client import Run
 from latentab.tracking.serving import ARTIFACT
+from latentab.tracking.signatures import signature_of
 
 
 class ModelLogger:
@@ -79,16 +76,13 @@ class ModelLogger:
         model, kind = loaded.model, predictor and Predictor.candidate_in(predictor).model
         pins = requirements(kind, model.preprocessor.columns)
         if (key := (pins, id(loaded), predictor is None)) not in self._templates:
-            outputs = [ColSpec("float", n) for n in model.embedding_columns + model.score_columns]
-            if predictor and model.target:
-                outputs = _prediction_specs(model.target)
             folder = Path(mkdtemp(dir=self._scratch))
             (folder / ARTIFACT).mkdir()
             mlflow.pyfunc.save_model(
                 folder / "model",
                 python_model=str(Path(__file__).with_name("model_script.py")),
                 artifacts={ARTIFACT: str(folder / ARTIFACT)},
-                signature=ModelSignature(Schema(_input_specs(loaded)), Schema(outputs)),
+                signature=signature_of(loaded, predicts=predictor is not None),
                 pip_requirements=list(pins),
             )
             for compiled in list(folder.rglob("__pycache__")):
@@ -101,24 +95,3 @@ class ModelLogger:
 def logging_models() -> Iterator[ModelLogger]:
     with TemporaryDirectory() as scratch:
         yield ModelLogger(Path(scratch))
-
-
-def _input_specs(loaded: LoadedVersion) -> list[ColSpec]:
-    """Every column is of type ``any``, and we check the values. MLflow's own types would refuse
-    integers for a ``double``, nulls for a ``long`` and a pandas category for a ``string``."""
-    specs = []
-    for name in loaded.needs:
-        # A column that we renamed has the user's name in new rows, and ours in stored rows.
-        names = dict.fromkeys((given_name(name), name))
-        specs += [ColSpec(AnyType(), each, required=len(names) == 1) for each in names]
-    optional = (given_name(name) for name in loaded.derivation.optional if name not in loaded.needs)
-    return specs + [ColSpec(AnyType(), name, required=False) for name in dict.fromkeys(optional)]
-
-
-def _prediction_specs(target: Target) -> list[ColSpec]:
-    label = pl.Series(target.classes or [0.0]).dtype
-    kind = {pl.String: "string", pl.Boolean: "boolean", pl.Float64: "double"}.get(
-        type(label), "long"
-    )
-    shares = [ColSpec("double", f"proba_{name}") for name in target.class_names]
-    return [ColSpec(kind, "prediction"), *shares]

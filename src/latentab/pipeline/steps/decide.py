@@ -14,7 +14,7 @@ from latentab.evaluation.intervals import paired_bootstrap
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Promotion
 from latentab.loaded_version import LoadedVersion
-from latentab.models.metrics import choose_metric
+from latentab.models.metrics import Metric, choose_metric
 from latentab.pipeline.state.result import StepResult
 from latentab.pipeline.steps.challenger import fit_challenger, rows_after
 from latentab.pipeline.steps.derive import Table
@@ -85,13 +85,14 @@ def _compare(
     assert old.champion is not None
     metric = choose_metric(config.metric, target)
     seen, challenger = seen_by(current, table.source, config), trained.load(encoder)
-    unseen = (splits.codes == TEST) & ~seen
+    unseen, is_cut = (splits.codes == TEST) & ~seen, False
     if table.snapshot.needs_challenger(config):
         later, start = rows_after(seen, unseen, table, splits, config)
         if later.sum() >= _MIN_ROWS:
             unseen = later
-            with time_for("challenger", table, splits, config):
+            with time_for("challenger", table, splits, config) as allowance:
                 challenger = fit_challenger(table, splits, encoder, trained, start, config)
+            is_cut = allowance.cut_short
     mask = sample_mask(unseen, _MAX_ROWS, config.seed)
     rows = splits.read(table, config, mask)
     theirs = _as_derived_by(old, table, config).take(mask).filter(rows.labelled)
@@ -101,8 +102,8 @@ def _compare(
             f"the {len(rows)} labelled rows that neither has trained on are too few. Retrain when "
             "more labels have arrived."
         )
-    before = _aligned(old.champion.predict(theirs), target)
-    after = _aligned(challenger.predict(rows.frame), target)
+    before = _aligned(old.champion.predict(theirs), target, metric)
+    after = _aligned(challenger.predict(rows.frame), target, metric)
     score, current_score = (metric.score(rows.labels, p, rows.weights) for p in (after, before))
     if np.isnan([score, current_score]).any():
         raise InputError(f"the rows that neither has trained on have no {metric.title}.")
@@ -117,7 +118,7 @@ def _compare(
     told = (
         f"{metric.title} {score:.5g} against {current_score:.5g} for version {current.number}, on "
         f"{len(rows):,} rows that neither has trained on"
-    )
+    ) + ", though the time budget cut the new model short" * is_cut
     return weigh_loss(metric.sign * (current_score - score), used, tolerance, told).replace(
         score=score, current_score=current_score, n_rows=len(rows), compared_with=current.number
     )
@@ -154,8 +155,10 @@ def _as_derived_by(old: LoadedVersion, table: Table, config: RunConfig) -> Sourc
     return DerivedRows.replayed(derivation, given, lambda message: None).one_per_group()
 
 
-def _aligned(predicted: pl.DataFrame, target: Target) -> np.ndarray:
+def _aligned(predicted: pl.DataFrame, target: Target, metric: Metric) -> np.ndarray:
     """Order predictions by the target's classes. One that the model never met has probability 0."""
+    if metric.of_classes and target.task == "binary":  # each model has its own threshold
+        return np.nan_to_num(target.encode(predicted["prediction"]))[:, None]
     names = [f"proba_{name}" for name in target.class_names[-target.n_outputs :]] or ["prediction"]
     zeros = np.zeros(len(predicted))
     return np.column_stack([predicted.get_column(name, default=zeros) for name in names])

@@ -9,7 +9,7 @@ from latentab.evaluation.cross_validation import ENCODER_SHARE, n_fits
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.split import Splits
 
-Part = Literal["pretrain", "candidates", "extras", "folds", "challenger", "refit", "champion"]
+Part = Literal["pretrain", "candidates", "extras", "folds", "challenger", "refit"]
 # What cannot be cut short: embedding each row, and explaining, logging and publishing at the end.
 _SECONDS_A_ROW, _SECONDS_AT_THE_END = 2.5e-5, 6.0
 
@@ -25,8 +25,7 @@ def time_for(
         "extras": 0.04 * (1 + bool(table.history_columns)) * has_target,
         "folds": n_fits(splits.sample(table, config), config) - 1 - refits,
         "challenger": ENCODER_SHARE * table.snapshot.needs_challenger(config),
-        "refit": ENCODER_SHARE * refits,
-        "champion": 0.05 * refits,
+        "refit": (ENCODER_SHARE + 0.05) * refits,
     }
     later = list(claims)[list(claims).index(part) :]
     n_passes = ("pretrain" in later) + refits * ("refit" in later)

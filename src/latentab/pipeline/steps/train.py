@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from latentab.budget import allowing, share, time_left
+from latentab.budget import allowing, share, time_left, unlimited
 from latentab.config import RunConfig
 from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
@@ -112,7 +112,7 @@ def refit_champion(
     earlier, boosting = trained.load(first), Boosting(**trained.evaluation.boosting)
     rows = _stored_sample(table, splits, refitted, embedded, config)
     budgeted = for_one_fit(table, splits, config)
-    with time_for("champion", table, splits, config):
+    with unlimited():  # it repeats a fit that kept to the budget
         predictor = Predictor.fit(
             earlier.candidate, refitted.model, rows, earlier, budgeted, boosting
         )

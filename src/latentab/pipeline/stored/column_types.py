@@ -14,6 +14,7 @@ from latentab.feature_store.layout import VersionFolder
 from latentab.readers.source import Source, open_source
 
 Types = Mapping[str, pl.DataType]
+_NANOSECONDS = pl.Duration("ns")
 
 
 def without_extras(given: Source, stored: Collection[str]) -> Source:
@@ -93,9 +94,16 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
         values = values.cast(pl.String) if kind_of(values.dtype) == "text" else as_text(values)
     elif kind_of(values.dtype) == "text" and (dtype.is_integer() or dtype.is_decimal()):
         exact = folded(values).cast(dtype, strict=False)  # long ones would not survive a float
-        values = exact if exact.count() == folded(values).count() else as_number(values)
+        is_exact = as_number(exact).equals(as_number(values)) if dtype.is_decimal() else True
+        values = (
+            exact if is_exact and exact.count() == folded(values).count() else as_number(values)
+        )
     elif kind_of(values.dtype) == "text" or kind == kind_of(values.dtype) == "datetime":
-        values = in_own_type(values, str(dtype))
+        given, values = values, in_own_type(values, str(dtype))
+        if getattr(given.dtype, "time_unit", None) == "ns":  # that kept only microseconds
+            values = values.dt.cast_time_unit("ns") + (given.to_physical() % 1000).cast(
+                _NANOSECONDS
+            )
     try:
         cast = values.cast(dtype, strict=False)
         altered = cast.is_null() & values.is_not_null()

@@ -34,7 +34,7 @@ def measure_performance(
     if len(rows := rows.where(rows.labelled)) < MIN_ROWS:
         return None
     metric = choose_metric(evaluation.metric, target)
-    predictions = champion.predictions(champion.feature_model.features(rows.frame))
+    predictions = champion.as_scored(champion.feature_model.features(rows.frame), metric)
     found = metric_interval(metric, rows, predictions, config.evaluation.resamples, config.seed)
     if found.low is None or found.high is None or not np.isfinite(found.value):
         return None

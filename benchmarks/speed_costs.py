@@ -1,0 +1,127 @@
+"""What training, keeping and serving a model cost, beside an earlier release where it can do so.
+
+Each release is timed through its commands and its public classes, in a process of its own.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import polars as pl
+from harness import Record
+from speed_commands import LEARNING, best, servers
+from timing import keep, run_command, step_seconds
+
+from latentab import FeatureStore
+from latentab.home import set_library_defaults
+
+BUDGETS, COPIES = (40, 60), 6
+
+
+def letters(n_rows: int = 8000) -> pl.DataFrame:
+    """26 classes, each written in 8 styles, and seen through 16 small whole numbers."""
+    rng = np.random.default_rng(0)
+    labels, styles = rng.integers(26, size=n_rows), rng.integers(8, size=n_rows)
+    centres = rng.normal(size=(26, 1, 10)) + 0.7 * rng.normal(size=(26, 8, 10))
+    hidden = centres[labels, styles] + 0.45 * rng.normal(size=(n_rows, 10))
+    values = np.tanh(hidden @ rng.normal(size=(10, 16)) / 6) + 0.04 * rng.normal(size=(n_rows, 16))
+    frame = pl.DataFrame((7.5 + 7.5 * values).round().astype(np.int64))
+    return frame.with_columns(y=pl.Series([chr(65 + label) for label in labels]))
+
+
+def megabytes(folder: Path) -> float:
+    """Files that are linked together count once."""
+    return sum({(s := path.lstat()).st_ino: s.st_size for path in folder.rglob("*")}.values()) / 1e6
+
+
+class Release:
+    def __init__(self, python: str, data: Path, scratch: Path) -> None:
+        self.python, self.data, self.scratch = python, data, scratch
+        self.bank, self.home = data / "bank.parquet", scratch / "bank"
+        scratch.mkdir()
+
+    def seconds(self, *words: object, home: Path | None = None, **variables: str) -> float:
+        command = self.python, "-m", "latentab", *words, "--home", home or self.home
+        return run_command(*command, **variables)["seconds"]
+
+    def run(self, home: Path, database: Path, **variables: str) -> Record:
+        seconds = self.seconds("run", self.bank, "--target", "y", home=home, **variables)
+        time.sleep(10 if variables else 0)  # a server records task runs a moment later
+        steps = step_seconds(database)
+        return {"seconds": seconds, "overhead": seconds - sum(map(steps.get, LEARNING)), **steps}
+
+    def rate(self, command: str, n_copies: int, *options: object) -> float:
+        """Rows a second from file to file, without the time that one row would take."""
+        rows, times = pl.concat([pl.read_parquet(self.bank)] * n_copies), []
+        for frame in (rows, rows[:1]):
+            frame.write_parquet(path := self.scratch / "rows.parquet")
+            words = command, "bank", path, "--out", self.scratch / "out.parquet", *options
+            times.append(min(self.seconds(*words) for _ in range(2)))
+        return len(rows) / (times[0] - times[1])
+
+    def common(self) -> Record:
+        found: Record = {"embedded": self.run(self.home, self.home / "prefect" / "prefect.db")}
+        with servers(served := self.scratch / "servers") as variables:
+            found["served"] = self.run(self.scratch / "other", served / "prefect.db", **variables)
+        timed = run_command(
+            self.python, Path(__file__).with_name("speed_one_row.py"), self.home, self.bank
+        )
+        found |= json.loads(timed["output"]) | {"embed": self.rate("embed", COPIES)}
+        letters().write_parquet(path := self.scratch / "letters.parquet")
+        seconds = self.seconds(
+            "run", path, "--target", "y", home=(home := self.scratch / "letters")
+        )
+        return found | {"letters": {"seconds": seconds, "megabytes": megabytes(home)}}
+
+    def newest(self) -> Record:
+        def run(table: Path, name: str, *options: object) -> float:
+            return self.seconds("run", table, *options, home=self.scratch / name)
+
+        frame, budget = letters(), ("--target", "y", "--total-time-budget")
+        fit = lightgbm.LGBMClassifier(verbosity=-1).fit
+        return {
+            "one_fit": best(lambda: fit(frame.drop("y").to_numpy(), frame["y"].to_numpy())),
+            "arcene": run(self.data / "arcene.parquet", "arcene", "--target", "Class"),
+            "budgets": {s: run(self.bank, f"in-{s}", *budget, s) for s in BUDGETS},
+            "predict": self.rate("predict", COPIES),
+            "reasons": self.rate("predict", 1, "--reasons", 3),
+            "similar": self.similar(),
+        }
+
+    def similar(self) -> Record:
+        """Seconds for the first search among a million rows, and for each later one."""
+        values = np.random.default_rng(0).normal(size=(1_000_000, 8))
+        pl.DataFrame(values).with_row_index("id").write_parquet(
+            path := self.scratch / "many.parquet"
+        )
+        quick = "--id", "id", "--time-budget", 2, "--memory-budget", "20MB"
+        self.seconds("run", path, *quick, home=(home := self.scratch / "many"))
+        store, started = FeatureStore(home), time.perf_counter()
+        store.similar("many", 1)
+        return {
+            "first": time.perf_counter() - started,
+            "later": best(lambda: store.similar("many", 2)),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with bank.parquet and arcene.parquet")
+    parser.add_argument("earlier", help="the Python of an environment with commit 946706e")
+    options = parser.parse_args()
+    set_library_defaults()
+    with tempfile.TemporaryDirectory() as scratch:
+        earlier, now = (
+            Release(python, options.data.absolute(), Path(scratch, name))
+            for name, python in (("earlier", options.earlier), ("now", sys.executable))
+        )
+        keep("costs", {"earlier": earlier.common(), "now": now.common() | now.newest()})
+
+
+if __name__ == "__main__":
+    main()
