@@ -104,6 +104,14 @@ def either_store(request, monkeypatch):
     return None
 
 
+@pytest.fixture(autouse=True)
+def undrawn(request, monkeypatch):
+    """Drawing its figures is a quarter of a small run. They are built, but drawn only for a test
+    that opens a browser, for the fixtures that tests share, and in child processes."""
+    if "cli" in request.fixturenames and "page" not in request.fixturenames:
+        monkeypatch.setattr("latentab.report.images._saved", lambda figure, **options: b"")
+
+
 @pytest.fixture
 def home(tmp_path):
     return tmp_path / "a home"
@@ -115,6 +123,8 @@ def cli(home, capsys, prefect_server):
 
     def call(*arguments, status=0, home=home):
         quick = QUICK_FLAGS if arguments[0] in ("run", "retrain") else []
+        if quick and "--models" not in arguments and not str(arguments[1]).endswith(".yaml"):
+            quick = [*quick, "--models", "lightgbm"]
         words = [arguments[0], *quick, *map(str, arguments[1:]), "--home", str(home), "--json"]
         found = main(words)
         captured = capsys.readouterr()

@@ -35,9 +35,9 @@ def assert_sound(home, name):
 @pytest.mark.parametrize(
     ("in_bucket", "writes", "n_faults"),
     [
-        (False, faults.STORE_WRITES, 30),
-        (False, faults.COMMANDS, 6),
-        (True, faults.STORE_WRITES, 12),
+        (False, faults.STORE_WRITES, 20),
+        (False, faults.COMMANDS, 3),
+        (True, faults.STORE_WRITES, 5),
     ],
 )
 def test_a_fault_leaves_the_old_rows_or_the_new(

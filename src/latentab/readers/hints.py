@@ -1,6 +1,6 @@
 """What a caller tells a reader about the columns that it expects."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from latentab.data.spelling import matching_names
@@ -22,11 +22,16 @@ class Hints:
     expected: Collection[str] = ()
     """Further names that a header in another letter case is matched to."""
 
-    def renamed(self, names: Collection[str]) -> tuple[dict[str, str], list[str]]:
-        """Return the new names of the columns that get one, and warnings that say so."""
+    def renamed(
+        self, names: Collection[str], earlier: Mapping[str, str] | None = None
+    ) -> tuple[dict[str, str], list[str]]:
+        """Return the new names of the columns that get one, and warnings that say so.
+
+        The warnings also name the ``earlier`` changes, which the reader has made already.
+        """
         changed = renamings(names, self.reserved)
         wanted = {*self.codes, *self.text, *(self.needed or ()), *self.expected}
         matched = matching_names((changed.get(name, name) for name in names), wanted)
         rest = f", and {len(matched) - 1:,} more alike" if len(matched) > 1 else ""
         notes = [f"column {old!r} is taken for {new!r}{rest}." for old, new in matched.items()][:1]
-        return changed | matched, renaming_note(changed) + notes
+        return changed | matched, renaming_note({**changed, **(earlier or {})}) + notes

@@ -14,7 +14,6 @@ from pyarrow import ArrowException
 from latentab.config import CsvSettings
 from latentab.data.kinds import is_blank
 from latentab.errors import DamageError, InputError, did_you_mean, is_disk_full, quoted
-from latentab.names import renaming_note
 from latentab.readers.fetching import copied, locate, skipped_in
 from latentab.readers.hints import Hints
 from latentab.readers.other_formats import Convert, converter_for
@@ -160,9 +159,9 @@ def open_source(
             if skipped := skipped_in(path, files):
                 notes = [f"{len(skipped):,} files in the folder are skipped: {quoted(skipped)}."]
         rows = parquet.scan()
-        changed, renaming = hints.renamed(rows.collect_schema())
+        changed, renaming = hints.renamed(rows.collect_schema(), parquet.renamed)
         rows = rows.rename(changed) if changed else rows
-        notes = [*notes, *parquet.notes, *renaming_note(parquet.renamed), *renaming]
+        notes = [*notes, *parquet.notes, *renaming]
         n_rows = rows.select(pl.len()).collect().item()
         return Source(label, files, rows, rows.collect_schema(), n_rows, notes, parquet)
 

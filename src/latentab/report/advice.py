@@ -21,6 +21,16 @@ _WHOLE = {
     FROM_SCORES: "a LightGBM that starts from the stored scores and corrects them",
     FINE_TUNED: "the network behind the embedding, trained further on the target",
 }
+METRIC_MEANINGS = {
+    "auroc": "AUROC is the chance that a positive row is ranked above a negative one.",
+    "average_precision": "It is the mean precision over all levels of recall.",
+    "log_loss": "Log loss is the penalty for giving the true class a low probability.",
+    "macro_f1": "Macro-F1 balances precision and recall, and counts every class alike.",
+    "rmse": "RMSE is the root of the mean squared error, in the target's units.",
+    "mae": "MAE is the mean size of the error, in the target's units.",
+    "mape": "MAPE is the mean size of the error, as a share of the true value.",
+    "rmspe": "RMSPE is the root of the mean squared error, as a share of the true value.",
+}
 _INPUTS = {"raw": "the raw columns", "embedding": "the embedding", "scores": "the scores"}
 
 

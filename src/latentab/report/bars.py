@@ -7,7 +7,7 @@ import numpy as np
 
 from latentab.explanation.record import Explanation, Slice
 from latentab.feature_store.manifest import Evaluation, Gain
-from latentab.report.numbers import change, score, signed, span
+from latentab.report.numbers import change, score, signed_alike, span
 
 MAX_BARS, _MAX_SLICES = 15, 8
 
@@ -49,10 +49,15 @@ class Bars:
 
 def gain_bars(evaluation: Evaluation) -> Bars:
     """The lifts, and then each candidate's gain over the best raw model."""
+    signed = signed_alike(each.gain_over_raw for each in evaluation.scores)
 
     def bar(label: str, gain: Gain, kind: str) -> Bar:
         interval = span(gain.low, gain.high, signed)
-        text = change(gain.value) + f" ({interval})" * bool(interval) if gain.value else "no change"
+        text = (
+            change(gain.value, signed) + f" ({interval})" * bool(interval)
+            if gain.value
+            else "no change"
+        )
         return Bar(label, gain.value, gain.low, gain.high, text, kind)
 
     bars = [bar("The lift", evaluation.lift, "marked")]
@@ -71,7 +76,7 @@ def gain_bars(evaluation: Evaluation) -> Bars:
 
 
 def importance_bars(found: Explanation) -> Bars:
-    bars = []
+    bars, signed = [], signed_alike(each.value for each in found.importance[:MAX_BARS])
     for each in found.importance[:MAX_BARS]:
         interval, is_clear = span(each.low, each.high, signed), (each.low or 0) > 0
         text = signed(each.value) + f" ({interval})" * bool(interval)

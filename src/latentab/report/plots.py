@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from latentab.explanation.record import ClassDiagnostics, NumberDiagnostics
 from latentab.feature_store.manifest import Performance
@@ -206,7 +205,7 @@ def _panel(x: str, y: str) -> tuple[Figure, Axes]:
 
 def _in_percent(axes: Axes) -> Axes:
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, place: f"{100 * share:.6g}%")
     return axes
 
 
