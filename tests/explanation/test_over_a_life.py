@@ -37,12 +37,17 @@ def test_history_is_traced_to_its_log_and_a_purge_leaves_no_slice_of_a_customer(
 ):
     rows, lines = customers()
     write(rows)
-    steps = [{"kind": "history", "table": str(write(lines, "lines"))}]
+    step = {
+        "kind": "history",
+        "table": str(write(lines.join(rows["customer", "plan"].unique(), "customer"), "lines")),
+    }
+    steps = [step | {"key": "customer"}, step | {"key": "plan"}]
     cli("run", job_file(id="customer", time="day", derive=steps, slices="customer"))
     found = cli("explain", "shop")
     assert found["importance"][0]["column"].startswith("lines.")
-    assert {"lines.*", "lines.time", "plan"} <= {each["column"] for each in found["importance"]}
-    ids, out = write(rows.select("customer").head(5), "ids"), tmp_path / "out.parquet"
+    names = [each["column"] for each in found["importance"]]
+    assert [names.count(name) for name in ("lines.*", "lines.time", "plan")] == [1, 1, 1]
+    ids, out = write(rows.select("customer", "plan").head(5), "ids"), tmp_path / "out.parquet"
     cli("predict", "shop", ids, "--at", "2024-06-01", "--reasons", 2, "--out", out)
     assert pl.read_parquet(out)["reason_1"].str.starts_with("lines.").any()
 

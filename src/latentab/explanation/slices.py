@@ -111,7 +111,7 @@ def _bands(numbers: np.ndarray) -> pl.Series:
         edges = np.array([float(f"{cut:.{digits}g}") for cut in cuts])
         if (np.abs(edges - cuts) <= np.diff(np.r_[present.min(), cuts]).min() / 20).all():
             break
-    shown = [f"{edge:,.15g}" for edge in edges]
+    shown = [f"{edge:,.15g}" if abs(edge) >= 10_000 else f"{edge:.15g}" for edge in edges]
     names = [f"below {shown[0]}", *map("{} to below {}".format, shown, shown[1:])]
     labels = pl.Series([*names, f"{shown[-1]} or more"])
     found = labels.gather(np.searchsorted(edges, numbers, side="right"))

@@ -196,10 +196,10 @@ def plot_sweep(summary: Sequence[Mapping[str, Any]], keys: Sequence[str], metric
 def _panel(x: str, y: str) -> tuple[Figure, Axes]:
     """The margins are fixed, since working them out would draw every figure twice."""
     figure = Figure(_PANEL)
-    axes = figure.add_axes((0.18, 0.15, 0.77, 0.79), xlabel=x, ylabel=y)
+    axes = figure.add_axes((0.2, 0.15, 0.75, 0.79), xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params(nbins=5)
-    axes.ticklabel_format(scilimits=(-3, 5))
+    axes.ticklabel_format(scilimits=(-2, 4))
     return figure, axes
 
 
