@@ -65,7 +65,7 @@ def _make_version(snapshot: "Snapshot", config: RunConfig) -> int:
         table, splits = learned.table, learned.splits
         encoder, trained = learned.encoder, learned.trained
         decided = steps.decide(table, splits, encoder, trained, config)
-        explained = trained and steps.explain(table, splits, encoder, trained, config)
+        explained = steps.explain(table, splits, encoder, trained, config) if trained else None
         fit = steps.Fit(encoder, learned.embedded, trained)
         if config.refit and trained:
             refitted = steps.refit(table, splits, encoder, config)

@@ -143,3 +143,16 @@ def test_aliases_and_merges_still_work(tmp_path):
     text = "data: t\nmonitor:\n  warn: &a {input_drift: 1}\n  block: {<<: *a, input_drift: 2}\n"
     (path := tmp_path / "job.yaml").write_text(text)
     assert load_config(path).monitor.block.input_drift == 2
+
+
+def test_a_config_copied_from_a_web_page_is_read_as_it_looks(tmp_path):
+    text = "```yaml\ndata:\xa0t\ntarget: a\xa0b\npretrain:\n\xa0\xa0epochs: 2\n```\n"
+    (path := tmp_path / "job.yaml").write_text(text, "utf-8")
+    assert (load_config(path).target, list(load_config(path).pretrain)) == ("a\xa0b", ["epochs"])
+
+
+@pytest.mark.parametrize("tag", ["int", "bool", "timestamp"])
+def test_a_value_that_does_not_suit_its_tag_is_refused(tmp_path, tag):
+    (path := tmp_path / "job.yaml").write_text(f"data: t\nseed: !!{tag} x\n")
+    with pytest.raises(InputError, match="does not suit its tag"):
+        load_config(path)

@@ -304,7 +304,7 @@ from latentab import Embedder
 sys.stderr.isatty = lambda: True
 rows = np.random.default_rng(0).random((80, 3))
 Embedder(settings={TINY}).fit(rows, rows[:, 0]).save("saved")
-Embedder.load("saved").transform(rows + 1)
+Embedder.load("saved").transform(rows + 0.01)
 assert not {{"prefect", "mlflow", "great_expectations"}} & set(sys.modules)
 """
         done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=tmp_path)
@@ -354,6 +354,11 @@ class TestSaving:
         rows = pl.read_parquet(SAVED / "embedder-2.parquet")
         made = Embedder.load(SAVED / "embedder-2.zip").transform(rows)
         assert_frame_equal(made, rows.select("^(emb|score)_.*$"), abs_tol=1e-4)
+
+    def test_a_file_with_the_encoder_of_format_3_gives_the_numbers_that_it_gave(self):
+        rows = pl.read_parquet(STORE.with_name("home-3") / "amounts-embed.parquet")
+        made = Embedder.load(SAVED / "embedder-3.zip").transform(rows)
+        assert made == pytest.approx(rows.select("^emb_.*$").to_numpy(), abs=1e-4)
 
     def test_a_file_that_cannot_be_opened_is_explained(self, tmp_path):
         with zipfile.ZipFile(newer := io.BytesIO(), "w") as archive:

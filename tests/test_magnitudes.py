@@ -5,22 +5,31 @@ import polars as pl
 import pytest
 
 from latentab import InputError
-from latentab.data.split import split_rows
+from latentab.data.rows import Rows
+from latentab.data.split import TEST, TRAIN, VALIDATION
 from latentab.data.target import Target
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.preprocessing.columns import Columns
-from support import config_of, rows_of
+from support import config_of
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 1000, 400)
 Y = np.sin(X / 200) + RNG.normal(0, 0.1, 400)
+SPLIT = np.resize([TRAIN, TRAIN, VALIDATION, TEST], 400)
 MOVES = [(1e12, 1), (0, 1e-40), (-3e25, 1e20), (0, 1e60), (5, 1e-9)]
 
 
 def errors(x, y, scale=1):
-    config = config_of(task="regression", non_negative=False, cross_fit__folds=2)
-    rows = rows_of(pl.DataFrame({"x": x, "y": y}), config)
-    fitted, comparison = fit_and_compare(rows, split_rows(rows, config), config)
+    config = config_of(
+        task="regression",
+        non_negative=False,
+        cross_fit__folds=2,
+        pretrain__epochs=12,
+        models="lightgbm",
+    )
+    frame = pl.DataFrame({"x": x, "y": y})
+    rows = Rows.of(frame, config, Target.of(frame["y"], config))
+    fitted, comparison = fit_and_compare(rows, SPLIT, config)
     scores = fitted.model.transform(comparison.test_rows.frame)["score_value"].to_numpy()
     stored = np.sqrt(np.mean((scores - comparison.test_rows.labels) ** 2))
     return np.array([*(trial.test["rmse"] for trial in comparison.trials), stored]) / scale

@@ -24,8 +24,9 @@ FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
 # A run of 150 rows by id and day, pinned, then an update that adds this many and sets x to 9 in the
 # first two. Of MLflow's artifacts, only the encoder and the champion are kept. home-1-derived also
 # has date parts, a side table and a cross of two columns. home-2 has late labels, a score on new
-# labels, and history from a log and from its own past.
-HOME_FIXTURES = {"home-1": 5, "home-1-derived": 5, "home-2": 40}
+# labels, and history from a log and from its own past. home-3 has a threshold, a cross, a log, and
+# models that carry their code.
+HOME_FIXTURES = {"home-1": 5, "home-1-derived": 5, "home-2": 40, "home-3": 5}
 
 
 @pytest.mark.parametrize("name", ["auto", "recontab", "entity", "vime", "tabtransformer"])
@@ -90,6 +91,18 @@ def test_a_whole_home_opens_and_carries_on(cli, tmp_path, write, monkeypatch, na
     moved = [f"--set=derive.lines.table={log}" for log in fixture.glob("lines.parquet")]
     assert call("update", "shop", write(table(3, seed=5)), *moved)["version"] == 3
     assert call("gc", "shop", "--keep", "1")["kept"] == [1, 3]
+
+
+@pytest.mark.parametrize(("name", "options"), [("amounts", ["--interval", 0.8]), ("bands", [])])
+def test_format_3_gives_the_numbers_that_it_gave(cli, tmp_path, name, options):
+    """amounts has the reusable encoder and a target far from 0, and bands has no trees."""
+    fixture, out = FIXTURE.with_name("home-3"), tmp_path / "out.parquet"
+    with tarfile.open(fixture / "home.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    for command, own in (("embed", []), ("predict", options)):
+        cli(command, name, fixture / "rows.parquet", "--out", out, *own, home=tmp_path / "home")
+        expected = pl.read_parquet(fixture / f"{name}-{command}.parquet")
+        assert_frame_equal(pl.read_parquet(out), expected, abs_tol=1e-3, rel_tol=0)
 
 
 def test_a_bucket_opens_in_another_place_and_carries_on(bucket, cli, write, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Reading YAML as settings: scalars stay text, and a document that could do harm is refused."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,18 +35,26 @@ def load_yaml(content: bytes | str) -> Any:
     """Raise ``InputError`` past a limit or for a repeated key, and ``YAMLError`` for bad syntax."""
     if len(content) > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
-    _check(content)
+    _check(content := _as_typed(content) if isinstance(content, bytes) else content)
     try:
         return yaml.load(content, _TextLoader)
     except (ValueError, KeyError, AttributeError) as error:
         raise InputError("a value does not suit its tag, such as !!int. Leave tags out.") from error
 
 
+def _as_typed(file: bytes) -> bytes:
+    """Undo what copying from a web page adds: a code fence, and no-break spaces around keys."""
+    file = re.sub(rb"(?m)^```\w*", b"", file)
+    around_key = rb"(?m)^(?:[ -]|\xc2\xa0)*(?:[\w.]+:(?: |\xc2\xa0)*)?"
+    return re.sub(around_key, lambda found: found[0].replace(b"\xc2\xa0", b" "), file)
+
+
 def _check(content: bytes | str) -> None:
     """Go through the parser's events, in which no alias has been expanded and no key lost."""
     n_values, stack, anchors = 0, [_Open(None, 0)], dict[str, tuple[int, int]]()
     for event in yaml.parse(content, _TextLoader):
-        parent, line, size, depth = stack[-1], event.start_mark.line + 1, 1, 0
+        parent, size, depth = stack[-1], 1, 0
+        line = event.start_mark.line + 1 if event.start_mark else 0
         if isinstance(event, yaml.CollectionEndEvent):
             ended = stack.pop()
             anchors[ended.start.anchor] = n_values - ended.n_before, ended.depth + 1

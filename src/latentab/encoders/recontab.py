@@ -6,7 +6,7 @@ docs/methods.md lists the choices made where the paper is silent.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -196,7 +196,7 @@ class ReConTab(ScaledEncoder):
         others = [tensor for tensor in self.parameters() if tensor is not self.weights]
         # The input weights start at 1, which is far larger than the other weights, so they get a
         # higher learning rate.
-        own = {"params": [self.weights], "multiple": 5 if anneal else 1}
+        own: dict[str, Any] = {"params": [self.weights], "multiple": 5 if anneal else 1}
         optimiser = torch.optim.RMSprop([{"params": others}, own], peak, foreach=True)
 
         def rate(done: float) -> float:

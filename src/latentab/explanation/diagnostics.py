@@ -65,7 +65,7 @@ def diagnose_numbers(champion: Predictor, rows: Rows, margins: np.ndarray) -> Nu
         )
         for own in _bins(predicted)
     ]
-    edges = np.linspace(*np.quantile(residuals, [0.005, 0.995]), 31)
+    edges = np.linspace(np.quantile(residuals, 0.005), np.quantile(residuals, 0.995), 31)
     counts = np.histogram(residuals.clip(edges[0], edges[-1]), edges)[0]
     return NumberDiagnostics(
         residuals=bands, histogram=counts.tolist(), edges=edges.tolist(), coverage=coverage

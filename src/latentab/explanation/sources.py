@@ -21,8 +21,8 @@ class SourceColumn:
 
     def overwrite(self, typed: Inputs, donors: Inputs, rows: np.ndarray) -> None:
         """Give those ``rows`` the values of ``donors``, which has one row or one for each."""
-        typed.numbers[np.ix_(rows, self.numbers)] = donors.numbers[:, self.numbers]
-        typed.codes[np.ix_(rows, self.codes)] = donors.codes[:, self.codes]
+        typed.numbers[rows[:, None], self.numbers] = donors.numbers[:, self.numbers]
+        typed.codes[rows[:, None], self.codes] = donors.codes[:, self.codes]
 
     def replaced(self, typed: Inputs, donors: Inputs) -> Inputs:
         self.overwrite(changed := copy_of(typed), donors, np.arange(len(typed)))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import safetensors.numpy
@@ -76,7 +76,7 @@ class Scorer:
         statistics = TargetStatistics.fit(train, plan, target) if wants_statistics else None
         fitting = _Fitting(train, validation, plan, target, boosting, statistics)
         # One member makes the choices for all, which costs a fifth of a search by each.
-        first, fitted = plan.members.serving[0], {}
+        first, fitted = plan.members.serving[0], dict[int, LightGBM]()
         categories: Categories = earlier.categories if earlier and statistics else "codes"
         settings = earlier.tree_settings if earlier else {}
         rounds = for_each_member(earlier.rounds, plan) if earlier else None
@@ -237,7 +237,7 @@ class _Fitting:
     def choose(self, member: int) -> tuple[Categories, LightGBM, TreeSettings]:
         """Choose the inputs, then the settings. Return both, with the member's trees."""
         options: list[Categories] = ["codes", "both", "statistics"]
-        boosting, tried = self.boosting_of(member), []
+        boosting, tried = self.boosting_of(member), list[Any]()
         for categories in options if self.statistics else options[:1]:
             if tried and not time_left():
                 break
@@ -249,8 +249,8 @@ class _Fitting:
                 (validation_loss(trees, validation, self.target), categories, trees, given)
             )
             tried = [min(tried, key=lambda each: each[0])]
-        _, categories, trees, given = tried[0]
-        return categories, *fit_best(LightGBM, *given, self.target, boosting, trees)
+        _, categories, trees, (train, validation) = tried[0]
+        return categories, *fit_best(LightGBM, train, validation, self.target, boosting, trees)
 
 
 def _joined(

@@ -117,7 +117,7 @@ class _Splits:
             np.array, zip(*self.by_feature[feature], strict=True)
         )
         no_left, no_right = (~side.astype(np.uint32) for side in sides)
-        table = np.full((len(edges) + 1, n_words), _FULL, np.uint32)
+        table: np.ndarray = np.full((len(edges) + 1, n_words), _FULL, np.uint32)
         if sets := self.categories.get(feature):
             for word, chosen, *masks in zip(words, sets, no_right, no_left, strict=True):
                 packed = np.frombuffer(chosen.to_bytes(len(table) // 8 + 1, "little"), np.uint8)

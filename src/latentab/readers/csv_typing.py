@@ -196,7 +196,11 @@ def _dates(column: TextColumn, form: str | None) -> list[Reading]:
         )
         for order, own in fitting
     ]
-    is_alike = all(column.all(lambda v, r=r: r.parse(v) == found[0].parse(v)) for r in found[1:])
+    is_alike = all(
+        (other.parse(values) == found[0].parse(values)).all()
+        for other in found[1:]
+        for values in column.present()
+    )
     return [replace(found[0], habit="")] if found[1:] and is_alike else found
 
 

@@ -55,7 +55,7 @@ class ParquetFiles:
             below = Path(self._label(self.files[0])).parent.parts
             keys = {unquote(part.partition("=")[0]) for part in below}
             partitions.update({n: t for n, t in _partitions_of(self.files).items() if n in keys})
-            partitions.update(dict.fromkeys(self._code_partitions(partitions), pl.String))
+            partitions.update(dict.fromkeys(self._code_partitions(partitions), pl.String()))
         runs = [self._run(footer, files, partitions) for footer, files in groups]
         self.uniform = len(runs) == 1
         schema = runs[0].schema if self.uniform else self._common_schema(runs)
@@ -103,7 +103,7 @@ class ParquetFiles:
     def _code_partitions(self, partitions: pl.Schema) -> list[str]:
         """Return the partition columns in which a number would lose some of its spelling."""
         folders = {part for file in self.files for part in Path(self._label(file)).parent.parts}
-        values = defaultdict(list)
+        values = defaultdict[str, list[str]](list)
         for key, _, value in (unquote(folder).partition("=") for folder in folders):
             values[key] += [value] if value not in ("", "__HIVE_DEFAULT_PARTITION__") else []
         spelled = {

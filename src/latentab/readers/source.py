@@ -147,7 +147,7 @@ def open_source(
     ``Hints`` describes the arguments that name columns.
     """
     label = label or str(location)
-    hints = Hints(*map(frozenset, (code_columns, text_columns, reserved)), needed, expected)
+    hints = Hints({*code_columns}, {*text_columns}, {*reserved}, needed, expected)
     with blaming(label):
         path, files = locate(location)
         _check_files(path, files)

@@ -32,7 +32,14 @@ def plot_bars(found: Bars, meaning: str) -> Figure:
                 np.clip(found.place(bar.value), 1, 99), (0, 100), (found.start, found.end)
             )
             mark = "<" if bar.value < found.start else ">" if bar.value > found.end else "o"
-            axes.plot([bar.low, bar.high], [place, place], shown, place, mark, color=colour)
+            axes.plot(
+                np.array([bar.low, bar.high], float),
+                [place, place],
+                shown,
+                place,
+                mark,
+                color=colour,
+            )
     axes.set_yticks(range(len(bars)), [_wrapped(b.label, 42) for b in bars], parse_math=False)
     axes.locator_params(axis="x", nbins=5)
     axes.tick_params(labelsize=9)

@@ -73,7 +73,7 @@ class ModelLogger:
 
     def _template(self, loaded: LoadedVersion, predictor: Path | None) -> Path:
         """Return a saved model without its artifact. Saving one is slow, so they are reused."""
-        model, kind = loaded.model, predictor and Predictor.candidate_in(predictor).model
+        model, kind = loaded.model, Predictor.candidate_in(predictor).model if predictor else None
         pins = requirements(kind, model.preprocessor.columns)
         if (key := (pins, id(loaded), predictor is None)) not in self._templates:
             folder = Path(mkdtemp(dir=self._scratch))

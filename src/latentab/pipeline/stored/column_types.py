@@ -29,7 +29,7 @@ def without_extras(given: Source, stored: Collection[str]) -> Source:
 def in_stored_spelling(given: Source, base: VersionFolder, columns: Iterable[str | None]) -> Source:
     """Spell ids and labels as the version does, and note any times that have lost their zone."""
     stored, notes, changed = open_source(base.data), list(given.notes), []
-    for name in dict.fromkeys(columns):
+    for name in filter(None, dict.fromkeys(columns)):
         if name in given.schema and kind_of(stored.schema.get(name, pl.Null())) == "text":
             values = given.read([name]).to_series()
             own = respelled(values, known := as_text(stored.read([name]).to_series().unique()))
