@@ -19,6 +19,7 @@ Measure = Callable[[Record], float]
 def lift_of(name: str) -> Measure:
     def measure(run: Record) -> float:
         errors = run["errors"]
+        errors = {"bagged-lightgbm on raw": errors.get("lightgbm on raw")} | errors  # if no trees
         return 100 * (
             1 - errors[run["champion"] if name == "champion" else name] / errors[BASELINE]
         )
@@ -170,6 +171,20 @@ def ablation() -> str:
     return with_summary(columns)
 
 
+def reuse() -> str:
+    """The embedding's error as a multiple of that of the raw columns."""
+    runs = [run for run in read_results(RESULTS / "reuse.jsonl") if "hidden" in run]
+    encoders, ratios = ("reusable", "auto"), defaultdict[str, dict[str, float]](dict)
+    for run in sorted(runs, key=lambda run: (run["case"]["table"], run["case"]["column"])):
+        label = f"{run['case']['table']}: {run['hidden']}"
+        ratios[run["case"]["encoder"]][label] = run["embedding"] / run["raw"]
+    rows = [[name, *(f"{ratios[e][name]:.2f}" for e in encoders)] for name in ratios["auto"]]
+    rows.append(["**median**", *(f"{np.median([*ratios[e].values()]):.2f}" for e in encoders)])
+    firsts = ([r["first_component"] for r in runs if r["case"]["encoder"] == e] for e in encoders)
+    rows.append(["variance in the first component", *(f"{np.median(own):.0%}" for own in firsts)])
+    return markdown(["hidden column", *(f"`{name}`" for name in encoders)], rows)
+
+
 def noise() -> str:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for run in read_results(RESULTS / "noise.jsonl"):
@@ -195,6 +210,7 @@ def main() -> None:
         "simple-models": simple_models(runs),
         "few-labels": few_labels(every),
         "ablation": ablation(),
+        "reuse": reuse(),
         "noise": noise(),
         "history": report_history.accuracy(),
         "history-peers": report_history.beside_peers(),

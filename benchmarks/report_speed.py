@@ -44,12 +44,60 @@ def training(results: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def costs(results: dict[str, Any]) -> dict[str, str]:
+    earlier, now = results["earlier"], results["now"]
+
+    def compared(title: str, key: str, target: float, inner: str = "") -> list[str]:
+        """A target above 1 is the least ratio, one below is the most, and 0 is none."""
+        before, after = (each[key][inner] if inner else each[key] for each in (earlier, now))
+        met = after / before >= target if target > 1 else after / before <= target
+        shown = (f"{x:,.0f}" if x >= 100 else f"{x:.1f}" for x in (before, after))
+        return [
+            title,
+            *shown,
+            f"{after / before:.2f}",
+            judged(f"{target:g}", met) if target else "",
+        ]
+
+    def limited(title: str, value: float, limit: float) -> list[str]:
+        return [title, f"{value:.3g}", judged(f"{limit:g}", value <= limit)]
+
+    beside = [
+        compared("A default run on bank, seconds", "embedded", 0, "seconds"),
+        compared("Its overhead, with embedded servers", "embedded", 0.5, "overhead"),
+        compared("Its overhead, with servers running", "served", 0.5, "overhead"),
+        compared("One row through `Embedder`, ms", "embedder", 0.2),
+        compared("One row through the MLflow champion, ms", "mlflow", 0.2),
+        compared("`embed` from file to file, rows a second", "embed", 2.5),
+        compared("A run on 26 classes, seconds", "letters", 0, "seconds"),
+        compared("Its home, MB", "letters", 0, "megabytes"),
+    ]
+    letters, run = now["letters"], now["embedded"]
+    alone = [
+        limited("The home of 26 classes, MB", letters["megabytes"], 60),
+        limited(
+            "That run, in fits of one default LightGBM", letters["seconds"] / now["one_fit"], 15
+        ),
+        limited("A run on arcene (200 × 10,000), seconds", now["arcene"], 90),
+        *(
+            limited(f"bank with `--total-time-budget {budget}`, seconds", s, 1.2 * float(budget))
+            for budget, s in now["budgets"].items()
+        ),
+        limited(
+            "The `explain` step, in % of a run on bank", 100 * run["explain"] / run["seconds"], 15
+        ),
+        limited("`--reasons`, in plain predictions", now["predict"] / now["reasons"], 20),
+        limited("`similar` among a million rows, seconds once loaded", now["similar"]["later"], 1),
+    ]
+    return {
+        "beside": markdown(["", "946706e", "now", "ratio", "target"], beside),
+        "limits": markdown(["", "now", "target"], alone),
+    }
+
+
 def commands(results: dict[str, Any]) -> dict[str, str]:
-    cold, embedded = results["cold"], results["embedded"]
+    cold = results["cold"]
     limits = (
-        ("A default `run`", embedded["seconds"], 180),
-        ("Its overhead, with embedded servers", embedded["overhead"], 35),
-        ("Its overhead, with servers running", results["served"]["overhead"], 15),
         ("`embed` of one row (twice `import torch`)", cold["embed"], 2 * cold["import torch"]),
         ("`versions`", cold["versions"], 1),
     )
@@ -147,7 +195,7 @@ def store(results: dict[str, Any]) -> dict[str, str]:
 
 def main() -> None:
     blocks = {}
-    for section in (training, commands, scale, history, store):
+    for section in (training, costs, commands, scale, history, store):
         stored = json.loads((RESULTS / f"speed-{section.__name__}.json").read_bytes())
         machine = "{cores} cores of an {cpu}, {} bfloat16".format(
             "with" if stored["machine"]["bfloat16"] else "without", **stored["machine"]

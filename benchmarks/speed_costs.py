@@ -5,22 +5,31 @@ Each release is timed through its commands and its public classes, in a process 
 
 import argparse
 import json
+import os
+import socket
+import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import lightgbm
 import numpy as np
 import polars as pl
+import requests
 from harness import Record
-from speed_commands import LEARNING, best, servers
-from timing import keep, run_command, step_seconds
+from timing import best, keep, run_command, step_seconds
 
 from latentab import FeatureStore
+from latentab.cli.processes import child_server
 from latentab.home import set_library_defaults
+from latentab.tracking.backend import ui_command
 
-BUDGETS, COPIES = (40, 60), 6
+# All else in a run is overhead: imports, Prefect, validation, MLflow, the report and publishing.
+LEARNING = ("derive", "split", "prepare", "pretrain", "embed", "train")
+BUDGETS, COPIES = (30, 45), 6
 
 
 def letters(n_rows: int = 8000) -> pl.DataFrame:
@@ -37,6 +46,30 @@ def letters(n_rows: int = 8000) -> pl.DataFrame:
 def megabytes(folder: Path) -> float:
     """Files that are linked together count once."""
     return sum({(s := path.lstat()).st_ino: s.st_size for path in folder.rglob("*")}.values()) / 1e6
+
+
+@contextmanager
+def servers(folder: Path) -> Iterator[dict[str, str]]:
+    """Prefect's and MLflow's, on loopback; yields the variables that point at them."""
+    folder.mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        ports = a.getsockname()[1], b.getsockname()[1]
+    prefect = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1"]
+    variables = {
+        "PREFECT_API_URL": f"http://127.0.0.1:{ports[0]}/api",
+        "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{ports[1]}",
+    }
+    commands = (
+        ([*prefect, "--port", str(ports[0])], os.environ | {"PREFECT_HOME": str(folder)}),
+        ui_command(folder, ports[1]),
+    )
+    with ExitStack() as stack, requests.Session() as session:
+        patient = requests.adapters.Retry(100, backoff_factor=1, backoff_max=2)
+        session.mount("http://", requests.adapters.HTTPAdapter(max_retries=patient))
+        for command, url in zip(commands, variables.values(), strict=True):
+            stack.enter_context(child_server(*command, subprocess.DEVNULL))
+            session.get(f"{url}/health", timeout=60)
+        yield variables | {"PREFECT_HOME": str(folder / "client")}
 
 
 class Release:

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -31,6 +32,16 @@ def run_command(*command: Any, **variables: str) -> Record:
         raise SystemExit(f"{command} failed")
     seconds = time.perf_counter() - started
     return {"seconds": seconds, "gigabytes": usage.ru_maxrss * 1024 / 1e9, "output": output}
+
+
+def best(work: Callable[[], object]) -> float:
+    """The seconds of the better of two tries."""
+    times = []
+    for _ in range(2):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
 
 
 def step_seconds(database: Path) -> dict[str, float]:

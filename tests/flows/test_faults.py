@@ -9,10 +9,10 @@ from mlflow import MlflowClient, MlflowException
 
 from latentab.evaluation.comparison import Contest
 from latentab.feature_store.layout import FeatureSet
-from latentab.learned.model import FeatureModel
 from latentab.pipeline.commands.move import move_current
 from latentab.pipeline.state.pending import Pending
 from latentab.tracking.backend import tracking_uri
+from latentab.tracking.models import ModelLogger
 from latentab.validation.drift import Profile
 from support import table
 
@@ -119,13 +119,13 @@ def test_a_run_leaves_the_callers_mlflow_alone(cli, write, job_file, tmp_path, m
     monkeypatch.chdir(tmp_path)
     write(table())
     config, before, during = job_file(), mlflow.get_tracking_uri(), []
-    save = FeatureModel.save
+    save = ModelLogger.log
 
     def watched(*arguments):
         during.append((mlflow.get_tracking_uri(), mlflow.active_run()))
         return save(*arguments)
 
-    monkeypatch.setattr(FeatureModel, "save", watched)
+    monkeypatch.setattr(ModelLogger, "log", watched)
     cli("run", config)
     assert len(during) > 3
     assert set(during) == {(before, None)}

@@ -30,7 +30,7 @@ def explain(
 ) -> Explained:
     """``encoder`` and ``trained`` are those from before any refit, which sees the test rows."""
     derivation, labelled = LoadedVersion.of(table.files).derivation, np.zeros_like(splits.in_sample)
-    labelled[splits.in_sample] = splits.sample(table, config).labelled
+    labelled[splits.in_sample] = (sample := splits.sample(table, config)).labelled
     mask = sample_mask(labelled & (splits.codes == TEST), QUICK.rows, config.seed)
     effort = (
         QUICK if time_left() > _LEAST_SECONDS else replace(QUICK, max_columns=0, sliced_columns=0)
@@ -38,7 +38,10 @@ def explain(
     with blaming(config.data):
         for name in config.slices:
             table.source.require(name, "given as slices")
-        rows = splits.read(table, config, mask, also=[*config.slices, *derivation.needs])
+        if {*sample.frame.columns}.issuperset(also := [*config.slices, *derivation.needs]):
+            rows = sample.where(mask[splits.in_sample])
+        else:
+            rows = splits.read(table, config, mask, also=also)
         found = explain_champion(trained.load(encoder), derivation, rows, config, effort)
     files = files_in_step(folder := table.work.new_folder("explain"))
     files.path.mkdir()
