@@ -75,17 +75,13 @@ def costs(results: dict[str, Any]) -> dict[str, str]:
     letters, run = now["letters"], now["embedded"]
     alone = [
         limited("The home of 26 classes, MB", letters["megabytes"], 60),
-        limited(
-            "That run, in fits of one default LightGBM", letters["seconds"] / now["one_fit"], 15
-        ),
+        limited("That run, in fits of a plain LightGBM", letters["seconds"] / now["one_fit"], 15),
         limited("A run on arcene (200 × 10,000), seconds", now["arcene"], 90),
         *(
             limited(f"bank with `--total-time-budget {budget}`, seconds", s, 1.2 * float(budget))
             for budget, s in now["budgets"].items()
         ),
-        limited(
-            "The `explain` step, in % of a run on bank", 100 * run["explain"] / run["seconds"], 15
-        ),
+        limited("The `explain` step, in % of a run", 100 * run["explain"] / run["seconds"], 15),
         limited("`--reasons`, in plain predictions", now["predict"] / now["reasons"], 20),
         limited("`similar` among a million rows, seconds once loaded", now["similar"]["later"], 1),
     ]

@@ -284,7 +284,7 @@ def test_a_date_key_matches_a_csv_however_either_is_typed(tmp_path):
 
 def test_a_step_gets_the_words_in_a_later_column_of_numbers():
     step = {"kind": "missing", "columns": ["x"], "values": ["unknown"]}
-    derivation, _ = derive({"x": [1, 2]}, step)
+    derivation, _ = declare(pl.DataFrame({"x": [1, 2]}), step)
     made = derivation.replay(Source.of(pl.DataFrame({"x": ["7", "unknown"]}), "t"), print)[1]
     assert made.to_series().cast(pl.Int64).to_list() == [7, None]
 

@@ -60,6 +60,10 @@ def in_own_type(values: pl.Series, dtype: str) -> pl.Series:
     kind, given = kind_named(dtype), kind_of(values.dtype)
     if kind == "boolean" and given == "text":
         return checked(folded(values), _truths(values), "true or false")
+    if kind == "boolean" and given == "number" and as_number(values).is_in([0.0, 1.0]).all():
+        return as_number(values) == 1
+    if kind == "number" and given == "boolean":
+        return values.cast(pl.Int8)
     if kind == "number" and given == "text" and dtype == "Time":
         return checked(folded(values), folded(values).str.to_time(strict=False), "times of day")
     if kind == "number" and given == "text":

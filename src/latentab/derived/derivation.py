@@ -137,7 +137,7 @@ class Derivation:
                 if dtype.startswith("Date"):
                     raise
                 continue  # a step may know what to make of a word such as "unknown"
-            converted.append(own.cast(pl.Date) if dtype == "Date" else own)
+            converted.append(own.cast(getattr(pl, dtype)) if dtype in ("Date", "Float32") else own)
         return source.beside(pl.DataFrame(converted))
 
     def missing_members(self, source: Source) -> str | None:

@@ -67,7 +67,9 @@ def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
     if comparison.from_scores:
         trials["start"] = comparison.from_scores
     default: Way = "start" if "start" in trials else "columns"
-    found = {way: t.predictor.predictions(contest.validation[1]) for way, t in trials.items()}
+    found = {way: trial.validation_predictions for way, trial in trials.items()}
+    if comparison.plain_stored.predictor.decision.threshold is not None:  # the scripts have none
+        found = {way: t.predictor.predictions(contest.validation[1]) for way, t in trials.items()}
 
     def merit(predictions: np.ndarray) -> float:
         rows = comparison.validation_rows
