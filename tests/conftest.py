@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -48,6 +49,10 @@ def pytest_configure(config):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         # Not in pyproject.toml, where it would stop pytest on a host without pytest-xdist.
         config.option.dist = "worksteal"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through all the imported libraries
 
 
 def pytest_unconfigure():
@@ -108,8 +113,16 @@ def either_store(request, monkeypatch):
 def undrawn(request, monkeypatch):
     """Drawing its figures is a quarter of a small run. They are built, but drawn only for a test
     that opens a browser, for the fixtures that tests share, and in child processes."""
-    if "cli" in request.fixturenames and "page" not in request.fixturenames:
+    if "prefect_server" in request.fixturenames and "page" not in request.fixturenames:
         monkeypatch.setattr("latentab.report.images._saved", lambda figure, **options: b"")
+
+
+@pytest.fixture(autouse=True)
+def without_events(request, monkeypatch):
+    """Prefect's server takes a fifth of a small run's time to record its events and task runs.
+    A test that reads those is marked ``events``."""
+    if "prefect_server" in request.fixturenames and not request.node.get_closest_marker("events"):
+        monkeypatch.setattr("prefect.events.utilities.should_emit_events", lambda: False)
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ def named_in(page):
 
 def test_every_step_and_its_settings_are_documented():
     names = {*STEPS, *PARTS, *(name for step in STEPS.values() for name in step.model_fields)}
+    names.remove("folds")  # a run sets it, to tell new steps from those of earlier formats
     assert names <= named_in("derived.md")
     history = {*HistorySettings.model_fields, *get_args(Function)} - {"kind", "enabled"}
     assert history <= named_in("history.md")

@@ -10,7 +10,7 @@ import mlflow
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from latentab import Embedder, FeatureStore
@@ -108,7 +108,7 @@ def applied(home, path, predict):
     return pl.read_parquet(out)
 
 
-@settings(max_examples=12)
+@settings(max_examples=12, phases=[Phase.generate])  # shrinking would take minutes
 @given(
     chosen=st.fixed_dictionaries({name: st.sampled_from(own) for name, own in SPELLINGS.items()}),
     suffix=st.sampled_from(list(WRITERS)),

@@ -39,6 +39,7 @@ def test_the_store_holds_the_source_unchanged_and_reads_without_latentab(publish
     assert suffixes == {".parquet", ".json", ".safetensors", ".gz", ".npy"}
 
 
+@pytest.mark.events
 def test_each_step_is_a_task_and_the_result_keeps_the_contract(cli, home, write):
     from prefect.client.orchestration import get_client
     from prefect.client.schemas.filters import FlowRunFilter

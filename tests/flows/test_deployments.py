@@ -23,6 +23,8 @@ from prefect.states import Cancelled, Completed, Pending, Running, Scheduled
 from latentab.flows.recovery import AUTOMATION, crash_silent_runs
 from support import ROOT, free_port, running, table, wait_for
 
+pytestmark = pytest.mark.events
+
 
 def call(*command, **options):
     done = subprocess.run(

@@ -2,12 +2,15 @@
 
 import os
 
+import pytest
 import requests
 
 from latentab.cli.servers import flush_prefect
 from latentab.learned.model import FeatureModel
 from latentab.readers.source import Source
 from support import table, wait_for
+
+pytestmark = pytest.mark.events
 
 
 def last_graph(flow):
