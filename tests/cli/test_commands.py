@@ -21,6 +21,8 @@ def test_the_demo_runs_with_nothing_started_and_prints_only_its_own_lines(tmp_pa
         *QUICK_FLAGS,
         "--set",
         "pretrain.epochs=1",
+        "--models",
+        "lightgbm",
     ]
     done = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False

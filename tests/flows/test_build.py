@@ -45,7 +45,8 @@ def test_each_step_is_a_task_and_the_result_keeps_the_contract(cli, home, write)
     from prefect.client.schemas.filters import FlowRunFilter
     from prefect.client.schemas.sorting import FlowRunSort
 
-    result = cli("run", write(table()), "--target", "y", "--encoder", "recontab")
+    options = "--target", "y", "--encoder", "recontab", "--models", "lightgbm,xgboost"
+    result = cli("run", write(table()), *options)
     assert (result["name"], result["version"], result["metric"]) == ("shop", 1, "auroc")
     assert result["path"] == str(home / "store" / "shop" / "v0001" / "data")
     tried = {(score["model"], score["features"]) for score in result["scores"]}
