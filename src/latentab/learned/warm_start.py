@@ -82,7 +82,13 @@ class WarmStart:
                 weights.data.copy_(theirs[name][member])
 
     def carries_layers(self, encoder: Encoder, columns: Columns, target: Target | None) -> bool:
-        if self.whole is None or self.whole.network is None or self.whole.target != target:
+        def unscaled(own: Target | None) -> Target | None:
+            """A network standardises its target, so the offset and the scale do not matter."""
+            return own and replace(own, offset=0.0, scale=1.0)
+
+        if self.whole is None or self.whole.network is None:
+            return False
+        if unscaled(self.whole.target) != unscaled(target):
             return False
 
         def layout(encoder: Encoder, columns: Columns) -> object:
