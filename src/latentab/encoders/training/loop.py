@@ -42,7 +42,7 @@ class Options:
     start: Callable[[Encoder], None] = lambda encoder: None
     """Called with the new encoder before training. A warm start uses it to set the weights."""
     checkpoint: Path | None = None
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
 
 
 @dataclass

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig
-from latentab.data.kinds import as_number, kind_of
+from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
 from latentab.evaluation.intervals import metric_interval
 from latentab.feature_store.manifest import Performance
 from latentab.models.metrics import METRICS, choose_metric
+from latentab.pipeline.stored.weights import usable_weights
 from latentab.pipeline.update.read import Batch
 from latentab.report.numbers import score
 
@@ -67,10 +68,3 @@ def describe_performance(found: Performance) -> str:
         f"{score(found.value)} (95% interval {score(found.low)} to {score(found.high)}). At "
         f"training it was {score(found.at_training)}."
     )
-
-
-def usable_weights(rows: pl.DataFrame, config: RunConfig) -> RunConfig:
-    """Return the config without its weight if these rows lack theirs, as new rows may."""
-    weights = as_number(rows.get_column(config.weight)).to_numpy() if config.weight else np.ones(1)
-    is_usable = (np.isfinite(weights) & (weights >= 0)).all() and weights.any()
-    return config if is_usable else config.model_copy(update={"weight": None})

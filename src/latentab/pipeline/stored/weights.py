@@ -1,0 +1,13 @@
+"""The weights of rows that came after training."""
+
+import polars as pl
+
+from latentab.config import RunConfig
+from latentab.data.kinds import as_number
+
+
+def usable_weights(rows: pl.DataFrame, config: RunConfig) -> RunConfig:
+    """Return the config without its weight if these rows lack theirs, as new rows may."""
+    weights = as_number(rows.get_column(config.weight)).to_numpy() if config.weight else np.ones(1)
+    is_usable = (np.isfinite(weights) & (weights >= 0)).all() and weights.any()
+    return config if is_usable else config.model_copy(update={"weight": None})
