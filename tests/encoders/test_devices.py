@@ -15,7 +15,7 @@ from latentab.errors import InputError
 from networks import every_encoder, examples, fit
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-GRAPHED, PLAIN = Options(device="cuda"), Options(device="cuda", cuda_graphs=False)
+GRAPHED, PLAIN = Options(device="cuda", cuda_graphs=True), Options(device="cuda")
 
 
 def losses_of(history):

@@ -1,5 +1,6 @@
 """The weights of rows that came after training."""
 
+import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig
