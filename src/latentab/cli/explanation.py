@@ -9,7 +9,7 @@ from rich.table import Table
 
 from latentab.explanation.record import Explanation
 from latentab.models.metrics import METRICS
-from latentab.report.numbers import score, signed, span
+from latentab.report.numbers import score, signed_alike, span
 
 _MAX_COLUMNS, _MAX_SLICES = 20, 12
 
@@ -23,6 +23,7 @@ def show_explanation(console: Console, result: dict[str, Any]) -> None:
         style="bold",
     )
     console.print(f"Importance: how much worse the {metric} gets when a column is shuffled.")
+    signed = signed_alike(each.value for each in found.importance[:_MAX_COLUMNS])
     rows = [(i.column, signed(i.value), span(i.low, i.high, signed)) for i in found.importance]
     console.print(_table(("column", "importance", "95% interval"), rows[:_MAX_COLUMNS], len(rows)))
     console.print("Slices, weakest first. Only those marked weak are worse than chance explains.")
