@@ -1,6 +1,7 @@
 """Write the speed benchmarks' results into docs/scale.md."""
 
 import json
+from collections import defaultdict
 from typing import Any
 
 from harness import RESULTS
@@ -190,9 +191,11 @@ def store(results: dict[str, Any]) -> dict[str, str]:
 
 
 def main() -> None:
-    blocks = {}
+    blocks = defaultdict[str, str](lambda: "*This table has no recorded result.*")
     for section in (training, costs, commands, scale, history, store):
-        stored = json.loads((RESULTS / f"speed-{section.__name__}.json").read_bytes())
+        if not (path := RESULTS / f"speed-{section.__name__}.json").exists():
+            continue
+        stored = json.loads(path.read_bytes())
         machine = "{cores} cores of an {cpu}, {} bfloat16".format(
             "with" if stored["machine"]["bfloat16"] else "without", **stored["machine"]
         )
