@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-from pyarrow import dataset, parquet
+from pyarrow import parquet
 
 from latentab.config import CsvSettings
 from latentab.errors import InputError, is_disk_full
@@ -82,6 +82,8 @@ def _batches(column: pl.LazyFrame) -> Iterator[pl.Series]:
 
 
 def _from_feather(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
+    from pyarrow import dataset  # it imports pandas, which is slow
+
     try:
         rows = dataset.dataset(str(path), format="feather")
         whole = pa.schema(map(_without_views, rows.schema), rows.schema.metadata)
