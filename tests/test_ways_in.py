@@ -29,7 +29,7 @@ def people(n, seed=0):
         {
             "id": [f"Zoë {seed}-{i}" for i in range(n)],
             "x": rng.integers(0, 50, n).astype(float),
-            "member": pl.Series(rng.random(n) < 0.5).scatter(0, None),
+            "member": pl.Series(rng.random(n) < 0.5).scatter(np.arange(0, n, 3), None),
             "city": rng.choice(["Köln", "São Paulo", "Oslo"], n),
             "zip": rng.choice(["007", "010", "123"], n),
             "size": rng.choice([1, 2, 30], n),
