@@ -3,7 +3,7 @@
 import logging
 import sys
 from argparse import Namespace
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -287,16 +287,12 @@ def _apply(options: Namespace, predict: bool) -> Document:
     with importing():
         from latentab.pipeline.commands.applier import Wanted
         from latentab.pipeline.commands.apply import apply_version
+        from latentab.pipeline.state.cluster import connected
 
     wanted = Wanted(True, options.reasons, options.interval) if predict else Wanted()
     overrides = _overrides(options)
-    if (address := overrides.pop("dask", None)) is None:
-        return apply_version(
-            home, version, options.data, options.out, overrides, wanted, options.at
-        )
-    from latentab.pipeline.state.cluster import connected
-
-    with connected(address, home) as client:
+    address = overrides.pop("dask", None)
+    with nullcontext() if address is None else connected(address, home) as client:
         given = options.data, options.out, overrides, wanted, options.at
         return apply_version(home, version, *given, client)
 

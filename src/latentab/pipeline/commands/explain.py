@@ -18,11 +18,10 @@ from latentab.feature_store.layout import Version
 from latentab.loaded_version import LoadedVersion
 from latentab.names import stored_name
 from latentab.pipeline.stored.seen_rows import learned_from
-from latentab.pipeline.stored.weights import usable_weights
+from latentab.pipeline.stored.weights import MIN_ROWS, usable_weights
 from latentab.readers.source import blaming, open_source
 
 log = logging.getLogger("latentab")
-MIN_ROWS = 30
 
 
 def explain_version(version: Version, slices: Sequence[str]) -> dict[str, Any]:

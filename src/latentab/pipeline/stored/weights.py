@@ -1,10 +1,12 @@
-"""The weights of rows that came after training."""
+"""Scoring the rows that came after training: how many it takes, and with which weights."""
 
 import numpy as np
 import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.kinds import as_number
+
+MIN_ROWS = 30
 
 
 def usable_weights(rows: pl.DataFrame, config: RunConfig) -> RunConfig:

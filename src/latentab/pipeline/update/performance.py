@@ -12,11 +12,9 @@ from latentab.data.rows import Rows
 from latentab.evaluation.intervals import metric_interval
 from latentab.feature_store.manifest import Performance
 from latentab.models.metrics import METRICS, choose_metric
-from latentab.pipeline.stored.weights import usable_weights
+from latentab.pipeline.stored.weights import MIN_ROWS, usable_weights
 from latentab.pipeline.update.read import Batch
 from latentab.report.numbers import score
-
-MIN_ROWS = 30
 
 
 def measure_performance(
