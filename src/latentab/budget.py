@@ -18,8 +18,17 @@ _LEAST_ROUNDS = 5
 @dataclass
 class Allowance:
     deadline: float
+    outer: "Allowance | None" = None
     cut_short: bool = False
     """Whether a model inside it was stopped before its best round."""
+
+    @property
+    def end(self) -> float:
+        return min(self.deadline, self.outer.end) if self.outer else self.deadline
+
+    def expire(self) -> None:
+        """Make the models inside it stop at their next round, in whatever thread they are."""
+        self.deadline = -math.inf
 
 
 _current = ContextVar[Allowance | None]("allowance", default=None)
@@ -27,7 +36,7 @@ _current = ContextVar[Allowance | None]("allowance", default=None)
 
 def time_left() -> float:
     allowance = _current.get()
-    return math.inf if allowance is None else max(allowance.deadline - time.monotonic(), 0)
+    return math.inf if allowance is None else max(allowance.end - time.monotonic(), 0)
 
 
 @contextmanager
@@ -37,7 +46,7 @@ def allowing(seconds: float | None, optional: bool = False) -> Iterator[Allowanc
     If ``optional`` work is cut short, that does not count for the allowance around it.
     """
     outer = _current.get()
-    own = Allowance(time.monotonic() + min(time_left(), math.inf if seconds is None else seconds))
+    own = Allowance(time.monotonic() + (math.inf if seconds is None else seconds), outer)
     token = _current.set(own)
     try:
         yield own

@@ -9,6 +9,7 @@ import time
 import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from filelock import FileLock
@@ -73,12 +74,24 @@ def prefect_running(home: Path, check: Callable[[], object] = lambda: None) -> I
             check()
         import_for_training()
 
+    def use_the_wait() -> None:
+        """A new home's server is the slower to start, so do now what the steps would do later."""
+        get_ready()
+        if is_new:
+            from latentab.tracking.backend import open_client
+
+            with importing():
+                import_module("torch._dynamo")  # as torch's optimisers do
+                if "MLFLOW_TRACKING_URI" not in os.environ:
+                    open_client(home)
+
+    is_new = not (home / "prefect").exists()
     if configure_prefect(home):
         get_ready()
         yield
         return
 
-    with own_prefect_server(home, meanwhile=get_ready) as url:
+    with own_prefect_server(home, meanwhile=use_the_wait) as url:
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         with temporary_settings({PREFECT_API_URL: url}):

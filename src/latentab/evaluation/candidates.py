@@ -46,6 +46,11 @@ class Candidate:
         """The name under which ``models`` and ``model_settings`` know it."""
         return "lightgbm" if self.model == FROM_SCORES else self.model
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether it can be fitted beside another: it keeps to the threads that it is given."""
+        return self.library in ("lightgbm", "xgboost", BAGGED, BLEND)
+
     def boosting(self, shared: Boosting, config: RunConfig) -> Boosting:
         """Return the shared settings, with the user's own for this kind of model."""
         return shared.with_own(parse_settings(config.model_settings).get(self.library, {}))

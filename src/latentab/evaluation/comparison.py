@@ -1,5 +1,6 @@
 """Fit every candidate model, choose among them on validation rows, and score them on test rows."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from latentab.learned.model import FeatureModel, Features
 from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting
 from latentab.models.metrics import Metric, choose_metric, metrics_for
+from latentab.models.threads import side_by_side
 from latentab.progress import progress_bar
 
 
@@ -196,10 +198,15 @@ class Contest:
     def _in_turn(self, candidates: list[Candidate]) -> Iterator[Trial]:
         """Raw models may take more of the time, since cutting them short would fake a lift."""
         claims = [(4 if each.is_raw else 1) if each.kind else 0.1 for each in candidates]
-        for place, candidate in enumerate(candidates):
+
+        def trial(place: int) -> Trial:
             with share(claims[place] / sum(claims[place:])):
-                trial = self.trial(candidate)
-            yield trial
+                return self.trial(candidates[place])
+
+        features = self.train[1]
+        n_cells = features.raw.values.size + features.embedding.size + features.scores.size
+        is_safe = all(each.is_thread_safe for each in candidates)
+        return side_by_side(trial, range(len(candidates)), n_cells if is_safe else math.inf)
 
     def decide(self, trials: Iterable[Trial] | None = None) -> Comparison:
         """Compare the candidates. They are fitted here, unless their ``trials`` are given."""

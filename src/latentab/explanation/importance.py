@@ -1,6 +1,6 @@
 """Permutation importance of the source columns, through the learned columns and the champion."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from latentab.evaluation.predictor import Predictor
 from latentab.explanation.record import Importance
 from latentab.explanation.sources import SourceColumn, stacked
 from latentab.models.metrics import Metric
+from latentab.models.threads import one_for_each_core
 
 _CELLS_AT_ONCE = 200_000
 
@@ -50,15 +51,21 @@ def _shuffled_predictions(
     typed: Inputs,
     donors: list[Inputs],
     metric: Metric,
-) -> Iterator[np.ndarray]:
-    """Yield ``[shuffles, rows, outputs]`` for each column. Few rows are predicted in batches."""
+) -> list[np.ndarray]:
+    """Return ``[shuffles, rows, outputs]`` for each column. Few rows are predicted in batches."""
     n_cells = len(donors) * (typed.numbers.size + typed.codes.size)
     size = max(_CELLS_AT_ONCE // n_cells, 1)
-    for start in range(0, len(sources), size):
+
+    def predicted(start: int) -> np.ndarray:
         batch = sources[start : start + size]
         changed = stacked([source.replaced(typed, each) for source in batch for each in donors])
         found = _predicted(champion, changed, metric)
-        yield from found.reshape(len(batch), len(donors), len(typed), -1)
+        return found.reshape(len(batch), len(donors), len(typed), -1)
+
+    with one_for_each_core() as pool:
+        return [
+            each for found in pool.map(predicted, range(0, len(sources), size)) for each in found
+        ]
 
 
 def _predicted(champion: Predictor, typed: Inputs, metric: Metric) -> np.ndarray:

@@ -18,6 +18,7 @@ from latentab.learned.target_statistics import TargetStatistics
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.lightgbm_model import LightGBM
 from latentab.models.metrics import training_loss
+from latentab.models.threads import side_by_side
 from latentab.models.tuning import TreeSettings, fit_best, validation_loss
 
 # Format 2 added ``categories``, ``tree_settings`` and the file of statistics, and format 3
@@ -106,11 +107,17 @@ class Scorer:
                 categories, fitted[first], settings = fitting.choose(first)
             if target.task == "multiclass" and assembled((first,)).network_share >= _TREELESS_SHARE:
                 return treeless
-        for member in [member for member in taught if member not in fitted]:
+        others = [member for member in taught if member not in fitted]
+
+        def trees_of(member: int) -> LightGBM:
             own = replace(fitting.boosting_of(member), **settings)
             own = replace(own, max_rounds=rounds[member]) if rounds else own
-            with share(1 / (len(taught) - len(fitted))):
-                fitted[member] = LightGBM.fit(*fitting.samples(member, categories), target, own)
+            with share(1 / len(others[others.index(member) :])):
+                return LightGBM.fit(*fitting.samples(member, categories), target, own)
+
+        each = side_by_side(trees_of, others, train.matrix.values.size)
+        for member, trees in zip(others, each, strict=True):
+            fitted[member] = trees
             on_progress(len(fitted) / len(taught))
         return assembled(serving)
 

@@ -3,6 +3,7 @@ the champion again after a refit."""
 
 import json
 import logging
+import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def train(
     table: Table, splits: Splits, encoder: Encoder, embedded: Embedded, config: RunConfig
 ) -> Trained:
     folder, inputs = table.work.new_folder("train"), (table, splits, encoder, embedded, config)
-    contest, trials = _contest(*inputs), None
+    started, contest, trials = time.monotonic(), _contest(*inputs), None
     with time_for("candidates", table, splits, config):
         if spread := cluster.get():
             seconds = time_left() / len(contest.candidates)
@@ -70,8 +71,7 @@ def train(
             usage = recommend_usage(contest, comparison)
         history = measure_history_lift(contest, comparison, names) if names else None
     del contest
-    seconds = sum(trial.seconds for trial in comparison.trials)
-    log.info("Trained %d models in %.0f s", len(comparison.trials), seconds)
+    log.info("Trained %d models in %.0f s", len(comparison.trials), time.monotonic() - started)
     for position, trial in enumerate(comparison.trials):
         trial.predictor.save(folder / str(position))
     place = [id(trial) for trial in comparison.trials].index(id(comparison.champion))
