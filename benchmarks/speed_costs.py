@@ -6,20 +6,20 @@ Each release is timed through its commands and its public classes, in a process 
 import argparse
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 import polars as pl
 import requests
 from harness import Record
+from lightgbm import LGBMClassifier
 from timing import best, keep, run_command, step_seconds
 
 from latentab import FeatureStore
@@ -29,7 +29,7 @@ from latentab.tracking.backend import ui_command
 
 # All else in a run is overhead: imports, Prefect, validation, MLflow, the report and publishing.
 LEARNING = ("derive", "split", "prepare", "pretrain", "embed", "train")
-BUDGETS, COPIES = (30, 45), 6
+BUDGETS, COPIES = (30, 60), 6
 
 
 def letters(n_rows: int = 8000) -> pl.DataFrame:
@@ -75,8 +75,8 @@ def servers(folder: Path) -> Iterator[dict[str, str]]:
 class Release:
     def __init__(self, python: str, data: Path, scratch: Path) -> None:
         self.python, self.data, self.scratch = python, data, scratch
-        self.bank, self.home = data / "bank.parquet", scratch / "bank"
-        scratch.mkdir()
+        self.bank, self.home = data / "bank.parquet", scratch / "embedded"
+        scratch.mkdir(parents=True, exist_ok=True)
 
     def seconds(self, *words: object, home: Path | None = None, **variables: str) -> float:
         command = self.python, "-m", "latentab", *words, "--home", home or self.home
@@ -97,34 +97,56 @@ class Release:
             times.append(min(self.seconds(*words) for _ in range(2)))
         return len(rows) / (times[0] - times[1])
 
+    def measured(self, parts: dict[str, Callable[[], object]]) -> Record:
+        """Measure each part whose result is not in the scratch folder yet."""
+        for name, measure in parts.items():
+            if not (path := self.scratch / f"{name}.json").exists():
+                shutil.rmtree(self.scratch / name, ignore_errors=True)
+                path.write_text(json.dumps(measure()))
+                print(self.scratch.name, name, path.read_text(), flush=True)
+        return {name: json.loads((self.scratch / f"{name}.json").read_bytes()) for name in parts}
+
     def common(self) -> Record:
-        found: Record = {"embedded": self.run(self.home, self.home / "prefect" / "prefect.db")}
-        with servers(served := self.scratch / "servers") as variables:
-            found["served"] = self.run(self.scratch / "other", served / "prefect.db", **variables)
-        timed = run_command(
-            self.python, Path(__file__).with_name("speed_one_row.py"), self.home, self.bank
+        def served() -> Record:
+            with servers(folder := self.scratch / "served") as variables:
+                return self.run(folder / "home", folder / "prefect.db", **variables)
+
+        def one_row() -> Record:
+            script = Path(__file__).with_name("speed_one_row.py")
+            return json.loads(run_command(self.python, script, self.home, self.bank)["output"])
+
+        def many_classes() -> Record:
+            letters().write_parquet(path := self.scratch / "letters.parquet")
+            home = self.scratch / "letters"
+            seconds = self.seconds("run", path, "--target", "y", home=home)
+            return {"seconds": seconds, "megabytes": megabytes(home)}
+
+        return self.measured(
+            {
+                "embedded": lambda: self.run(self.home, self.home / "prefect" / "prefect.db"),
+                "served": served,
+                "one_row": one_row,
+                "embed": lambda: self.rate("embed", COPIES),
+                "letters": many_classes,
+            }
         )
-        found |= json.loads(timed["output"]) | {"embed": self.rate("embed", COPIES)}
-        letters().write_parquet(path := self.scratch / "letters.parquet")
-        seconds = self.seconds(
-            "run", path, "--target", "y", home=(home := self.scratch / "letters")
-        )
-        return found | {"letters": {"seconds": seconds, "megabytes": megabytes(home)}}
 
     def newest(self) -> Record:
         def run(table: Path, name: str, *options: object) -> float:
             return self.seconds("run", table, *options, home=self.scratch / name)
 
         frame, budget = letters(), ("--target", "y", "--total-time-budget")
-        fit = lightgbm.LGBMClassifier(verbosity=-1).fit
-        return {
-            "one_fit": best(lambda: fit(frame.drop("y").to_numpy(), frame["y"].to_numpy())),
-            "arcene": run(self.data / "arcene.parquet", "arcene", "--target", "Class"),
-            "budgets": {s: run(self.bank, f"in-{s}", *budget, s) for s in BUDGETS},
-            "predict": self.rate("predict", COPIES),
-            "reasons": self.rate("predict", 1, "--reasons", 3),
-            "similar": self.similar(),
-        }
+        rows, labels = frame.drop("y").to_numpy(), frame["y"].to_numpy()
+        return self.measured(
+            {
+                "one_fit": lambda: best(lambda: LGBMClassifier(verbosity=-1).fit(rows, labels)),
+                "arcene": lambda: run(self.data / "arcene.parquet", "arcene", "--target", "Class"),
+                "budgets": lambda: {s: run(self.bank, f"budgets/{s}", *budget, s) for s in BUDGETS},
+                "predict": lambda: self.rate("predict", COPIES),
+                "reasons": lambda: self.rate("predict", 1, "--reasons", 3),
+                "similar": self.similar,
+            }
+        )
 
     def similar(self) -> Record:
         """Seconds for the first search among a million rows, and for each later one."""
@@ -133,7 +155,7 @@ class Release:
             path := self.scratch / "many.parquet"
         )
         quick = "--id", "id", "--time-budget", 2, "--memory-budget", "20MB"
-        self.seconds("run", path, *quick, home=(home := self.scratch / "many"))
+        self.seconds("run", path, *quick, home=(home := self.scratch / "similar"))
         store, started = FeatureStore(home), time.perf_counter()
         store.similar("many", 1)
         return {
@@ -146,14 +168,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with bank.parquet and arcene.parquet")
     parser.add_argument("earlier", help="the Python of an environment with commit 946706e")
+    parser.add_argument("scratch", type=Path, help="a folder to work in, and to resume from")
     options = parser.parse_args()
     set_library_defaults()
-    with tempfile.TemporaryDirectory() as scratch:
-        earlier, now = (
-            Release(python, options.data.absolute(), Path(scratch, name))
-            for name, python in (("earlier", options.earlier), ("now", sys.executable))
-        )
-        keep("costs", {"earlier": earlier.common(), "now": now.common() | now.newest()})
+    earlier, now = (
+        Release(python, options.data.absolute(), options.scratch.absolute() / name)
+        for name, python in (("earlier", options.earlier), ("now", sys.executable))
+    )
+    keep("costs", {"earlier": earlier.common(), "now": now.common() | now.newest()})
 
 
 if __name__ == "__main__":

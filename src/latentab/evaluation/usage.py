@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
@@ -140,7 +141,11 @@ def _linear(contest: Contest) -> list[tuple[Any, dict[str, Any]]]:
     given = features.embedding.astype(np.float64), rows.fit_labels
     for penalty in _PENALTIES:
         own = {"C": 1 / penalty, "max_iter": _MAX_ITERATIONS} if classes else {"alpha": penalty}
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # numpy and scipy each have a pool of BLAS threads, and the two spin in each other's way.
+        with (
+            threadpool_limits(1, "blas"),
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
             fitted.append((kind(**own).fit(*given, rows.weights / rows.weights.mean()), own))
     return fitted
 

@@ -27,7 +27,7 @@ class RowsModel(PythonModel):
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         model, champion = self.version.model, self.version.champion
-        names = stored_names(list(map(str, model_input.columns)))
+        names = stored_names(list(map(str, model_input.columns.tolist())))
         columns, derivation = model.preprocessor.columns, self.version.derivation
         typed = read_rows(model_input, names, columns, derivation, log.warning).typed
         if champion:

@@ -54,7 +54,7 @@ def _wrap_mlflow() -> None:
 
     def enforce_unless_ours(rows: Any, schema: Schema, *others: Any, **named: Any) -> Any:
         if isinstance(rows, pd.DataFrame) and _is_ours(schema):
-            given, needed = list(map(str, rows.columns)), schema.required_input_names()
+            given, needed = list(map(str, rows.columns.tolist())), schema.required_input_names()
             if {*given, *matching_names(given, needed).values()}.issuperset(needed):
                 return rows
         return enforce and enforce(rows, schema, *others, **named)
