@@ -13,7 +13,7 @@ from latentab.data.split import TEST, TRAIN, VALIDATION, split_rows
 from latentab.encoders.inputs import FIRST_LEVEL, Inputs
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.predictor import Predictor
-from latentab.learned.fitting import fit_features
+from latentab.learned.fitting import Choices, fit_features
 from latentab.learned.folds import NO_FOLD
 from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting
@@ -66,7 +66,12 @@ def measure(data: Path, case: Record) -> Record:
     split, target = split_rows(rows, config), rows.target
     assert target is not None
     parts = [rows.where(split == code) for code in (TRAIN, VALIDATION, TEST)]
-    model = fit_features(Preprocessor.fit(parts[0].frame, config), parts[0], parts[1], config).model
+    fitted = fit_features(Preprocessor.fit(parts[0].frame, config), parts[0], parts[1], config)
+    if config.refit:  # unlike a run's refit, it leaves out the test rows, which then still score it
+        both = rows.where(np.isin(split, (TRAIN, VALIDATION)))
+        kept = Choices(fitted.history.kept, fitted.model.scorer)
+        fitted = fit_features(Preprocessor.fit(both.frame, config), both, kept, config)
+    model = fitted.model
     assert model.network is not None
     features = [model.features(part.frame) for part in parts]
     coded = [

@@ -58,6 +58,7 @@ def same(column):
 
 
 SPELLINGS = {
+    "id": [same, decomposed, padded],
     "x": [same, lambda c: c.cast(pl.Int16), lambda c: c.cast(pl.Float32), padded],
     "member": [
         same,
@@ -108,7 +109,7 @@ def applied(home, path, predict):
     return pl.read_parquet(out)
 
 
-@settings(max_examples=12, phases=[Phase.generate])  # shrinking would take minutes
+@settings(max_examples=10, phases=[Phase.generate])  # shrinking would take minutes
 @given(
     chosen=st.fixed_dictionaries({name: st.sampled_from(own) for name, own in SPELLINGS.items()}),
     suffix=st.sampled_from(list(WRITERS)),
@@ -141,6 +142,13 @@ def test_every_way_in_gives_the_clean_rows_result(
     served = models["champion"].predict(spelled.to_pandas())
     assert served["proba_Sí"].to_numpy() == pytest.approx(shares["proba_Sí"], abs=1e-6)
     assert served["prediction"].tolist() == shares["prediction"].to_list()
+
+    shutil.copytree(home / "store", folder / "store", symlinks=True)
+    assert update(folder, "people", str(path), {})["added"] == n_rows
+    for keys in (clean, spelled):
+        events = keys.select("id", at=datetime(2099, 1, 1))
+        with pytest.warns(match="without --time"):
+            assert learned(FeatureStore(folder).join(events, "people", "id", "at")) == values
 
 
 def test_update_join_and_delete_find_a_key_and_a_label_in_any_spelling(trained, cli, home, write):

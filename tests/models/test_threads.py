@@ -3,6 +3,8 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 
 import catboost
 import lightgbm
@@ -12,12 +14,15 @@ import threadpoolctl
 import torch
 from sklearn.ensemble import RandomForestRegressor
 
+from latentab import budget
 from latentab.config import BoostingSettings
+from latentab.data.split import split_rows
 from latentab.data.target import Target
-from latentab.models import model_class
+from latentab.evaluation.cross_validation import fit_and_compare
+from latentab.models import model_class, threads
 from latentab.models.base import Boosting, Matrix, Sample
-from latentab.models.threads import limited_threads, thread_count
-from support import table
+from latentab.models.threads import limited_threads, side_by_side, thread_count
+from support import config_of, rows_of, table
 
 
 @pytest.fixture
@@ -75,6 +80,52 @@ def test_torch_and_blas_are_held_to_the_quota_and_then_released(quota_of_one):
             assert sizes() == {2}
     finally:
         torch.set_num_threads(before)
+
+
+def test_small_fits_run_together_on_a_share_of_the_threads(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "6")
+    together = threading.Barrier(3, timeout=60)
+
+    def fit(item):
+        together.wait()
+        return item, thread_count()
+
+    assert list(side_by_side(fit, "abc", 100)) == [("a", 2), ("b", 2), ("c", 2)]
+    assert list(side_by_side(lambda _: thread_count(), "abc", 1e9)) == [6] * 3
+    with budget.allowing(1000):
+        assert list(side_by_side(lambda _: thread_count(), "abc", 100)) == [6] * 3
+
+
+def test_a_fit_that_fails_stops_the_one_beside_it(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    together, stopped = threading.Barrier(2, timeout=60), []
+
+    def fit(fails):
+        with budget.share(0.5):
+            together.wait()
+            if fails:
+                raise KeyError
+            for _ in range(6000):
+                if budget.must_stop(100):
+                    return stopped.append(True)
+                time.sleep(0.01)
+
+    with pytest.raises(KeyError):
+        list(side_by_side(fit, [True, False], 100))
+    assert (stopped, budget.must_stop(100)) == ([True], False)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_fits_side_by_side_give_the_numbers_of_fits_in_turn(monkeypatch, task):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    config, found = config_of(), []
+    rows = rows_of(table(task=task), config)
+    for most in (4, 1):
+        monkeypatch.setattr(threads, "_MAX_AT_ONCE", most)
+        trials = fit_and_compare(rows, split_rows(rows, config), config)[1].trials
+        found.append(np.hstack([trial.test_predictions for trial in trials]))
+    assert found[0].shape[1] == 11
+    np.testing.assert_allclose(*found, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,8 @@ def _bits(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
         whole = (np.abs(numbers) < 2.0**63) & (np.floor(numbers) == numbers)
         bits = np.where(whole, np.where(whole, numbers, 0).astype(np.int64), numbers.view(np.int64))
         return bits.view(np.uint64), ~np.isnan(numbers)
+    if not values.has_nulls():
+        return values.cast(pl.UInt64, wrap_numerical=True).to_numpy(), np.ones(len(values), bool)
     unsigned = values.fill_null(0).cast(pl.UInt64, wrap_numerical=True)
     return unsigned.to_numpy(), values.is_not_null().to_numpy()
 

@@ -53,7 +53,9 @@ def as_number(values: pl.Series) -> pl.Series:
         return checked(values, _nulls(values, pl.Float64()), "numbers")
     if values.dtype in (pl.Duration, pl.Time):
         return values.cast(pl.Duration("us")).cast(pl.Float64) / 1e6
-    return values.cast(pl.Float64).fill_nan(None)
+    numbers = values.cast(pl.Float64)
+    # fill_nan costs much for each call, which adds up over thousands of columns.
+    return numbers if math.isfinite(numbers.sum()) else numbers.fill_nan(None)
 
 
 def as_text(values: pl.Series) -> pl.Series:

@@ -211,9 +211,10 @@ class AutoEncoder(Encoder):
         x = self.inputs(features, generator)
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             # Scaling the first layer's weights is equivalent to scaling its inputs, and cheaper.
-            x = functional.silu(
-                torch.baddbmm(bias, weight if layer else weight * self.scales.mT, x)
-            )
+            x = torch.baddbmm(bias, weight if layer else weight * self.scales.mT, x)
+            if x.requires_grad and x.is_cpu:
+                x.register_hook(_without_subnormals)
+            x = functional.silu(x)
             if generator is not None and self.settings.dropout:
                 x = x * self._mask(x, generator)
         with torch.autocast(x.device.type, enabled=False):
@@ -251,3 +252,11 @@ class AutoEncoder(Encoder):
             for i, n in enumerate(self.levels)
         )
         return torch.cat([scaled, *hot], dim=2)
+
+
+def _without_subnormals(gradient: Tensor) -> Tensor:
+    """Rows that are fitted perfectly have gradients so small that a CPU is slow to multiply them.
+
+    ``torch.set_flush_denormal`` would reach only one of torch's threads.
+    """
+    return functional.hardshrink(gradient, 1e-20)

@@ -109,7 +109,8 @@ class InputLayer(nn.Module):
         if self.periodic:
             parts.append(self.periodic(scaled).flatten(1, 2))
         dtype = torch.bfloat16 if torch.is_autocast_enabled(scaled.device.type) else torch.float32
-        return torch.cat([part.to(dtype) for part in parts], dim=1)
+        # An empty table among them would make autograd compute a gradient for every plain number.
+        return torch.cat([part.to(dtype) for part in parts if part.shape[1]], dim=1)
 
     def owners(self) -> Tensor:
         """Return the index of the column behind each output of ``forward``.

@@ -15,7 +15,7 @@ import numpy as np
 _BITS, _FULL = 32, 0xFFFF_FFFF
 # Beyond these, walking the trees is quicker, or the table takes too much memory.
 _MAX_FEATURES, _MAX_TABLE_WORDS = 150, 8_000_000
-_BLOCK_WORDS = 200_000
+_BLOCK_WORDS = 800_000
 # The bits of LightGBM's "decision_type".
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _SPLIT_FIELDS = ("split_feature", "threshold", "decision_type", "left_child", "right_child")

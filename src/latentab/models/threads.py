@@ -21,7 +21,8 @@ import threadpoolctl
 
 from latentab.budget import allowing, time_left
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 # A larger fit keeps its threads busy, and several at once would multiply the memory.
 _SMALL_CELLS, _MAX_AT_ONCE = 3_000_000, 4
 _own = threading.local()

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import mlflow
+import yaml
 from mlflow.entities import LoggedModelOutput
-from mlflow.models import Model
 
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.files import files_in, share
@@ -30,7 +30,7 @@ class ModelLogger:
 
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._written = scratch, dict[Path, Path]()
-        self._templates: dict[object, Path] = {}
+        self._templates: dict[tuple[str, ...], Path] = {}
         (scratch / CODE).write_bytes(code_archive())
 
     def log(self, run: Run, name: str, loaded: LoadedVersion, predictor: Path | None = None) -> str:
@@ -48,13 +48,20 @@ class ModelLogger:
             own = loaded.artifact_files(predictor)
             files = {f"artifacts/{ARTIFACT}/{inside}": path for inside, path in own.items()}
             files |= files_in(template) | {CODE: self._scratch / CODE}
-            described = Model.load(files.pop("MLmodel"))
+            described = yaml.safe_load(files.pop("MLmodel").read_bytes())
             for inside, path in files.items():
                 self._write(path, folder / inside)
-            described.artifact_path, described.run_id = logged.artifact_location, run.id
-            described.model_id = described.model_uuid = model_id
-            described.model_size_bytes = sum(path.stat().st_size for path in files.values())
-            described.save(folder / "MLmodel")
+            described |= {
+                "artifact_path": logged.artifact_location,
+                "run_id": run.id,
+                "model_id": model_id,
+                "model_uuid": model_id,
+                "model_size_bytes": sum(path.stat().st_size for path in files.values()),
+                "signature": signature_of(loaded, predicts=predictor is not None).to_dict(),
+            }
+            # MLflow's own writer is pure Python, and takes seconds for a wide table's signature.
+            text = yaml.dump(described, Dumper=yaml.CSafeDumper)
+            (folder / "MLmodel").write_text(text, "utf-8")
             if not is_local:
                 client.log_model_artifacts(model_id, str(folder))
             client.log_outputs(run.id, [LoggedModelOutput(model_id, step=0)])
@@ -72,23 +79,22 @@ class ModelLogger:
             self._written[source] = shutil.copyfile(source, target)
 
     def _template(self, loaded: LoadedVersion, predictor: Path | None) -> Path:
-        """Return a saved model without its artifact. Saving one is slow, so they are reused."""
+        """Return a saved model without its artifact and signature. Saving one is slow."""
         model, kind = loaded.model, Predictor.candidate_in(predictor).model if predictor else None
         pins = requirements(kind, model.preprocessor.columns)
-        if (key := (pins, id(loaded), predictor is None)) not in self._templates:
+        if pins not in self._templates:
             folder = Path(mkdtemp(dir=self._scratch))
             (folder / ARTIFACT).mkdir()
             mlflow.pyfunc.save_model(
                 folder / "model",
                 python_model=str(Path(__file__).with_name("model_script.py")),
                 artifacts={ARTIFACT: str(folder / ARTIFACT)},
-                signature=signature_of(loaded, predicts=predictor is not None),
                 pip_requirements=list(pins),
             )
             for compiled in list(folder.rglob("__pycache__")):
                 shutil.rmtree(compiled)
-            self._templates[key] = folder / "model"
-        return self._templates[key]
+            self._templates[pins] = folder / "model"
+        return self._templates[pins]
 
 
 @contextmanager
