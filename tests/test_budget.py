@@ -40,12 +40,14 @@ def test_a_share_is_of_what_is_left_and_optional_work_cuts_nothing_short(clock):
 
 def test_every_kind_of_model_stops_in_time_and_says_so(clock):
     endless = {"max_rounds": 10**5, "patience": 10**5, "learning_rate": 1e-3}
-    config = config_of(boosting=endless, models="lightgbm,xgboost,catboost,mlp")
+    config = config_of(
+        boosting=endless, models="lightgbm,xgboost,catboost,mlp", evaluation__resamples=1000
+    )
     rows, clock.tick = rows_of(table(), config), 1
     with budget.allowing(1000):
         fitted, comparison = fit_and_compare(rows, split_rows(rows, config), config)
     assert 900 < clock.seconds < 1200
-    assert fitted.history.cut_short
+    assert (fitted.history.cut_short, comparison.n_resamples) == (True, 200)
     boosted = [t for t in comparison.trials if "boost" in t.predictor.candidate.model]
     assert all(trial.cut_short for trial in [*boosted, comparison.plain_raw])
     assert (

@@ -29,6 +29,9 @@ from latentab.models.metrics import Metric, choose_metric, metrics_for
 from latentab.models.threads import side_by_side
 from latentab.progress import progress_bar
 
+# Once the time budget has cut a model short. They give an interval's width to about 5%.
+_HURRIED_RESAMPLES = 200
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -222,13 +225,14 @@ class Contest:
                 done.append(trial)
                 advance(len(done) / len(candidates + extra))
         raw, stored = map({trial.predictor.candidate: trial for trial in done}.__getitem__, plain)
+        n_resamples, is_late = self.config.evaluation.resamples, any(t.cut_short for t in done)
         return Comparison(
             choose_metric(self.config.metric, self.model.target),
             self.boosting,
             done[: len(candidates)],
             self.validation[0],
             self.test[0],
-            self.config.evaluation.resamples,
+            min(n_resamples, _HURRIED_RESAMPLES) if is_late else n_resamples,
             plain_raw=raw,
             plain_stored=stored,
             constant=np.tile(_constant(self.train[0]), (len(self.test[0]), 1)),

@@ -34,13 +34,16 @@ class Metric:
 
 
 def _auroc(labels: np.ndarray, predictions: np.ndarray) -> ByWeights:
-    ranks = np.unique(predictions[:, 0], return_inverse=True)[1]
+    shares = predictions[:, 0]
+    positives, negatives = np.flatnonzero(labels == 1), np.flatnonzero(labels != 1)
+    negatives = negatives[shares[negatives].argsort()]
+    # For each positive, how many negatives lie below it, without and with those that tie.
+    below, up_to = (shares[negatives].searchsorted(shares[positives], s) for s in ("left", "right"))
 
     def score(weights: np.ndarray) -> float:
-        positive = np.bincount(ranks, weights * labels)
-        negative = np.bincount(ranks, weights * (1 - labels))
-        pairs = positive.sum() * negative.sum()
-        wins = (positive * (np.cumsum(negative) - negative / 2)).sum()
+        own, lowest = weights[positives], np.zeros(len(negatives) + 1)
+        np.cumsum(weights[negatives], dtype=np.float64, out=lowest[1:])
+        pairs, wins = own.sum() * lowest[-1], (own * (lowest[below] + lowest[up_to])).sum() / 2
         return float(wins / pairs) if pairs else float("nan")
 
     return score
