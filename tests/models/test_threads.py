@@ -139,6 +139,7 @@ def test_the_command_shortens_the_busy_waiting_of_threads(tmp_path, given, spins
     kept = {k: v for k, v in os.environ.items() if k not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
     shown = subprocess.run(
         [sys.executable, "-c", script, "inspect", tmp_path / "shop.parquet", "--target", "y"],
+        cwd=tmp_path,  # where it writes a config
         env={**kept, **given, "OMP_DISPLAY_ENV": "verbose"},
         capture_output=True,
         text=True,
