@@ -24,7 +24,8 @@ def training(results: dict[str, Any]) -> dict[str, str]:
         (peer, target), ratio = PEERS[found["peer"]], found["ours"] / found["theirs"]
         figures = (f"{found['ours']:,.0f}", f"{found['theirs']:,.0f}", f"{ratio:.1f}×")
         verdict = judged(f"{target}×", ratio >= target)
-        rates.append([f"`{found['encoder']}` beside {peer}", *figures, verdict])
+        how = " with `compile`," if found["compiled"] else ""
+        rates.append([f"`{found['encoder']}`{how} beside {peer}", *figures, verdict])
     for found in results["races"]:
         ours, theirs = found["ours"] or float("inf"), found["theirs"]
         races.append(

@@ -23,12 +23,14 @@ from latentab.preprocessing.columns import Columns
 from latentab.preprocessing.preprocessor import Preprocessor
 
 EPOCHS = 3
-# Ours, its batch size, the peer, and how many rows a peer's step takes for each that it counts.
+# Ours, its batch size, the peer, how many rows a peer's step takes for each that it counts, and
+# whether ours is compiled.
 # ReConTab and SwitchTab both take two mini-batches a step.
 PAIRS = (
-    ("entity", 256, "mlp", 1),
-    ("recontab", 128, "transformer", 1),
-    ("recontab", 128, "switchtab", 2),
+    ("entity", 256, "mlp", 1, False),
+    ("recontab", 128, "transformer", 1, False),
+    ("recontab", 128, "transformer", 1, True),
+    ("recontab", 128, "switchtab", 2, False),
 )
 
 
@@ -80,16 +82,21 @@ class Track:
         return json.loads(done.stdout.splitlines()[-1])
 
 
-def throughput(track: Track, encoder: str, batch_size: int, peer: str, multiple: int) -> Record:
+def throughput(
+    track: Track, encoder: str, batch_size: int, peer: str, multiple: int, compiled: bool
+) -> Record:
     """One network on each side. Neither side's first epoch is counted."""
     settings = {"encoder": encoder, "cross_fit.enabled": False, "pretrain.epochs": EPOCHS}
-    history, times, n_rows = track.ours(settings | {"pretrain.batch_size": batch_size}, False)
+    settings |= {"pretrain.batch_size": batch_size, "compile": compiled}
+    history, times, n_rows = track.ours(settings, False)
     first = next(i for i, check in enumerate(history.checks) if check["epoch"] >= 1)
     n_epochs = history.checks[-1]["epoch"] - history.checks[first]["epoch"]
     epochs = track.theirs(model=peer, batch_size=256 // multiple, epochs=EPOCHS)["epochs"]
     return {
         "encoder": encoder,
         "peer": peer,
+        "compiled": compiled,
+        "first_check": times[0],
         "ours": n_rows * n_epochs / (times[-1] - times[first]),
         "theirs": multiple * n_rows / np.mean(epochs[1:]),
     }

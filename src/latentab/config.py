@@ -308,6 +308,7 @@ class RunConfig(Section):
     seed: int = Field(default=0, ge=0, lt=2**30)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     cuda_graphs: bool = False
+    compile: bool = False
     time_budget: float | None = Field(default=None, gt=0)
     total_time_budget: float | None = Field(default=None, gt=0)
     memory_budget: ByteSize = Field(default=ByteSize(1_500_000_000), ge=1_000_000)

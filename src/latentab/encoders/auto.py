@@ -221,6 +221,7 @@ class AutoEncoder(Encoder):
             x = x.float()
             return x.mT, torch.baddbmm(self.head_bias, self.head, x).mT
 
+    @torch._disable_dynamo  # it would be compiled again for every offset
     def _mask(self, like: Tensor, generator: torch.Generator) -> Tensor:
         """Return a dropout mask with the shape of ``like``.
 

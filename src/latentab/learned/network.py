@@ -117,6 +117,7 @@ class Network:
                 start,
                 checkpoint,
                 config.cuda_graphs,
+                config.compile,
             ),
         )
         alignment = _align(encoder, inputs, config.seed)

@@ -21,7 +21,7 @@ from latentab.encoders.training.batches import Resident
 from latentab.encoders.training.checkpoint import Checkpoint
 from latentab.encoders.training.clock import Clock
 from latentab.encoders.training.memory import halving
-from latentab.encoders.training.step import GraphedStep, Step
+from latentab.encoders.training.step import CompiledStep, GraphedStep, Step
 
 E = TypeVar("E", bound=Encoder)
 _MAX_VALIDATION_ROWS = 10_000
@@ -43,6 +43,7 @@ class Options:
     """Called with the new encoder before training. A warm start uses it to set the weights."""
     checkpoint: Path | None = None
     cuda_graphs: bool = False
+    compile: bool = False
 
 
 @dataclass
@@ -164,8 +165,7 @@ def _train(
         clock.cut_short = saved["cut_short"]
         # Use a new seed, so that the batches from the start of training are not repeated.
         generator.manual_seed(options.seed + step)
-    graphed = options.cuda_graphs and rows.device.type == "cuda"
-    take_step = (GraphedStep if graphed else Step)(encoder, optimiser, rows.features, generator)
+    take_step = _step_class(options, rows.device)(encoder, optimiser, rows.features, generator)
     while progress < 1:
         terms = take_step(next(batches), progress)
         step, n_summed = step + 1, n_summed + 1
@@ -214,6 +214,12 @@ def _train(
         clock.cut_short,
     )
     return history
+
+
+def _step_class(options: Options, device: torch.device) -> type[Step]:
+    if device.type == "cuda":
+        return GraphedStep if options.cuda_graphs else Step
+    return CompiledStep if options.compile else Step
 
 
 class _Keeper:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from latentab.encoders.base import Batch, Encoder, Optimiser
 from latentab.encoders.devices import FLOAT, training_precision
+from latentab.errors import InputError
 
 _WARM_UP_STEPS = 3
 # torch can record only one graph at a time in a process.
@@ -23,7 +24,7 @@ class Step:
         pool: tuple[Tensor, ...],
         generator: torch.Generator,
     ) -> None:
-        self.encoder, self.optimiser = encoder, optimiser
+        self.losses, self.optimiser = encoder.losses, optimiser
         self.pool, self.generator = pool, generator
         self.parameters = tuple(encoder.parameters())
         self.precision = training_precision(generator.device)
@@ -42,11 +43,38 @@ class Step:
         for parameter in self.parameters:
             parameter.grad = None
         with self.precision:
-            terms = self.encoder.losses(batch, self.pool, self.generator)
+            terms = self.losses(batch, self.pool, self.generator)
         torch.cat(list(terms.values())).sum().backward()
         for part in self.optimiser.parts:
             part.step()
         return {name: term.detach() for name, term in terms.items()}
+
+
+class CompiledStep(Step):
+    """Computes the loss and its gradients with ``torch.compile``, which fuses small operations.
+
+    Every batch has the same shape, so it is compiled once, at the first call.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        optimiser: Optimiser,
+        pool: tuple[Tensor, ...],
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(encoder, optimiser, pool, generator)
+        self.losses = torch.compile(encoder.losses, dynamic=False)
+
+    def __call__(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+        try:
+            return super().__call__(batch, progress)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"torch could not compile the network ({cause}). Install a C++ compiler, or set "
+                "compile to false."
+            ) from error
 
 
 class GraphedStep(Step):
