@@ -29,7 +29,7 @@ from latentab.tracking.backend import ui_command
 
 # All else in a run is overhead: imports, Prefect, validation, MLflow, the report and publishing.
 LEARNING = ("derive", "split", "prepare", "pretrain", "embed", "train")
-BUDGETS, COPIES = (30, 60), 6
+BUDGETS, COPIES, N_TURNS = (30, 60), 6, 5
 
 
 def letters(n_rows: int = 8000) -> pl.DataFrame:
@@ -88,13 +88,13 @@ class Release:
         steps = step_seconds(database)
         return {"seconds": seconds, "overhead": seconds - sum(map(steps.get, LEARNING)), **steps}
 
-    def rate(self, command: str, n_copies: int, *options: object) -> float:
+    def rate(self, command: str, n_copies: int, *options: object, n_tries: int = 2) -> float:
         """Rows a second from file to file, without the time that one row would take."""
         rows, times = pl.concat([pl.read_parquet(self.bank)] * n_copies), []
         for frame in (rows, rows[:1]):
             frame.write_parquet(path := self.scratch / "rows.parquet")
             words = command, "bank", path, "--out", self.scratch / "out.parquet", *options
-            times.append(min(self.seconds(*words) for _ in range(2)))
+            times.append(min(self.seconds(*words) for _ in range(n_tries)))
         return len(rows) / (times[0] - times[1])
 
     def measured(self, parts: dict[str, Callable[[], object]]) -> Record:
@@ -111,10 +111,6 @@ class Release:
             with servers(folder := self.scratch / "served") as variables:
                 return self.run(folder / "home", folder / "prefect.db", **variables)
 
-        def one_row() -> Record:
-            script = Path(__file__).with_name("speed_one_row.py")
-            return json.loads(run_command(self.python, script, self.home, self.bank)["output"])
-
         def many_classes() -> Record:
             letters().write_parquet(path := self.scratch / "letters.parquet")
             home = self.scratch / "letters"
@@ -125,11 +121,14 @@ class Release:
             {
                 "embedded": lambda: self.run(self.home, self.home / "prefect" / "prefect.db"),
                 "served": served,
-                "one_row": one_row,
-                "embed": lambda: self.rate("embed", COPIES),
                 "letters": many_classes,
             }
         )
+
+    def serving(self) -> Record:
+        script = Path(__file__).with_name("speed_one_row.py")
+        one_row = json.loads(run_command(self.python, script, self.home, self.bank)["output"])
+        return one_row | {"embed": self.rate("embed", COPIES, n_tries=1)}
 
     def newest(self) -> Record:
         def run(table: Path, name: str, *options: object) -> float:
@@ -164,6 +163,21 @@ class Release:
         }
 
 
+def in_turns(releases: dict[str, Release]) -> dict[str, Record]:
+    """Each release's median serving figures. They take turns, since a machine's speed drifts."""
+    turns = [
+        {
+            name: each.measured({f"turn{i}": each.serving})[f"turn{i}"]
+            for name, each in releases.items()
+        }
+        for i in range(N_TURNS)
+    ]
+    return {
+        name: pl.DataFrame([t[name] for t in turns]).median().row(0, named=True)
+        for name in releases
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with bank.parquet and arcene.parquet")
@@ -171,11 +185,15 @@ def main() -> None:
     parser.add_argument("scratch", type=Path, help="a folder to work in, and to resume from")
     options = parser.parse_args()
     set_library_defaults()
-    earlier, now = (
-        Release(python, options.data.absolute(), options.scratch.absolute() / name)
+    releases = {
+        name: Release(python, options.data.absolute(), options.scratch.absolute() / name)
         for name, python in (("earlier", options.earlier), ("now", sys.executable))
-    )
-    keep("costs", {"earlier": earlier.common(), "now": now.common() | now.newest()})
+    }
+    results = {name: release.common() for name, release in releases.items()}
+    for name, figures in in_turns(releases).items():
+        results[name] |= figures
+    results["now"] |= releases["now"].newest()
+    keep("costs", results)
 
 
 if __name__ == "__main__":
