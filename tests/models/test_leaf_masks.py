@@ -52,6 +52,7 @@ def test_the_masks_give_lightgbms_own_margins(target, leaves, n_levels, missing,
     assert reloaded.masks is not None
     assert reloaded.margins(new) == pytest.approx(by_lightgbm(model, new), abs=1e-12)
     assert (by_lightgbm(reloaded, new) == by_lightgbm(model, new)).all()
+    assert (reloaded.margins(new[:3]) == reloaded.margins(new)[:3]).all()
     assert reloaded.margins(new[:0]).shape == (0, target.n_outputs)
     assert len(reloaded.to_bytes()) < len(model.text)
 

@@ -15,7 +15,7 @@ import numpy as np
 _BITS, _FULL = 32, 0xFFFF_FFFF
 # Beyond these, walking the trees is quicker, or the table takes too much memory.
 _MAX_FEATURES, _MAX_TABLE_WORDS = 150, 8_000_000
-_BLOCK_WORDS = 800_000
+_BLOCK_WORDS, _FEW_ROWS = 80_000, 16
 # The bits of LightGBM's "decision_type".
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _SPLIT_FIELDS = ("split_feature", "threshold", "decision_type", "left_child", "right_child")
@@ -65,12 +65,21 @@ class LeafMasks:
         places += self.starts[:, None]
         margins = np.empty((len(matrix), len(self.output_starts)))
         offsets = np.arange(0, self.values.size, _BITS + 1)
-        size = max(_BLOCK_WORDS // (n_words * len(places)), 1)
+        size = max(_BLOCK_WORDS // n_words, 1)
         for start in range(0, len(matrix), size):
-            words = np.bitwise_and.reduce(self.table.take(places[:, start : start + size], axis=0))
+            words = self._reached(places[:, start : start + size])
             leaves = self.values.take(np.bitwise_count(words - np.uint32(1)) + offsets)
             margins[start : start + size] = np.add.reduceat(leaves, self.output_starts, axis=1)
         return margins
+
+    def _reached(self, places: np.ndarray) -> np.ndarray:
+        """AND the table's rows. Many rows take one feature at a time, to stay within the cache."""
+        if places.shape[1] <= _FEW_ROWS:
+            return np.bitwise_and.reduce(self.table.take(places, axis=0))
+        words = self.table.take(places[0], axis=0)
+        for own in places[1:]:
+            words &= self.table.take(own, axis=0)
+        return words
 
 
 class _Splits:
