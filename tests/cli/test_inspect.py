@@ -195,7 +195,9 @@ def test_real_tables_get_the_right_hints_and_no_others(inspect, name, target, ex
 def test_the_readers_warnings_are_shown_and_no_value_acts_on_the_terminal(tmp_path, capsys):
     rows = table().rename({"city": "ci\x1b[2Jty"}).write_csv()
     (path := tmp_path / "t.csv").write_text(f"Sales\x1b]0;title\x07\n\n{rows}", "utf-8")
-    assert main(["inspect", str(path), "--target", "y"]) == 0
+    assert (
+        main(["inspect", str(path), "--target", "y", "--out", str(path.with_suffix(".yaml"))]) == 0
+    )
     shown = "".join(capsys.readouterr())
     assert "above the header are skipped" in shown
     assert "\x1b" not in shown
