@@ -135,7 +135,8 @@ def costa_rica() -> str:
 
     trees = column(without, "lightgbm on raw")
     rows = []
-    for name in without[0]:
+    # A run fits some candidates only where they may pay, so not every fold has them all.
+    for name in (name for name in without[0] if all(name in run["test"] for run in runs)):
         before, after = column(without, name), column(with_members, name)
         rows.append(
             [
