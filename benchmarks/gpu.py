@@ -47,8 +47,8 @@ def ours(
     kind = encoder_class(name)
     # ReConTab's step takes two batches.
     settings = kind.Settings(epochs=2, batch_size=batch_size // (1 + (name == "recontab")))
-    encoder, history = fit_encoder(kind, settings, 2, rows, None, members, options)
-    first, last = history.checks[0], history.checks[-1]
+    encoder, trace = fit_encoder(kind, settings, 2, rows, None, members, options)
+    first, last = trace.checks[0], trace.checks[-1]
     n_rows = (last["step"] - first["step"]) * batch_size
     return encoder, n_rows / (times[-1] - times[0]), last["train_loss"]
 

@@ -16,8 +16,13 @@ from latentab.data.split import split_rows
 from latentab.data.target import Target
 from latentab.derived.rows import DerivedRows
 from latentab.evaluation.cross_validation import fit_and_compare
-from latentab.pipeline.request import history_definitions
-from latentab.pipeline.steps.history import candidates, fitting_split, read_histories, with_history
+from latentab.pipeline.request import derived_afresh
+from latentab.pipeline.steps.history import (
+    candidates,
+    checked_histories,
+    fitting_split,
+    with_history,
+)
 from latentab.readers.source import Source
 
 
@@ -42,11 +47,11 @@ def time_candidates(source: Source, target: Target, config: RunConfig) -> Record
     """Read the logs and make every candidate for every row, which is the work that a peer does."""
     started = time.process_time()
     with TemporaryDirectory() as scratch:
-        definitions = history_definitions(config, source, list(source.schema), target, print)
+        rows, plan = derived_afresh(config, source, Path(scratch), print)
         codes, n_columns = fitting_split(source, target, config)[0], 0
-        for history in read_histories(definitions, source, Path(scratch), print):
+        for history in checked_histories(rows, plan, target, config, print):
             features = candidates(history, source, codes, config)
-            n_columns += history.columns(history.place(source), features).width
+            n_columns += history.columns(history.definition.place(source), features).width
     return {"n_candidates": n_columns, "candidate_seconds": round(time.process_time() - started, 2)}
 
 
@@ -57,10 +62,10 @@ def measure(data: Path, case: Record) -> Record:
     source, target = Source.of(labels, events.name), Target.of(labels[str(config.target)], config)
     started = time.process_time()
     with TemporaryDirectory() as scratch:
-        plain = DerivedRows.declared(config, source, print)
-        derived = with_history(plain, source, target, None, config, Path(scratch), print)
+        plain, plan = derived_afresh(config, source, Path(scratch), print)
+        derived = with_history(plain, plan, target, None, config, print)
         table, seconds = derived.members.read(), time.process_time() - started
-        derived.derivation.replay(source, print)
+        DerivedRows.of(derived.derivation, source, derived.inputs, print)
     replay_seconds = time.process_time() - started - seconds
     errors = {
         "source": events.lightgbm_error(labels, seed),

@@ -57,7 +57,7 @@ def measure(folder: Path, volkert: Path | None, case: Record) -> Record:
     model, epochs = FeatureModel(Preprocessor.fit(train.frame, config), target, None, None), {}
     if method != "tabnet":
         fitted = fit_features(model.preprocessor, train, validation, config)
-        model, epochs["pretraining"] = fitted.model, round(fitted.history.checks[-1]["epoch"], 1)
+        model, epochs["pretraining"] = fitted.model, round(fitted.trace.checks[-1]["epoch"], 1)
     features = model.features(rows.frame)
     given = [(part, features[mask]) for part, mask in zip(parts, masks, strict=True)]
     boosting = Boosting.scaled(config.boosting, given[0][1].raw, target, config.seed)

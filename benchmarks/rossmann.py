@@ -69,7 +69,7 @@ def measure(data: Path, case: Record) -> Record:
     fitted = fit_features(Preprocessor.fit(parts[0].frame, config), parts[0], parts[1], config)
     if config.refit:  # unlike a run's refit, it leaves out the test rows, which then still score it
         both = rows.where(np.isin(split, (TRAIN, VALIDATION)))
-        kept = Choices(fitted.history.kept, fitted.model.scorer)
+        kept = Choices(fitted.trace.kept, fitted.model.scorer)
         fitted = fit_features(Preprocessor.fit(both.frame, config), both, kept, config)
     model = fitted.model
     assert model.network is not None

@@ -14,12 +14,12 @@ from timing import LATENTAB, best, keep, run_command
 from torch.utils.flop_counter import FlopCounterMode
 
 from latentab.feature_store.layout import find_version
-from latentab.home import set_library_defaults
 from latentab.learned.folds import NO_FOLD
 from latentab.learned.model import FeatureModel
 from latentab.models.base import Matrix
-from latentab.pipeline.commands.applier import Wanted
 from latentab.pipeline.commands.apply import apply_version
+from latentab.pipeline.commands.wanted import Wanted
+from latentab.places.home import set_library_defaults
 
 COPIES, REPEATS = 6, 5
 

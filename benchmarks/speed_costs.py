@@ -24,7 +24,7 @@ from timing import best, keep, run_command, step_seconds
 
 from latentab import FeatureStore
 from latentab.cli.processes import child_server
-from latentab.home import set_library_defaults
+from latentab.places.home import set_library_defaults
 from latentab.tracking.backend import ui_command
 
 # All else in a run is overhead: imports, Prefect, validation, MLflow, the report and publishing.

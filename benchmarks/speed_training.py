@@ -16,7 +16,7 @@ from tables import load_table
 from timing import keep
 
 from latentab.data.split import TRAIN, VALIDATION
-from latentab.encoders.training.loop import History
+from latentab.encoders.training.loop import Trace
 from latentab.learned.folds import plan_folds
 from latentab.learned.network import Network, label_scaling
 from latentab.preprocessing.columns import Columns
@@ -41,7 +41,7 @@ class Track:
     table: str
     seed: int
 
-    def ours(self, settings: dict[str, Any], validate: bool) -> tuple[History, list[float], int]:
+    def ours(self, settings: dict[str, Any], validate: bool) -> tuple[Trace, list[float], int]:
         """With the time of each check, counted from the raw rows, and the number of rows."""
         rows, split, config = load_table(self.data, self.table, self.seed, settings, None)
         train, validation = rows.where(split == TRAIN), rows.where(split == VALIDATION)
@@ -51,14 +51,14 @@ class Track:
             (part, preprocessor.for_encoder(preprocessor.columns.transform(part.frame)))
             for part in (train, validation)
         ]
-        _, history = Network.fit(
+        _, trace = Network.fit(
             given[0],
             given[1] if validate else None,
             plan_folds(train, config),
             config,
             on_progress=lambda share: times.append(time.perf_counter() - started),
         )
-        return history, times, len(train)
+        return trace, times, len(train)
 
     def theirs(self, **case: Any) -> Record:
         """On the same rows and columns, with a numeric target standardised as ours is."""
@@ -88,9 +88,9 @@ def throughput(
     """One network on each side. Neither side's first epoch is counted."""
     settings = {"encoder": encoder, "cross_fit.enabled": False, "pretrain.epochs": EPOCHS}
     settings |= {"pretrain.batch_size": batch_size, "compile": compiled}
-    history, times, n_rows = track.ours(settings, False)
-    first = next(i for i, check in enumerate(history.checks) if check["epoch"] >= 1)
-    n_epochs = history.checks[-1]["epoch"] - history.checks[first]["epoch"]
+    trace, times, n_rows = track.ours(settings, False)
+    first = next(i for i, check in enumerate(trace.checks) if check["epoch"] >= 1)
+    n_epochs = trace.checks[-1]["epoch"] - trace.checks[first]["epoch"]
     epochs = track.theirs(model=peer, batch_size=256 // multiple, epochs=EPOCHS)["epochs"]
     return {
         "encoder": encoder,
@@ -104,8 +104,8 @@ def throughput(
 
 def race(track: Track) -> Record:
     seconds, best = min(track.theirs(model="default")["curve"], key=lambda point: point[1])
-    history, times, _ = track.ours({}, True)
-    losses = [check["validation_loss"] for check in history.checks]
+    trace, times, _ = track.ours({}, True)
+    losses = [check["validation_loss"] for check in trace.checks]
     return {
         "table": track.table,
         "seed": track.seed,

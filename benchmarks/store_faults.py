@@ -15,7 +15,7 @@ from timing import LATENTAB, run_command
 
 import buckets
 import faults
-from latentab.home import set_library_defaults
+from latentab.places.home import set_library_defaults
 from support import QUICK_FLAGS, table
 
 BATCH = 50

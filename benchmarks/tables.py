@@ -12,7 +12,7 @@ from latentab.config import RunConfig, load_config
 from latentab.data.rows import Rows
 from latentab.data.split import split_rows
 from latentab.data.target import Target
-from latentab.derived.rows import DerivedRows
+from latentab.pipeline.request import derived_afresh
 from latentab.pipeline.steps.history import with_history
 from latentab.readers.source import open_source
 
@@ -39,10 +39,10 @@ def load_example(
     """The rows that a run of the example would store, and those that it would read."""
     config, source = load_config(EXAMPLES / f"{name}.yaml", settings), open_source(data)
     assert config.target is not None
-    derived = DerivedRows.declared(config, source, lambda message: None)
-    target = Target.of(derived.one_per_group().read([config.target]).to_series(), config)
-    if any(step["kind"] == "history" for step in config.derive):
-        with TemporaryDirectory() as scratch:
-            derived = with_history(derived, source, target, None, config, Path(scratch), print)
+    with TemporaryDirectory() as scratch:
+        derived, plan = derived_afresh(config, source, Path(scratch), lambda message: None)
+        target = Target.of(derived.one_per_group().read([config.target]).to_series(), config)
+        if plan.histories:
+            derived = with_history(derived, plan, target, None, config, print)
     frame = derived.one_per_group().read()
     return Rows.of(frame, config, target), derived.members.read(), config

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from latentab.errors import DamageError, InputError
+from latentab.base.errors import DamageError, InputError
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.files import describe
 from latentab.feature_store.layout import MANIFEST, FeatureSet, Version

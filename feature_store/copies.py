@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
-from latentab.bucket import Bucket
-from latentab.errors import DamageError
+from latentab.base.errors import DamageError
 from latentab.feature_store.files import describe, share, write_whole
+from latentab.places.bucket import Bucket
 
 # A version's copy stays if it is among the last that were used, or if a command may be using it.
 _KEPT_VERSIONS, _KEPT_SECONDS = 3, 6 * 3600

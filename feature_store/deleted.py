@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
 
-from latentab.errors import DamageError
+from latentab.base.errors import DamageError
 from latentab.feature_store.state import StateFile
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ class Deleted(StateFile):
 
     hashes: dict[str, list[str]] = Field(default_factory=dict)
     """For each id column, the hashes of its deleted values. The values themselves are not kept."""
+    n_undone: int = 0
+    """How often entities have been let back in. Unchanged sources are then read again."""
 
     @classmethod
     def of(cls, feature_set: "FeatureSet") -> Self:
@@ -55,7 +57,7 @@ class Deleted(StateFile):
         before = set(self.hashes.get(column, ()))
         given = {each for text in as_text(values) for each in _hashes(text)}
         after = sorted(before - given if undo else before | given)
-        return type(self)(hashes={**self.hashes, column: after})
+        return type(self)(hashes={**self.hashes, column: after}, n_undone=self.n_undone + undo)
 
     def among(self, column: str, values: "pl.Series") -> "pl.Series":
         """Return a mask of the values of the id column ``column`` that have been deleted."""

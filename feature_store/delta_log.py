@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from latentab.bucket import Bucket
-from latentab.errors import quoted
+from latentab.base.errors import quoted
+from latentab.places.bucket import Bucket
 
 if TYPE_CHECKING:
     import polars as pl

@@ -15,8 +15,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from latentab.bucket import Bucket, ChangedError, Tag
-from latentab.errors import DamageError, InputError, check_format
+from latentab.base.errors import DamageError, InputError, check_format
+from latentab.places.bucket import Bucket, ChangedError, Tag
 
 log = logging.getLogger("latentab")
 HEAD, INDEXES = "current.json", "versions"

@@ -8,10 +8,10 @@ from typing import Any
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
+from latentab.base.errors import InputError, did_you_mean
+from latentab.config.durations import Span, span_as_number
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
 from latentab.data.spelling import in_own_type, lacks_zone, respelled
-from latentab.durations import Span, span_as_number
-from latentab.errors import InputError, did_you_mean
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Manifest
 from latentab.feature_store.scanning import pick, scan_in_place

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from latentab.errors import DamageError, InputError, did_you_mean
+from latentab.base.errors import DamageError, InputError, did_you_mean
 from latentab.feature_store.files import describe
 from latentab.feature_store.manifest import MANIFEST_WAY_BACK, Manifest
 from latentab.feature_store.state import last_known_current
@@ -52,7 +52,7 @@ class VersionFolder:
 
     @property
     def explanation(self) -> Path:
-        """What the run found of its champion. Formats 1 and 2 have no such file."""
+        """What the run found of its champion."""
         return self.file("explanation.json")
 
     @property
@@ -68,6 +68,15 @@ class VersionFolder:
         return self.file("derived")
 
     @property
+    def derivation(self) -> Path:
+        return self.derived / "derivation.json"
+
+    @property
+    def inputs(self) -> Path:
+        """The pinned logs and side tables."""
+        return self.file("inputs")
+
+    @property
     def lookups(self) -> Path:
         return self.file("lookups")
 
@@ -81,7 +90,7 @@ class VersionFolder:
 
     @property
     def learned_keys(self) -> Path:
-        """The ``_key`` of each row whose label was learned from. Format 1 has no such file."""
+        """The ``_key`` of each row whose label was learned from."""
         return self.file("learned_keys.npy")
 
     @property
@@ -95,7 +104,7 @@ class Version(VersionFolder):
 
     def __init__(self, feature_set: "FeatureSet", number: int) -> None:
         self.storage, self.number, self.name = feature_set.storage, number, version_name(number)
-        self._set_name = feature_set.name
+        self.feature_set = feature_set
 
     @property
     def path(self) -> Path:  # type: ignore[override]
@@ -156,7 +165,7 @@ class Version(VersionFolder):
     def damage(self, name: str, cause: str) -> DamageError:
         if name not in self.manifest.files:
             return DamageError(f"{self.location(name)} {cause}. Move it out of the store.")
-        return DamageError.of(self.location(name), cause, self._set_name)
+        return DamageError.of(self.location(name), cause, self.feature_set.name)
 
     def _names_in(self, folder: str) -> list[str]:
         """A missing or extra file would change the rows in silence, so this checks their sizes."""

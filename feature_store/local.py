@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from latentab.errors import DamageError
+from latentab.base.errors import DamageError
 from latentab.feature_store.files import describe, files_in, share_folder, sync, write_whole
 from latentab.feature_store.manifest import FileRecord
 from latentab.feature_store.storage import Records, version_name

@@ -10,10 +10,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from latentab import formats
+from latentab.base.errors import DamageError
 from latentab.config import RunConfig, load_config
-from latentab.errors import DamageError, check_format
 
-FORMAT_VERSION = 3
 MANIFEST_WAY_BACK = (
     "The version's MLflow run has a copy of it. Or make another version current with "
     "'latentab rollback' or 'latentab promote', and remove this one with 'latentab gc'."
@@ -51,6 +51,20 @@ class DataRecord(Record):
     added: int | None = None
     changed: int | None = None
     removed: int | None = None
+
+
+class InputRecord(Record):
+    """A pinned log or side table."""
+
+    name: str
+    role: str
+    keys: list[str]
+    location: str
+    n_rows: int
+    changed_keys: int
+    """How many keys may have other rows than in the version that this one was made from."""
+    read_at: float
+    """In seconds since 1970."""
 
 
 class ColumnsRecord(Record):
@@ -150,7 +164,7 @@ class Score(Record):
         return f"{self.model} on {self.features}"
 
 
-class Gain(Record):
+class GainRecord(Record):
     """A difference between two scores, positive when better, with its 95% interval."""
 
     value: float
@@ -158,7 +172,7 @@ class Gain(Record):
     high: float | None
 
 
-class LiftRecord(Gain):
+class LiftRecord(GainRecord):
     from_embeddings: float
     from_scores: float
     method: str
@@ -172,8 +186,8 @@ class Evaluation(Record):
     best_raw: Score
     best_learned: Score
     lift: LiftRecord
-    stored_lift: Gain | None = None
-    history_lift: Gain | None = None
+    stored_lift: GainRecord | None = None
+    history_lift: GainRecord | None = None
     without_history: float | None = None
     """The test score of the best raw model when it is fitted without the history columns."""
     usage: dict[str, Any] | None = None
@@ -195,7 +209,7 @@ class Promotion(Record):
     shortfall: float = 0
 
 
-class Reading(Record):
+class MonitorRecord(Record):
     """One measure of how an update's rows differ from those that the encoder was evaluated on."""
 
     name: str
@@ -262,6 +276,7 @@ class Description(Record):
     columns: ColumnsRecord
     config: dict[str, Any]
     data: DataRecord
+    inputs: list[InputRecord] = []
     validation: ValidationRecord
     derivation: dict[str, Any] | None
     split: SplitRecord
@@ -274,7 +289,7 @@ class Description(Record):
     shortfall: float = 0
     """What promotions up to this version have lost in the metric, and not won back. A version that
     was held back has none, since whoever promotes it accepts it as the new standard."""
-    monitor: list[Reading] = []
+    monitor: list[MonitorRecord] = []
     performance: Performance | None = None
     """On the labels that this update brought."""
     performance_history: list[Performance] = []
@@ -297,9 +312,7 @@ class Manifest(Description):
     @classmethod
     def parse(cls, content: bytes, where: object) -> Self:
         try:
-            stored = json.loads(content)
-            check_format(where, stored.get("format_version"), FORMAT_VERSION)
-            return cls.model_validate(stored)
+            return cls.model_validate(formats.upgraded("manifest", json.loads(content), where))
         except (json.JSONDecodeError, UnicodeDecodeError, AttributeError, ValidationError) as error:
             cause = " ".join(str(error).splitlines()[:3])
             raise DamageError(

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from latentab.base.errors import InputError, quoted
+from latentab.base.names import SOURCE_SUFFIX
 from latentab.data.kinds import as_clock, as_text, kind_of
 from latentab.data.spelling import respelled
-from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan_in_place
-from latentab.names import SOURCE_SUFFIX
 
 _BLOCK_ROWS = 4096
 

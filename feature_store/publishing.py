@@ -5,11 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from tempfile import TemporaryDirectory
 
+from latentab import formats
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.files import Inode, describe, describe_all, inode, share_folder
 from latentab.feature_store.layout import MANIFEST, SUITE, FeatureSet, Version, VersionFolder
 from latentab.feature_store.manifest import (
-    FORMAT_VERSION,
     Description,
     FileRecord,
     Manifest,
@@ -61,7 +61,7 @@ def publish(
                 "being made."
             )
         manifest = Manifest(
-            format_version=FORMAT_VERSION,
+            format_version=formats.newest("manifest"),
             version=max(feature_set.numbers(), default=0) + 1,
             created_at=datetime.now(UTC).isoformat(timespec="seconds"),
             mlflow=tracking,

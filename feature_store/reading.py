@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
-from latentab.errors import LeakWarning
+from latentab.base.errors import LeakWarning
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.stores import Store
 

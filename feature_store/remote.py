@@ -13,8 +13,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from latentab.bucket import Bucket
-from latentab.errors import DamageError, InputError, check_format
+from latentab.base.errors import DamageError, InputError, check_format
 from latentab.feature_store.copies import Copies, Stored
 from latentab.feature_store.delta_log import DELTA, write_delta_log
 from latentab.feature_store.head import (
@@ -29,6 +28,7 @@ from latentab.feature_store.head import (
 )
 from latentab.feature_store.manifest import FileRecord
 from latentab.feature_store.storage import Records, version_name
+from latentab.places.bucket import Bucket
 
 log = logging.getLogger("latentab")
 # Delta's VACUUM removes files that its log does not name, except in folders that start with "_".

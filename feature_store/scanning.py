@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from latentab.base.errors import InputError, did_you_mean
 from latentab.data.kinds import as_datetime, as_number, kind_of
-from latentab.errors import InputError, did_you_mean
 from latentab.feature_store.layout import Version
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from latentab.errors import DamageError, InputError, check_format
+from latentab.base.errors import DamageError, InputError, check_format
 
 if TYPE_CHECKING:
     from latentab.feature_store.layout import FeatureSet
@@ -94,7 +94,6 @@ def version_before(feature_set: "FeatureSet") -> int:
 def version_of_earlier_encoder(feature_set: "FeatureSet") -> int | None:
     """Return the last version that was current before the current encoder, if one still exists."""
     state, encoder = State.of(feature_set), _encoder_of(feature_set, feature_set.current() or 0)
-    # The first release recorded only which version replaced which.
     start = state.earlier_encoder.get(encoder) or state.replaced.get(encoder)
     number = _first_existing(start, state.replaced, {*feature_set.numbers()})
     return number if number and _encoder_of(feature_set, number) not in (0, encoder) else None

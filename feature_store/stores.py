@@ -8,8 +8,8 @@ from typing import Self
 
 from latentab.feature_store.local import LocalStorage
 from latentab.feature_store.storage import Storage
-from latentab.home import STORE_VARIABLE, find_home
-from latentab.places import Place, absolute, is_url, local_path
+from latentab.places.home import STORE_VARIABLE, find_home
+from latentab.places.paths import Place, absolute, is_url, local_path
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Store:
     def names(self) -> list[str]:
         """Return the names of the folders that may be feature sets."""
         if is_url(self.location):
-            from latentab.bucket import Bucket
+            from latentab.places.bucket import Bucket
 
             return sorted(Bucket(self.location).folders())
         return sorted(path.name for path in Path(self.location).glob("*/"))

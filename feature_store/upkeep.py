@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from latentab.errors import DamageError, InputError
+from latentab.base.errors import DamageError, InputError
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.state import State, forget_removed, version_of_earlier_encoder
 

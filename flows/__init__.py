@@ -1,6 +1,6 @@
 """The Prefect flows."""
 
-from latentab.home import set_library_defaults
+from latentab.places.home import set_library_defaults
 
 set_library_defaults()
 

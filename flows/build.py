@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from prefect import flow
 from prefect.states import Completed
 
-from latentab.budget import allowing
-from latentab.config import RetentionSettings, RunConfig, load_config
-from latentab.home import find_home
+from latentab.config import RunConfig, load_config
+from latentab.config.sections import RetentionSettings
 from latentab.pipeline.state.pending import changing_pending
 from latentab.pipeline.state.work import publishing_work, with_name
+from latentab.places.home import find_home
+from latentab.runtime.budget import allowing
 from latentab.tasks.artifacts import show_version, showing_refusal
 from latentab.tasks.cluster import spreading
 
@@ -29,7 +30,7 @@ def build_features(config: str | dict[str, Any], home: str | None = None) -> dic
         config: The path of a YAML config, or the same settings as a mapping.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
-    return _build(load_config(config), home, with_history=False)
+    return _build(load_config(config), home, retraining=False)
 
 
 @flow(name="latentab-retrain", persist_result=False)
@@ -40,7 +41,7 @@ def retrain_features(config: str | dict[str, Any], home: str | None = None) -> d
         config: The path of a YAML config, or the same settings as a mapping.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
-    return _build(load_config(config), home, with_history=True)
+    return _build(load_config(config), home, retraining=True)
 
 
 def learn(snapshot: "Snapshot", config: RunConfig) -> "Learned":
@@ -77,16 +78,16 @@ def _make_version(snapshot: "Snapshot", config: RunConfig) -> int:
     return steps.publish(snapshot, staged, tracked)
 
 
-def _build(config: RunConfig, home: str | None, with_history: bool) -> Any:
+def _build(config: RunConfig, home: str | None, retraining: bool) -> Any:
     from latentab.tasks import steps
 
-    config = steps.for_retraining(config) if with_history else config
+    config = steps.for_retraining(config) if retraining else config
     config = with_name(config, folder := find_home(home))
     with (
         allowing(config.total_time_budget),
         publishing_work(folder, str(config.name), resumable=True) as work,
     ):
-        snapshot = steps.take_snapshot(work, config, with_history)
+        snapshot = steps.take_snapshot(work, config, retraining)
         steps.check_tracking(folder, work.name)
         unchanged = steps.find_unchanged(snapshot, config)
         number = unchanged or _make_version(snapshot, config)

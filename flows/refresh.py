@@ -9,13 +9,14 @@ from prefect import flow
 from prefect.deployments import run_deployment
 from prefect.states import Completed, Failed
 
-from latentab.config import RetentionSettings, load_config
-from latentab.errors import BlockedError
+from latentab.base.errors import BlockedError
+from latentab.config import load_config
+from latentab.config.sections import RetentionSettings
 from latentab.feature_store.layout import FeatureSet
 from latentab.flows.build import retrain_features
-from latentab.home import find_home
 from latentab.pipeline.state.pending import Pending, changing_pending
 from latentab.pipeline.state.work import feature_set_of
+from latentab.places.home import find_home
 
 log = logging.getLogger("latentab")
 

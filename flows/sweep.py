@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from prefect import flow
 
-from latentab.budget import allowing
 from latentab.config import RunConfig, load_config
 from latentab.flows.build import learn
-from latentab.home import find_home
 from latentab.pipeline.state.work import scratch_work, with_name
+from latentab.places.home import find_home
+from latentab.runtime.budget import allowing
 from latentab.tasks.cluster import spreading
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from latentab.home import set_library_defaults
+from latentab.places.home import set_library_defaults
 
 if TYPE_CHECKING:
     from latentab.tasks.public import embed, predict, update

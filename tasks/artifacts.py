@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect.artifacts import create_table_artifact
 
-from latentab.errors import BlockedError, InputError
+from latentab.base.errors import BlockedError, InputError
 
 Record = dict[str, Any]
 

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from latentab.errors import require_extra
+from latentab.base.errors import require_extra
 from latentab.pipeline.state.cluster import check_workers, explaining_connection, local_cluster
-from latentab.pipeline.steps.spread import Spread, cluster
+from latentab.runtime.spread import Spread, cluster
 from latentab.tasks.policy import single_try
 
 

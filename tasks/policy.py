@@ -7,7 +7,7 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from latentab.errors import is_passing
+from latentab.base.errors import is_passing
 
 log = logging.getLogger("latentab")
 RETRY_DELAYS = [2.0, 15.0]

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from latentab.feature_store.layout import FeatureSet, find_version
-from latentab.home import find_home
-from latentab.places import Place
+from latentab.places.home import find_home
+from latentab.places.paths import Place
 from latentab.tasks.policy import retried
 
 Settings = Mapping[str, Any]
@@ -81,7 +81,7 @@ def _apply(
     *wanted: Any,
 ) -> dict[str, Any]:
     _, version = find_version(folder := find_home(home), name)
-    from latentab.pipeline.commands.applier import Wanted
     from latentab.pipeline.commands.apply import apply_version
+    from latentab.pipeline.commands.wanted import Wanted
 
     return apply_version(folder, version, os.fspath(data), out, settings or {}, Wanted(*wanted), at)

@@ -13,8 +13,8 @@ from hypothesis import HealthCheck, settings
 import buckets
 from latentab import FeatureStore
 from latentab.cli.main import main
-from latentab.config import with_overrides
-from latentab.home import set_library_defaults
+from latentab.config.loading import with_overrides
+from latentab.places.home import set_library_defaults
 from stores import copy_first_version
 from support import QUICK, QUICK_FLAGS, dotted, free_port, running, table
 

@@ -21,7 +21,6 @@ from unittest import mock
 import polars as pl
 
 import buckets
-from latentab import bucket
 from latentab.feature_store import head
 from latentab.feature_store.checking import verify
 from latentab.feature_store.files import share_folder
@@ -33,6 +32,7 @@ from latentab.pipeline.commands.delete import delete
 from latentab.pipeline.commands.move import catch_up
 from latentab.pipeline.state.scratch import scratch_folder
 from latentab.pipeline.update.order import update
+from latentab.places import bucket
 from stores import copy_first_version, publish, read_plainly
 from support import table
 

@@ -22,10 +22,12 @@ import yaml
 from homes import copy_home
 from latentab.cli.main import main
 from latentab.cli.parser import build_parser
-from latentab.config import Limits, RunConfig, Section, load_config, parse
+from latentab.config import RunConfig, load_config
+from latentab.config.derive import KINDS, Function, HistorySettings
+from latentab.config.fields import Section, parse
+from latentab.config.sections import Limits
 from latentab.derived import STEPS, declared_steps
 from latentab.derived.date_parts import PARTS
-from latentab.derived.history.settings import Function, HistorySettings
 from latentab.encoders import ENCODERS, encoder_class
 from support import QUICK_FLAGS, ROOT, customers, table
 
@@ -54,8 +56,7 @@ def named_in(page):
 
 
 def test_every_step_and_its_settings_are_documented():
-    names = {*STEPS, *PARTS, *(name for step in STEPS.values() for name in step.model_fields)}
-    names.remove("folds")  # a run sets it, to tell new steps from those of earlier formats
+    names = {*STEPS, *PARTS, *(name for kind in STEPS for name in KINDS[kind].model_fields)}
     assert names <= named_in("derived.md")
     history = {*HistorySettings.model_fields, *get_args(Function)} - {"kind", "enabled"}
     assert history <= named_in("history.md")
@@ -118,7 +119,7 @@ def check_config(code):
     parse(encoder_class(config.encoder).Settings, config.pretrain, "pretrain")
 
 
-@pytest.mark.filterwarnings("ignore::latentab.errors.LeakWarning")
+@pytest.mark.filterwarnings("ignore::latentab.base.errors.LeakWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks_run(page, reader, capsys):
     text, namespace = page.read_text("utf-8"), {"__name__": "docs"}

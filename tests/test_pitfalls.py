@@ -79,7 +79,7 @@ def test_odd_names_constants_and_extremes_train_and_predict(tmp_path, encoder):
         negative=pl.when(pl.col("id") > 1).then(-5.0).otherwise(-4.0),
     )
     fitted, comparison = fit(frame, encoder=encoder, ignore="id")
-    losses = [v for check in fitted.history.checks for k, v in check.items() if "train_" in k]
+    losses = [v for check in fitted.trace.checks for k, v in check.items() if "train_" in k]
     assert 0 <= min(losses) <= max(losses) < 100
     assert set(fitted.model.input_weights(frame)) == set(frame.columns) - {"id", "y"}
     extreme = frame[:3].with_columns(x=pl.Series([np.inf, 1e39, -1e300]), flat=None)

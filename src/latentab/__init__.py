@@ -8,7 +8,7 @@ runs on a host that has only torch and numpy.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from latentab.errors import InputError, LeakWarning
+from latentab.base.errors import InputError, LeakWarning
 
 if TYPE_CHECKING:
     from latentab.embedder import Embedder

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from latentab.cli.processes import child_server
-from latentab.home import bypass_proxy_for_loopback
+from latentab.places.home import bypass_proxy_for_loopback
 from support import running, table, wait_for
 
 

@@ -18,12 +18,13 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from latentab.config import load_config
+from latentab.config.derive import Function
 from latentab.data.target import Target
-from latentab.derived.history import log, windows
-from latentab.derived.history.fitted import History
+from latentab.derived.history import fitted, windows
+from latentab.derived.history.fitted import History, with_own_past
 from latentab.derived.history.proposing import propose
-from latentab.derived.history.settings import Function
-from latentab.pipeline.request import history_definitions
+from latentab.inputs import segments
+from latentab.pipeline.request import derived_afresh, history_definitions
 from latentab.readers.source import Source
 
 START, DAY = datetime(2024, 3, 28), timedelta(1)  # Berlin's clocks change three days later
@@ -70,18 +71,20 @@ def in_utc(frame):
     return [(k, plain(t), *rest) for k, t, *rest in frame.rows()]
 
 
-def made(table, logged, step, part_events=log.PART_EVENTS, **settings):
+def made(table, logged, step, part_events=segments.PART_ROWS, **settings):
     """Return the proposed features and their values."""
-    with TemporaryDirectory() as folder, patch.object(log, "PART_EVENTS", part_events):
+    sizes = patch.object(segments, "PART_ROWS", part_events), patch.object(fitted, "_FEW_ROWS", 1)
+    with TemporaryDirectory() as folder, sizes[0], sizes[1]:
         if logged is not None:
             logged.write_parquet(path := Path(folder, "log.parquet"))
             step = {**step, "table": str(path)}
         config = load_config({"data": "rows", "time": "t", "derive": [step], **settings})
         source = Source.of(table, "rows")
         target = config.target and Target(config.target, "regression")
-        (definition,) = history_definitions(config, source, table.columns, target, print)
-        history = History.read(definition, source, Path(folder, "parts"), print)
-        features = propose(history, placed := history.place(source))
+        rows, plan = derived_afresh(config, source, Path(folder, "parts"), print)
+        (definition,) = history_definitions(config, rows, target, print, plan)
+        history = History(definition, with_own_past(definition, rows.inputs, source))
+        features = propose(history, placed := definition.place(source))
         return features, history.columns(placed, features)
 
 

@@ -1,4 +1,6 @@
 from datetime import date, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -9,16 +11,26 @@ from hypothesis import strategies as st
 from latentab import InputError
 from latentab.config import load_config
 from latentab.derived.derivation import Derivation
-from latentab.pipeline.request import open_input
+from latentab.derived.rows import DerivedRows
+from latentab.feature_store.layout import VersionFolder
+from latentab.pipeline.request import derived_afresh, open_input
 from latentab.preprocessing.columns import Columns
 from latentab.readers.source import Source
 
 
 def declare(frame, *steps, warnings=None, **settings):
     config = load_config({"data": "t", "derive": list(steps), **settings})
-    return Derivation.declared(
-        config, Source.of(frame, "t"), ([] if warnings is None else warnings).append
-    )
+    return declared(config, Source.of(frame, "t"), ([] if warnings is None else warnings).append)
+
+
+def declared(config, source, warn=print):
+    with TemporaryDirectory() as scratch:
+        rows = derived_afresh(config, source, Path(scratch), warn)[0]
+        return (rows.derivation, rows.inputs.in_memory()), rows.made
+
+
+def replay(fitted, source, warn=print):
+    return DerivedRows.of(fitted[0], source, fitted[1], warn).made
 
 
 def derive(frame, *steps, **settings):
@@ -91,9 +103,9 @@ def test_date_parts_are_read_in_the_zone_of_the_first_rows(tmp_path):
     )
     derivation, made = declare(local, {"kind": "date_parts", "date": "at"})
     assert made["at_year", "at_hour"].row(0) == (2024, 1)
-    derivation.save(tmp_path / "saved")
+    derivation[0].save(saved := VersionFolder(tmp_path))
     in_utc = Source.of(local.select(pl.col("at").dt.convert_time_zone("UTC")), "t")
-    assert Derivation.load(tmp_path / "saved").replay(in_utc, print)[1].equals(made)
+    assert replay((Derivation.load(saved), derivation[1]), in_utc).equals(made)
 
 
 def test_holidays_by_region():
@@ -115,7 +127,7 @@ def test_holidays_by_region():
     assert made["holiday_days_until"].to_list() == [0, 81, 60, 81, 81, None]
     assert "in 1 rows, such as 'Oz'" in warnings.pop()
     far = Source.of(frame[:1].with_columns(at=date(2099, 1, 1)), "t")
-    assert derivation.replay(far, warnings.append)[1].row(0) == (None, None)
+    assert replay(derivation, far, warnings.append).row(0) == (None, None)
     assert "outside the calendar" in warnings.pop()
 
 
@@ -135,7 +147,7 @@ def test_flag_distances_match_a_plain_search_and_any_row_replays_alone(rows, ran
             min((way * g for g in gaps if way * g >= 0), default=None) for way in (1, -1)
         )
     row = random.randrange(len(rows))
-    assert derivation.replay(Source.of(frame[row], "t"), print)[1].equals(made[row])
+    assert replay(derivation, Source.of(frame[row], "t"), print).equals(made[row])
 
 
 def test_a_flag_looks_ahead_only_if_known_in_advance():
@@ -228,7 +240,7 @@ def test_aggregates_by_band():
     ("step", "settings", "message"),
     [
         ({"kind": "holiday"}, {}, "Did you mean 'holidays'"),
-        ({"column": "x"}, {}, r"derive\[0\] needs a kind"),
+        ({"column": "x"}, {}, r"derive\[0\]: it needs a kind"),
         ({"kind": "cross", "colums": "x,g"}, {}, "Did you mean 'columns'"),
         ({"kind": "cross", "columns": "x,gg"}, {}, "no column 'gg'. Did you mean 'g'"),
         ({"kind": "cross", "columns": "x,y"}, {}, "reads the target 'y'"),
@@ -279,13 +291,13 @@ def test_a_date_key_matches_a_csv_however_either_is_typed(tmp_path):
     derivation, made = declare(frame, *steps)
     assert made["rain_mm", "at_day"].rows() == [(7, 1), (5, 2)]
     for dtype in (pl.Datetime("ms"), pl.String):
-        assert derivation.replay(Source.of(frame.cast(dtype), "t"), print)[1].equals(made)
+        assert replay(derivation, Source.of(frame.cast(dtype), "t"), print).equals(made)
 
 
 def test_a_step_gets_the_words_in_a_later_column_of_numbers():
     step = {"kind": "missing", "columns": ["x"], "values": ["unknown"]}
     derivation, _ = declare(pl.DataFrame({"x": [1, 2]}), step)
-    made = derivation.replay(Source.of(pl.DataFrame({"x": ["7", "unknown"]}), "t"), print)[1]
+    made = replay(derivation, Source.of(pl.DataFrame({"x": ["7", "unknown"]}), "t"), print)
     assert made.to_series().cast(pl.Int64).to_list() == [7, None]
 
 
@@ -300,16 +312,14 @@ def test_advice_on_a_side_table_names_its_own_settings(tmp_path):
 def test_a_later_row_can_take_its_flag_down():
     frame = pl.DataFrame({"shop": [1, 1], "at": days(0, 3), "sale": [True, True]})
     derivation, _ = declare(frame, {"kind": "flag", "column": "sale"}, id="shop", time="at")
-    assert (
-        derivation.replay(Source.of(frame[1].with_columns(sale=False), "t"), print)[1].item() == 3
-    )
+    assert replay(derivation, Source.of(frame[1].with_columns(sale=False), "t"), print).item() == 3
 
 
 def test_a_word_that_stands_for_a_missing_number(tmp_path):
     (tmp_path / "t.csv").write_text("size,zip\n" + "1.5,01\n2,02\n" * 30 + "unknown,unknown\n")
     step = {"kind": "missing", "columns": "size,zip", "values": "unknown"}
     config = load_config({"data": str(tmp_path / "t.csv"), "derive": [step]})
-    assert Derivation.declared(config, open_input(config), print)[1][-2:].rows() == [
+    assert declared(config, open_input(config))[1][-2:].rows() == [
         (2.0, "02"),
         (None, None),
     ]

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 import torch._inductor.config
 
+from latentab.base.errors import InputError
 from latentab.encoders.training.loop import Options
-from latentab.errors import InputError
 from networks import examples, fit
 
 COMPILED = Options(compile=True)

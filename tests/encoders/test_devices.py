@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 import torch
 
+from latentab.base.errors import InputError
 from latentab.encoders import devices, encoder_class
 from latentab.encoders.supervised import SupervisedSettings
 from latentab.encoders.training.fine_tuning import fine_tune
 from latentab.encoders.training.loop import Options, encode
-from latentab.errors import InputError
 from networks import every_encoder, examples, fit
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 GRAPHED, PLAIN = Options(device="cuda", cuda_graphs=True), Options(device="cuda")
 
 
-def losses_of(history):
-    return [check["train_loss"] for check in history.checks]
+def losses_of(trace):
+    return [check["train_loss"] for check in trace.checks]
 
 
 def test_a_card_that_the_build_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch, caplog):
@@ -46,7 +46,7 @@ def test_the_precision_follows_the_cards_capability(monkeypatch, capability, nat
 
 def test_every_pass_halves_its_batch_when_memory_runs_out(monkeypatch):
     kind, room, train, rows = encoder_class("auto"), 40, examples(300), examples(200, seed=1)
-    roomy, roomy_history = fit("auto", train, validation=rows, batch_size=32)
+    roomy, roomy_trace = fit("auto", train, validation=rows, batch_size=32)
     expected, run = encode(roomy, rows.inputs)[0], kind._run
 
     def cramped(self, features, generator):
@@ -55,9 +55,9 @@ def test_every_pass_halves_its_batch_when_memory_runs_out(monkeypatch):
         return run(self, features, generator)
 
     monkeypatch.setattr(kind, "_run", cramped)
-    encoder, history = fit("auto", train, validation=rows, batch_size=128)
-    assert (encoder.settings.batch_size, history.n_halvings) == (32, 2)
-    assert history.checks[-1] == pytest.approx(roomy_history.checks[-1], rel=0.02)
+    encoder, trace = fit("auto", train, validation=rows, batch_size=128)
+    assert (encoder.settings.batch_size, trace.n_halvings) == (32, 2)
+    assert trace.checks[-1] == pytest.approx(roomy_trace.checks[-1], rel=0.02)
     assert encode(roomy, rows.inputs)[0] == pytest.approx(expected, abs=1e-5)
     settings = SupervisedSettings(epochs=1, batch_size=64)
     assert fine_tune(encoder, settings, 2, train, rows, (0,), Options())[1].n_halvings == 1
@@ -106,9 +106,9 @@ def test_a_checkpoint_resumes_on_either_device(name, first, then, tmp_path):
     train, path = examples(600), tmp_path / "checkpoint"
     with pytest.raises(KeyboardInterrupt):
         fit(name, train, replace(first, checkpoint=path, on_progress=interrupt), epochs=10)
-    _, history = fit(name, train, replace(then, checkpoint=path), epochs=10)
-    assert history.resumed_at > 0
-    assert losses_of(history)[-1] < 0.95 * losses_of(history)[0]
+    _, trace = fit(name, train, replace(then, checkpoint=path), epochs=10)
+    assert trace.resumed_at > 0
+    assert losses_of(trace)[-1] < 0.95 * losses_of(trace)[0]
 
 
 @on_gpu
@@ -129,8 +129,8 @@ def test_a_real_shortage_of_gpu_memory_halves_the_batch(options):
     allowed = torch.cuda.memory_reserved() + 500e6
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
-        encoder, history = fit("recontab", train, options, validation=train, batch_size=16_384)
+        encoder, trace = fit("recontab", train, options, validation=train, batch_size=16_384)
         assert np.isfinite(encode(encoder, train.inputs)[0]).all()
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert history.n_halvings > 0
+    assert trace.n_halvings > 0

@@ -27,12 +27,12 @@ DEVICES = [
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_learns_and_then_embeds_on_a_cpu(name, device):
     rows = examples(300, seed=1)
-    encoder, history = fit(
+    encoder, trace = fit(
         name, examples(600), Options(device=device), validation=rows, epochs=30, batch_size=32
     )
     assert (
-        min(check["validation_loss"] for check in history.checks[1:])
-        < 0.9 * history.checks[0]["validation_loss"]
+        min(check["validation_loss"] for check in trace.checks[1:])
+        < 0.9 * trace.checks[0]["validation_loss"]
     )
     hidden, margins = encode(encoder, rows.inputs)
     assert encode(copy.deepcopy(encoder).cpu(), rows.inputs)[0] == pytest.approx(
@@ -116,16 +116,16 @@ def test_a_label_that_hangs_on_pairs_of_categories_needs_the_crosses():
 def test_early_stopping_keeps_the_best_weights_and_a_refit_can_repeat_it():
     train, validation = examples(100), examples(200, seed=1)
     train.labels[::3] = 1 - train.labels[::3]
-    encoder, history = fit("auto", train, validation=validation, epochs=150, patience=3)
-    losses = [check["validation_loss"] for check in history.checks]
-    assert history.kept == [np.argmin(losses) + 1] == [len(losses) - 3]
-    again, _ = fit("auto", train, Options(stop_at=history.kept), epochs=150)
+    encoder, trace = fit("auto", train, validation=validation, epochs=150, patience=3)
+    losses = [check["validation_loss"] for check in trace.checks]
+    assert trace.kept == [np.argmin(losses) + 1] == [len(losses) - 3]
+    again, _ = fit("auto", train, Options(stop_at=trace.kept), epochs=150)
     assert (encode(again, validation.inputs)[0] == encode(encoder, validation.inputs)[0]).all()
 
 
 def test_a_time_budget_ends_an_endless_schedule():
-    _, history = fit("recontab", examples(100), Options(time_budget=0.3), epochs=10**8)
-    assert history.cut_short
+    _, trace = fit("recontab", examples(100), Options(time_budget=0.3), epochs=10**8)
+    assert trace.cut_short
 
 
 def test_ten_thousand_columns_fold_into_few_tokens():

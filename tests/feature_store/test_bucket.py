@@ -17,12 +17,12 @@ from polars.testing import assert_frame_equal
 
 import buckets
 from latentab import FeatureStore, InputError
-from latentab import bucket as bucket_module
-from latentab.bucket import Bucket, ChangedError
 from latentab.feature_store import head
 from latentab.feature_store.checking import verify
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.upkeep import collect_garbage
+from latentab.places import bucket as bucket_module
+from latentab.places.bucket import Bucket, ChangedError
 from stores import current, publish, publish_rows, read_plainly
 
 

@@ -9,7 +9,7 @@ from distributed import Client
 from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore, InputError
-from latentab.errors import check_format
+from latentab.base.errors import check_format
 from latentab.pipeline.commands import apply
 from latentab.readers import source
 from latentab.tasks.cluster import spreading

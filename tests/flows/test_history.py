@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 from homes import copy_home
 from latentab import Embedder, FeatureStore
 from latentab.cli.main import main
-from latentab.derived.history import log
+from latentab.inputs import segments
 from latentab.tracking.backend import open_client, tracking_uri
 from support import QUICK_FLAGS, START, customers, learned
 
@@ -92,7 +92,7 @@ def test_events_alone_give_named_columns_and_a_ladder_that_no_later_event_change
     fitted = pl.col("_split") != "test"
     is_later = pl.col("time") >= stored.filter(fitted)["day"].max()
     later = LINES.filter(is_later).with_columns(amount=-1e12, kind=pl.lit("new"))
-    monkeypatch.setattr(log, "PART_EVENTS", 1000)
+    monkeypatch.setattr(segments, "PART_ROWS", 1000)
     events = write(pl.concat([later, later, LINES.filter(~is_later).reverse()]), "lines")
     second = cli("run", data, *FLAGS, "--events", events, "--name", "other")
     assert second["space"] == first["space"]

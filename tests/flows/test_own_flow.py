@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from prefect import flow
 
 from latentab import Embedder, InputError, tasks
-from latentab.config import with_overrides
+from latentab.config.loading import with_overrides
 from latentab.flows import build_features
 from latentab.tasks import public
 from support import QUICK, learned, table

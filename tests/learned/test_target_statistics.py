@@ -99,7 +99,7 @@ def test_statistics_help_the_raw_control_and_survive_saving_and_a_refit(tmp_path
     together = loaded.scorer.tree_margins(raw, no_fold)
     assert loaded.scorer.tree_margins(raw[np.array([7])], no_fold[:1]) == together[7]
 
-    choices = Choices(fitted.history.kept, loaded.scorer)
+    choices = Choices(fitted.trace.kept, loaded.scorer)
     again = fit_features(Preprocessor.fit(frame, config), rows, choices, config).model.scorer
     assert again.statistics is not None
     for choice in ("categories", "tree_settings", "rounds", "network_share"):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latentab.config import BoostingSettings
+from latentab.config.sections import BoostingSettings
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.lightgbm_model import LightGBM

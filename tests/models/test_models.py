@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 
-from latentab import InputError, errors
-from latentab.config import BoostingSettings
+from latentab import InputError
+from latentab.base import errors
+from latentab.config.sections import BoostingSettings
 from latentab.data.target import Target
 from latentab.models import MODELS, model_class
 from latentab.models.base import Boosting, Matrix, Sample

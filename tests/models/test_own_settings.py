@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from latentab import InputError
-from latentab.config import BoostingSettings
+from latentab.config.sections import BoostingSettings
 from latentab.data.split import split_rows
 from latentab.data.target import Target
 from latentab.evaluation.cross_validation import fit_and_compare

@@ -14,14 +14,14 @@ import threadpoolctl
 import torch
 from sklearn.ensemble import RandomForestRegressor
 
-from latentab import budget
-from latentab.config import BoostingSettings
+from latentab.config.sections import BoostingSettings
 from latentab.data.split import split_rows
 from latentab.data.target import Target
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.models import model_class, threads
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.threads import limited_threads, side_by_side, thread_count
+from latentab.runtime import budget
 from support import config_of, rows_of, table
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from latentab.config import BoostingSettings
+from latentab.config.sections import BoostingSettings
 from latentab.data.target import Target
 from latentab.models import model_class
 from latentab.models.base import Boosting, Matrix, Sample

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore, LeakWarning
-from latentab.pipeline.stored.history import Past
+from latentab.pipeline.stored.inherited import Past
 from latentab.pipeline.update.order import update
 from support import customers, learned, table
 

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from latentab import InputError
+from latentab.base.names import given_name, renamings
 from latentab.derived import declared_steps
-from latentab.names import given_name, renamings
 from latentab.pipeline.request import check_request
 from latentab.pipeline.state.work import feature_set_of
 from support import config_of, table

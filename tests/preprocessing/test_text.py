@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 import safetensors.numpy
 
-from latentab import InputError, errors
+from latentab import InputError
+from latentab.base import errors
 from latentab.preprocessing import sentences
 from latentab.preprocessing.columns import Columns
 from latentab.preprocessing.preprocessor import Preprocessor

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from latentab import InputError
-from latentab.config import CsvSettings
+from latentab.config.sections import CsvSettings
 from latentab.preprocessing.columns import feature_names
 from latentab.readers.source import open_source
 from support import SHARED, config_of, needs_shared, table

@@ -7,13 +7,13 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
+from latentab.base.errors import InputError
 from latentab.cli.importing import importing
 from latentab.cli.parser import LISTED_VERSIONS, SETTINGS, SWITCHES
-from latentab.errors import InputError
 from latentab.feature_store.layout import FeatureSet, find_version
-from latentab.home import find_home
 from latentab.pipeline.summary import list_versions, summarise
-from latentab.places import is_url
+from latentab.places.home import find_home
+from latentab.places.paths import is_url
 
 Document = dict[str, Any]
 
@@ -40,7 +40,7 @@ def run(options: Namespace) -> Document:
 
 
 def retrain(options: Namespace) -> Document:
-    return _run(_given_settings(options), options, with_history=True)
+    return _run(_given_settings(options), options, retraining=True)
 
 
 def serve(options: Namespace) -> Document:
@@ -51,7 +51,8 @@ def serve(options: Namespace) -> Document:
 
 def sweep(options: Namespace) -> Document:
     from latentab.cli.servers import prefect_running
-    from latentab.config import load_config, parse_list
+    from latentab.config import load_config
+    from latentab.config.loading import parse_list
     from latentab.pipeline.steps.sweep import plan_sweep
 
     config, home, vary = (
@@ -194,7 +195,7 @@ def gc(options: Namespace) -> Document:
 
 def join(options: Namespace) -> Document:
     _, version = find_version(_home(options), options.reference)
-    from latentab.config import split_commas
+    from latentab.config.fields import split_commas
     from latentab.pipeline.commands.join import join_file
 
     return join_file(
@@ -214,7 +215,7 @@ def join(options: Namespace) -> Document:
 def explain(options: Namespace) -> Document:
     _, version = find_version(_home(options), options.reference)
     with importing():
-        from latentab.config import split_commas
+        from latentab.config.fields import split_commas
         from latentab.pipeline.commands.explain import explain_version
 
     return explain_version(version, split_commas(",".join(options.slices)))
@@ -260,10 +261,10 @@ def _given_settings(options: Namespace) -> str | Document:
     return options.data if is_config else {"data": options.data}
 
 
-def _run(settings: str | Document, options: Namespace, with_history: bool = False) -> Document:
-    from latentab.budget import allowing
+def _run(settings: str | Document, options: Namespace, retraining: bool = False) -> Document:
     from latentab.cli.servers import prefect_running
     from latentab.config import load_config
+    from latentab.runtime.budget import allowing
     from latentab.tracking.backend import check_reachable
 
     config, home = load_config(settings, _overrides(options), options.events), _home(options)
@@ -273,20 +274,20 @@ def _run(settings: str | Document, options: Namespace, with_history: bool = Fals
         with importing():
             from latentab.pipeline.request import check_models, check_table, open_input
 
-            _, target = (open_input(config), None) if with_history else check_table(config, home)
+            _, target = (open_input(config), None) if retraining else check_table(config, home)
         check_reachable(home)
         stack.enter_context(prefect_running(home, lambda: check_models(config, home, target)))
         from latentab.flows import build_features, retrain_features
 
-        chosen = retrain_features if with_history else build_features
+        chosen = retrain_features if retraining else build_features
         return chosen(config.model_dump(mode="json", exclude_defaults=True), str(home))
 
 
 def _apply(options: Namespace, predict: bool) -> Document:
     _, version = find_version(home := _home(options), options.reference)
     with importing():
-        from latentab.pipeline.commands.applier import Wanted
         from latentab.pipeline.commands.apply import apply_version
+        from latentab.pipeline.commands.wanted import Wanted
         from latentab.pipeline.state.cluster import connected
 
     wanted = Wanted(True, options.reasons, options.interval) if predict else Wanted()

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from latentab import progress
 from latentab.cli.printable import printable
+from latentab.runtime import progress
 
 
 class _ConsoleHandler(logging.Handler):

@@ -10,11 +10,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
+from latentab.base.errors import InputError, did_you_mean, is_disk_full
 from latentab.cli.parser import build_parser, flag
 from latentab.cli.printable import printable
-from latentab.errors import InputError, did_you_mean, is_disk_full
-from latentab.home import STORE_VARIABLE, bypass_proxy_for_loopback, set_library_defaults
-from latentab.places import absolute
+from latentab.places.home import STORE_VARIABLE, bypass_proxy_for_loopback, set_library_defaults
+from latentab.places.paths import absolute
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
-from latentab.places import is_url
+from latentab.places.paths import is_url
 from latentab.report import numbers
 from latentab.report.ladder import gain_text
 from latentab.report.snippets import reading_snippets

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from latentab import __version__
+from latentab.base.errors import InputError
 from latentab.demo import DEMOS
 from latentab.encoders import ENCODERS
-from latentab.errors import InputError
 from latentab.models import FINE_TUNED, MODELS
 
 # The options of `run` that set the config key of the same name, as (metavar, help).

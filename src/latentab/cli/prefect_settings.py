@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 
 
 class Setting(NamedTuple):

@@ -13,9 +13,9 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from filelock import FileLock, Timeout
 
+from latentab.base.errors import InputError
 from latentab.cli.servers import configure_prefect, own_prefect_server
 from latentab.config import load_config
-from latentab.errors import InputError
 from latentab.pipeline.state.work import feature_set_of
 from latentab.tracking.backend import check_reachable
 

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from latentab.base.errors import InputError
 from latentab.cli.importing import import_for_training, importing
 from latentab.cli.prefect_settings import find_api_url
 from latentab.cli.processes import child_server
-from latentab.errors import InputError
-from latentab.home import check_server, create_home, set_library_defaults, sqlite_url
+from latentab.places.home import check_server, create_home, set_library_defaults, sqlite_url
 
 log = logging.getLogger("latentab")
 

@@ -16,18 +16,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import Roles
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
 
 KEY = ["_key", "_copy"]
 
 
-def key_columns(config: RunConfig, source: Iterable[str]) -> list[str]:
+def key_columns(config: Roles, source: Iterable[str]) -> list[str]:
     """Return the columns that identify a stored row: its id and time, its group, or else all."""
     return config.stored_key or list(source)
 
 
-def lasting_columns(ours: RunConfig, theirs: RunConfig, shared: Collection[str]) -> list[str]:
+def lasting_columns(ours: Roles, theirs: Roles, shared: Collection[str]) -> list[str]:
     """Return the columns by which a row can be recognised between two runs' tables.
 
     That is a key which both tables have. Without one, it is the ``shared`` columns that both runs

@@ -10,7 +10,7 @@ from typing import Literal, cast
 
 import polars as pl
 
-from latentab.errors import InputError, quoted
+from latentab.base.errors import InputError, quoted
 
 Kind = Literal["number", "boolean", "text", "datetime", "empty", "other"]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from latentab.base.errors import InputError
 from latentab.data.kinds import kind_of
-from latentab.errors import InputError
 
 MAX_COLUMNS = 20_000
 MAX_CELL_BYTES = 1_000_000

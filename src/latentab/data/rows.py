@@ -10,12 +10,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError, quoted
+from latentab.config import Roles
+from latentab.config.durations import span_as_number
 from latentab.data.kinds import as_clock, as_number, kind_of
-from latentab.data.spelling import folded
+from latentab.data.spelling import normalised
 from latentab.data.target import Target
-from latentab.durations import span_as_number
-from latentab.errors import InputError, quoted
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Rows:
     """Codes that copies of one row share; see ``latentab.data.copies``. None if there are none."""
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, config: RunConfig, target: Target | None) -> Self:
+    def of(cls, frame: pl.DataFrame, config: Roles, target: Target | None) -> Self:
         """Read the columns that the config gives a role. This does not look for copies."""
         n = len(frame)
         rows = cls(
@@ -128,7 +128,7 @@ class Rows:
 
 
 def without_future_labels(
-    rows: Rows, config: RunConfig, warn: Callable[[str], None]
+    rows: Rows, config: Roles, warn: Callable[[str], None]
 ) -> tuple[Rows, float | None]:
     """Drop the labels that cannot be known yet. Also return the moment that was taken for now."""
     if not (config.time and rows.label_delay) or kind_of(rows.frame[config.time].dtype) == "number":
@@ -174,7 +174,7 @@ def _weights(values: pl.Series) -> np.ndarray:
 
 def _codes(values: pl.Series) -> np.ndarray:
     """Return a code from 0 for each distinct value. Every null gets a code of its own."""
-    ranks = folded(values).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    ranks = normalised(values).rank("dense").fill_null(0).to_numpy().astype(np.int64)
     alone = ranks == 0
     return np.where(alone, ranks.max(initial=0) + np.cumsum(alone), ranks) - 1
 

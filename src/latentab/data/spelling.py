@@ -44,7 +44,7 @@ def zone_named(dtype: str) -> str | None:
     return found and found[1]
 
 
-def folded(values: pl.Series) -> pl.Series:
+def normalised(values: pl.Series) -> pl.Series:
     """Convert to text in one Unicode form, without surrounding space."""
     text = as_text(values)
     if kind_of(values.dtype) != "text":
@@ -59,16 +59,20 @@ def in_own_type(values: pl.Series, dtype: str) -> pl.Series:
     """
     kind, given = kind_named(dtype), kind_of(values.dtype)
     if kind == "boolean" and given == "text":
-        return checked(folded(values), _truths(values), "true or false")
+        return checked(normalised(values), _truths(values), "true or false")
     if kind == "boolean" and given == "number" and as_number(values).is_in([0.0, 1.0]).all():
         return as_number(values) == 1
     if kind == "number" and given == "boolean":
         return values.cast(pl.Int8)
     if kind == "number" and given == "text" and dtype == "Time":
-        return checked(folded(values), folded(values).str.to_time(strict=False), "times of day")
+        return checked(
+            normalised(values), normalised(values).str.to_time(strict=False), "times of day"
+        )
     if kind == "number" and given == "text":
-        whole = folded(values).cast(pl.Int64, strict=False)  # long ones would not survive a float
-        return whole if whole.count() == folded(values).count() else as_number(values)
+        whole = normalised(values).cast(
+            pl.Int64, strict=False
+        )  # long ones would not survive a float
+        return whole if whole.count() == normalised(values).count() else as_number(values)
     if dtype == "Date" and values.dtype == pl.Datetime:
         values = values.dt.replace_time_zone(None)  # a day is that of the local calendar
     if kind == "datetime":
@@ -80,7 +84,7 @@ def in_own_type(values: pl.Series, dtype: str) -> pl.Series:
 def lacks_zone(values: pl.Series) -> pl.Series:
     """Return a mask of the times that do not say which zone they are in."""
     if kind_of(values.dtype) == "text":
-        return ~folded(values).str.contains(_HAS_ZONE).fill_null(True)
+        return ~normalised(values).str.contains(_HAS_ZONE).fill_null(True)
     is_naive = kind_of(values.dtype) == "datetime" and not getattr(values.dtype, "time_zone", None)
     return values.is_not_null() & is_naive
 
@@ -116,7 +120,7 @@ def respelled(values: pl.Series, known: pl.Series, dtype: str = "String") -> pl.
     options = options.unique("meaning", keep="first" if kind == "text" else "none")
     asked = pl.DataFrame({"text": as_text(strange), "meaning": _meaning(strange, kind, dtype)})
     found = asked.join(options, on="meaning", how="left").unique("text")
-    return text.replace(found["text"], found["known"].fill_null(folded(found["text"])))
+    return text.replace(found["text"], found["known"].fill_null(normalised(found["text"])))
 
 
 def matching_names(given: Iterable[str], wanted: Collection[str]) -> dict[str, str]:
@@ -132,7 +136,7 @@ def matching_names(given: Iterable[str], wanted: Collection[str]) -> dict[str, s
 
 
 def _truths(values: pl.Series) -> pl.Series:
-    words = folded(values).str.to_lowercase()
+    words = normalised(values).str.to_lowercase()
     return words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
 
 
@@ -154,12 +158,12 @@ def _meaning(values: pl.Series, kind: Kind, dtype: str) -> pl.Series:
         return _truths(values).cast(pl.String)
     if kind == "datetime":
         is_text = kind_of(values.dtype) != "datetime"
-        times = parse_iso(folded(values)) if is_text else as_datetime(values)
+        times = parse_iso(normalised(values)) if is_text else as_datetime(values)
         if zone := zone_named(dtype):
             times = _zoned(times, zone, lacks_zone(values))
         return times.cast(pl.Int64).cast(pl.String)
     if kind == "number":
-        text = folded(values.cast(pl.Int8) if values.dtype == pl.Boolean else values)
+        text = normalised(values.cast(pl.Int8) if values.dtype == pl.Boolean else values)
         numbers = text.cast(pl.Float32 if dtype == "Float32" else pl.Float64, strict=False)
         return text.cast(pl.Int128, strict=False).cast(pl.String).fill_null(as_text(numbers))
-    return folded(values)
+    return normalised(values)

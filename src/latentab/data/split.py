@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError, quoted
+from latentab.config import Learning, Roles
 from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
 from latentab.data.time_order import (
@@ -18,7 +19,6 @@ from latentab.data.time_order import (
     periods_from_the_end,
     time_blocks,
 )
-from latentab.errors import InputError, quoted
 
 TRAIN, VALIDATION, TEST, GAP, NEW, UNUSED = range(6)
 SPLIT_NAMES = ("train", "validation", "test", "gap", "new", "unused")
@@ -33,13 +33,13 @@ _SPELLINGS = {
 _MAX_QUANTILE_STRATA = 10
 
 
-def split_method(config: RunConfig) -> Method:
+def split_method(config: Roles) -> Method:
     if config.split.column:
         return "column"
     return "time" if config.time else "group" if config.group else "stratified"
 
 
-def split_rows(rows: Rows, config: RunConfig, earlier: np.ndarray | None = None) -> np.ndarray:
+def split_rows(rows: Rows, config: Learning, earlier: np.ndarray | None = None) -> np.ndarray:
     """Return a code for each row: its position in ``SPLIT_NAMES``.
 
     Args:
@@ -204,7 +204,7 @@ def _from_column(values: pl.Series, rows: Rows) -> np.ndarray:
     return split
 
 
-def _check_usable(rows: Rows, split: np.ndarray, config: RunConfig) -> None:
+def _check_usable(rows: Rows, split: np.ndarray, config: Learning) -> None:
     method = split_method(config)
     remedy = {
         "column": "Check the split column."
@@ -226,7 +226,7 @@ def _check_usable(rows: Rows, split: np.ndarray, config: RunConfig) -> None:
             raise InputError(f"{where} one class of {rows.target.column!r}. {remedy}")
 
 
-def _time_remedy(rows: Rows, config: RunConfig) -> str:
+def _time_remedy(rows: Rows, config: Roles) -> str:
     if rows.times is None:
         return ""
     n_times = len(np.unique(rows.times[rows.labelled] if rows.target else rows.times))

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.config import Roles
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, UNASSIGNED, UNUSED, split_method
 
 
-def split_warnings(
-    rows: Rows, split: np.ndarray, earlier: np.ndarray, config: RunConfig
-) -> list[str]:
+def split_warnings(rows: Rows, split: np.ndarray, earlier: np.ndarray, config: Roles) -> list[str]:
     """Return sentences for the user. ``earlier`` is as for ``split_rows``."""
     found = [_groups_in_time(rows, split, config)]
     if rows.copies is not None:
@@ -28,7 +26,7 @@ def split_warnings(
     return [message for message in found if message]
 
 
-def _groups_in_time(rows: Rows, split: np.ndarray, config: RunConfig) -> str | None:
+def _groups_in_time(rows: Rows, split: np.ndarray, config: Roles) -> str | None:
     if rows.times is None or rows.groups is None or not (split == TEST).any():
         return None
     if _n_test_rows_shared_with_training(rows.groups, split):

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig, Task, Transform
+from latentab.base.errors import InputError, quoted
+from latentab.config import Learning
+from latentab.config.run import Task, Transform
 from latentab.data.kinds import as_number, as_text, kind_of
 from latentab.data.magnitudes import finite_values, rescaling
-from latentab.data.spelling import folded, respelled
-from latentab.errors import InputError, quoted
+from latentab.data.spelling import normalised, respelled
 
 MAX_CLASSES = 200
 MIN_LABELLED_ROWS = 20
@@ -40,7 +41,7 @@ class Target:
     """Without a ``transform``, models are fitted to ``(target - offset) / scale``."""
 
     @classmethod
-    def of(cls, values: pl.Series, config: RunConfig) -> Self:
+    def of(cls, values: pl.Series, config: Learning) -> Self:
         """Describe the target from its values and the settings, and check that the two agree."""
         transform = config.target_transform
         target = cls.infer(values, config.task or ("regression" if transform else None))
@@ -82,7 +83,7 @@ class Target:
                     f"target {name!r} is infinite in {n_infinite:,} rows. Make them null, which "
                     "means unlabelled, or remove them."
                 )
-        labelled = (folded(values) if kind == "text" and not numeric else values).drop_nulls()
+        labelled = (normalised(values) if kind == "text" and not numeric else values).drop_nulls()
         if len(labelled) < MIN_LABELLED_ROWS:
             raise InputError(
                 f"target {name!r} has {len(labelled)} labelled rows, and at least "

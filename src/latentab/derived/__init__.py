@@ -1,24 +1,23 @@
 """Feature engineering steps that add columns to a table.
 
-The steps are declared under ``derive`` in the config. They are saved with each version, and are
-applied again ("replayed") to every row that is later embedded, scored or added.
+The steps are declared under ``derive`` in the config. Each version saves their definitions,
+which are applied to every row that is later embedded, scored or added.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
-from latentab.config import RunConfig, parse
+from latentab.config import Roles
+from latentab.config.fields import parse
 from latentab.derived.aggregate import Aggregate
 from latentab.derived.base import Step
 from latentab.derived.cross import Cross
 from latentab.derived.date_parts import DateParts
 from latentab.derived.events import Flag, Holidays
-from latentab.derived.history.settings import HistorySettings
 from latentab.derived.join import Join
 from latentab.derived.missing import Missing, cleaned_name
-from latentab.errors import InputError, did_you_mean
 
-# Saved versions refer to these names, so a name must never be given to a different step.
+# A history step is not here: it runs after the others, and its columns are chosen with the labels.
 STEPS: dict[str, type[Step]] = {
     "missing": Missing,
     "date_parts": DateParts,
@@ -28,42 +27,24 @@ STEPS: dict[str, type[Step]] = {
     "cross": Cross,
     "aggregate": Aggregate,
 }
-# This kind is no Step: it runs after the others, and its columns are chosen with the labels.
-HISTORY = "history"
 
 
-def parse_step(values: Mapping[str, Any], position: int) -> Step:
-    """Validate one entry of ``derive``. ``position`` is its index, for error messages."""
-    where, kind = f"derive[{position}]", values.get("kind")
-    if not isinstance(kind, str) or kind not in STEPS:
-        problem = "needs a kind" if kind is None else f"has the unknown kind {kind!r}"
-        raise InputError(f"{where} {problem}. {did_you_mean(str(kind or ''), [*STEPS, HISTORY])}")
-    return parse(STEPS[kind], values, where)
+def parse_step(values: Mapping[str, Any]) -> Step:
+    return parse(STEPS[values["kind"]], values, f"derive.{values['kind']}")
 
 
-def declared_steps(config: RunConfig) -> list[Step]:
+def declared_steps(config: Roles) -> list[Step]:
     """Return the config's steps that are enabled, in order, without the history steps."""
-    steps = (parse_step(v, i) for i, v in enumerate(config.derive) if v.get("kind") != HISTORY)
-    return [step for step in steps if step.enabled]
+    return [parse_step(s.model_dump(exclude_unset=True)) for s in config.steps if s.kind in STEPS]
 
 
-def history_steps(config: RunConfig) -> list[HistorySettings]:
-    """Return the config's history steps that are enabled."""
-    steps = (
-        parse(HistorySettings, values, f"derive[{position}]")
-        for position, values in enumerate(config.derive)
-        if values.get("kind") == HISTORY
-    )
-    return [step for step in steps if step.enabled]
-
-
-def category_names(config: RunConfig) -> set[str]:
+def category_names(config: Roles) -> set[str]:
     """Return the names of the columns that are treated as categorical whatever their type."""
     declared = {name for step in declared_steps(config) for name in step.categories(config)}
     return _with_cleaned({*config.categorical, *declared}, config)
 
 
-def left_out_names(config: RunConfig) -> set[str]:
+def left_out_names(config: Roles) -> set[str]:
     """Return the names of the columns that are not used as features.
 
     The time column is a feature. The id and group columns are features only if they are also listed
@@ -75,7 +56,7 @@ def left_out_names(config: RunConfig) -> set[str]:
     return _with_cleaned(set(filter(None, left_out)), config) | _cleaned(config)
 
 
-def worded_names(config: RunConfig) -> list[str]:
+def worded_names(config: Roles) -> list[str]:
     """Return the columns for which a ``missing`` step lists words, such as "unknown", as missing.
 
     The CSV reader must keep these as text, instead of raising an error for words among numbers.
@@ -86,7 +67,7 @@ def worded_names(config: RunConfig) -> list[str]:
     return [name for step in steps for name in step.columns]
 
 
-def _cleaned(config: RunConfig) -> set[str]:
+def _cleaned(config: Roles) -> set[str]:
     """Return the columns that a ``missing`` step replaces with a cleaned copy."""
     return {
         name
@@ -96,6 +77,6 @@ def _cleaned(config: RunConfig) -> set[str]:
     }
 
 
-def _with_cleaned(names: set[str], config: RunConfig) -> set[str]:
+def _with_cleaned(names: set[str], config: Roles) -> set[str]:
     """Add the cleaned copies of these columns, since a column's settings also apply to its copy."""
     return names | {cleaned_name(name) for name in names & _cleaned(config)}

@@ -2,41 +2,25 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Self
 
 import polars as pl
-from pydantic import BeforeValidator, model_validator
 
-from latentab.config import ColumnNames, RunConfig, split_commas
+from latentab.base.errors import InputError, Warn
+from latentab.config import Roles
+from latentab.config.derive import (
+    AggregateSettings,
+)
 from latentab.data.kinds import as_number, as_text
-from latentab.data.spelling import folded
-from latentab.derived.base import Columns, Step, Warn
-from latentab.errors import InputError
+from latentab.data.spelling import normalised
+from latentab.derived.base import Columns, Step
+from latentab.inputs.pinned import PinnedInput
 
 _STATISTICS = ("sum", "mean", "min", "max", "std")
 
 
-class Aggregate(Step):
+class Aggregate(AggregateSettings, Step):
     """Summarises each group, either as a whole or in bands of the column ``band_by``."""
-
-    by: str | None = None
-    """The column to group by. It must be the run's group, so that no statistic spans two splits."""
-    count: bool = True
-    sum: ColumnNames = []
-    mean: ColumnNames = []
-    min: ColumnNames = []
-    max: ColumnNames = []
-    std: ColumnNames = []
-    band_by: str | None = None
-    edges: Annotated[list[float], BeforeValidator(split_commas)] = []
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if bool(self.band_by) != bool(self.edges):
-            raise ValueError("band_by and edges go together: give both or neither")
-        if self.edges != sorted(set(self.edges)):
-            raise ValueError("edges must rise from each to the next")
-        return self
 
     @property
     def reads(self) -> list[str]:
@@ -49,7 +33,7 @@ class Aggregate(Step):
         ]
         return [*own, *filter(None, [self.band_by])] or [str(self.by)]
 
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
         if config.group is None or self.by not in (None, config.group):
             raise InputError(
                 "it aggregates over --group, so that no statistic mixes training and test rows. "
@@ -68,8 +52,8 @@ class Aggregate(Step):
                 )
         return self.model_copy(update={"by": config.group})
 
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        groups = pl.DataFrame({"group": folded(columns[str(self.by)])})
+    def apply(self, columns: Columns, pinned: PinnedInput, warn: Warn) -> dict[str, pl.Series]:
+        groups = pl.DataFrame({"group": normalised(columns[str(self.by)])})
         # A row with no group is a group of its own.
         groups = groups.with_columns(
             alone=pl.when(pl.col("group").is_null()).then(pl.int_range(pl.len()))

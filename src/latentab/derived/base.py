@@ -1,35 +1,27 @@
 """The interface of a step that derives columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal, Self
 
 import polars as pl
 
-from latentab.config import ColumnName, RunConfig, Section
+from latentab.base.errors import InputError, Warn
+from latentab.config import Roles
+from latentab.config.derive import DatedSettings, StepSettings
 from latentab.data.kinds import as_datetime
-from latentab.errors import InputError
+from latentab.inputs.description import Input
+from latentab.inputs.pinned import PinnedInput
 
 Columns = Mapping[str, pl.Series]
-Warn = Callable[[str], None]
 
 
-class Step(Section, ABC):
-    """The base class of steps. Its fields are the step's settings in the config.
+class Step(StepSettings, ABC):
+    """The base class of steps, each of which also extends its settings in ``config/derive.py``.
 
-    On the first run, ``resolved`` fills in the defaults. Then, and at every replay, ``reference``
-    provides any table that the step looks values up in, and ``apply`` computes the columns.
+    On the first run, ``resolved`` fills in the defaults. Then, and for all later rows, ``apply``
+    computes the columns.
     """
-
-    kind: str
-    name: str | None = None
-    """The prefix of the new columns' names, and the step's name in ``--set derive.NAME.KEY``."""
-    enabled: bool = True
-
-    @property
-    def label(self) -> str:
-        """The name of the step in error messages."""
-        return f"derive step {self.name or self.kind!r}"
 
     @property
     @abstractmethod
@@ -45,45 +37,43 @@ class Step(Section, ABC):
         """The input columns that are no longer used as features after this step."""
         return []
 
-    def categories(self, config: RunConfig) -> list[str]:
+    def categories(self, config: Roles) -> list[str]:
         """Return the names of the new numeric columns that should be treated as categorical."""
         return []
 
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
         """Return a copy with every default that depends on the config or the data filled in.
 
-        This copy is saved, so that a replay needs neither the config nor the original rows.
+        This copy is saved, so that later rows need neither the config nor the original rows.
         """
         return self
 
     @property
-    def reference_keys(self) -> dict[str, str]:
-        """For each column that the reference table is keyed by, its name in that table."""
-        return {}
-
-    def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame | None:
-        """Return the calendar or side table that ``apply`` needs, or None if it needs none.
-
-        The result is saved with the version. ``saved`` is the previously saved table, if any.
-        """
+    def input(self) -> Input | None:
+        """What it looks values up in: a side table, or what it has gathered from the rows."""
         return None
 
+    def gathered(self, columns: Columns, pinned: PinnedInput) -> PinnedInput:
+        """Return its input with whatever these rows add to it."""
+        return pinned
+
     @abstractmethod
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        """Return the new columns by name. ``reference`` is empty if the step has no such table."""
+    def apply(self, columns: Columns, pinned: PinnedInput, warn: Warn) -> dict[str, pl.Series]:
+        """Return the new columns by name. ``pinned`` is empty if the step has no input."""
+
+    def reached(self, columns: Columns, pinned: PinnedInput, changes: pl.DataFrame) -> pl.Series:
+        """Return a mask of the rows that these ``changes`` to its input can reach."""
+        raise NotImplementedError
 
 
-class DatedStep(Step):
+class DatedStep(DatedSettings, Step):
     """The base class of steps that read a date column, by default the run's time column."""
-
-    date: ColumnName | None = None
-    time_zone: str | None = None
 
     @property
     def reads(self) -> list[str]:
         return [self.date] if self.date else []
 
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
         if (date := self.date or config.time) is None:
             raise InputError("it needs 'date: COLUMN', or --time.")
         own_zone = getattr(columns[date].dtype, "time_zone", None) if date in columns else None
@@ -105,6 +95,12 @@ class DatedStep(Step):
             .dt.convert_time_zone(str(self.time_zone))
         )
         return zoned.dt.replace_time_zone(None)
+
+
+def reached_by(rows: pl.DataFrame, changes: pl.DataFrame) -> pl.Series:
+    """Return a mask of the rows whose ``key`` has changed at their time ``at``, or before it."""
+    found = rows.join(changes, on="key", how="left", maintain_order="left")
+    return (found["at"] >= found["at_right"]).fill_null(False)
 
 
 def nearest_in_time(

@@ -1,24 +1,20 @@
 """The ``cross`` step, which combines several columns into one categorical column."""
 
-from typing import Annotated, Self
-
 import polars as pl
-from pydantic import Field
 
-from latentab.config import ColumnNames, RunConfig
+from latentab.base.errors import Warn
+from latentab.config.derive import (
+    CrossSettings,
+)
 from latentab.data.kinds import as_datetime, as_text
-from latentab.data.spelling import folded
-from latentab.derived.base import Columns, Step, Warn
+from latentab.data.spelling import normalised
+from latentab.derived.base import Columns, Step
+from latentab.inputs.pinned import PinnedInput
 
 
-class Cross(Step):
-    columns: Annotated[ColumnNames, Field(min_length=2)]
-    replace: bool = False
-    folds: bool = False
-    """Whether space and Unicode form are ignored. Only steps saved in formats 1 and 2 do not."""
-
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
-        return self.model_copy(update={"folds": True})
+class Cross(CrossSettings, Step):
+    normalises: bool = True
+    """Whether space and Unicode form are ignored."""
 
     @property
     def reads(self) -> list[str]:
@@ -28,7 +24,7 @@ class Cross(Step):
     def replaces(self) -> list[str]:
         return self.columns if self.replace else []
 
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+    def apply(self, columns: Columns, pinned: PinnedInput, warn: Warn) -> dict[str, pl.Series]:
         # The separator is escaped, so that ("a|b", "c") and ("a", "b|c") stay different.
         texts = (
             self._spelled(columns[name]).str.replace_all(r"[|\\]", r"\$0").fill_null("")
@@ -41,4 +37,4 @@ class Cross(Step):
     def _spelled(self, values: pl.Series) -> pl.Series:
         """Convert to strings. A timestamp gives the same string whatever its unit and time zone."""
         values = as_datetime(values) if values.dtype == pl.Datetime else values
-        return folded(values) if self.folds else as_text(values)
+        return normalised(values) if self.normalises else as_text(values)

@@ -6,9 +6,13 @@ from typing import Self
 import polars as pl
 from pydantic import field_validator
 
-from latentab.config import Names, RunConfig
-from latentab.derived.base import Columns, DatedStep, Warn
-from latentab.errors import did_you_mean
+from latentab.base.errors import Warn, did_you_mean
+from latentab.config import Roles
+from latentab.config.derive import (
+    DatePartsSettings,
+)
+from latentab.derived.base import Columns, DatedStep
+from latentab.inputs.pinned import PinnedInput
 
 _at = pl.first().dt
 _FIELDS = {
@@ -47,10 +51,7 @@ _CYCLIC = {
 PARTS = {**{name: field.cast(pl.Int32) for name, field in _FIELDS.items()}, **_EDGES, **_CYCLIC}
 
 
-class DateParts(DatedStep):
-    parts: Names = []
-    categorical: bool = False
-
+class DateParts(DatePartsSettings, DatedStep):
     @field_validator("parts")
     @classmethod
     def _known(cls, parts: list[str]) -> list[str]:
@@ -59,17 +60,17 @@ class DateParts(DatedStep):
                 raise ValueError(f"unknown part {part!r}. {did_you_mean(part, PARTS)}")
         return parts
 
-    def categories(self, config: RunConfig) -> list[str]:
+    def categories(self, config: Roles) -> list[str]:
         prefix = self.name or self.date or config.time
         return [f"{prefix}_{field}" for field in _FIELDS if self.categorical]
 
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
         step = super().resolved(config, columns)
         daily = step.date in columns and columns[str(step.date)].dtype == pl.Date
         usual = [part for part in PARTS if not (daily and part.startswith("hour"))]
         return step.model_copy(update={"parts": self.parts or usual})
 
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+    def apply(self, columns: Columns, pinned: PinnedInput, warn: Warn) -> dict[str, pl.Series]:
         parts = (
             self.local_times(columns)
             .to_frame()

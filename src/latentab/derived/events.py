@@ -1,46 +1,48 @@
 """The ``holidays`` and ``flag`` steps, which count the days since an event and until the next."""
 
+import math
 from datetime import date
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import polars as pl
-from pydantic import model_validator
+from pydantic import Field
 
-from latentab.config import ColumnName, RunConfig
-from latentab.data.kinds import as_datetime, as_flag
-from latentab.data.spelling import folded, respelled
-from latentab.derived.base import Columns, DatedStep, Warn, nearest_in_time
-from latentab.errors import InputError, did_you_mean, quoted
+from latentab.base.errors import InputError, Warn, did_you_mean, quoted
+from latentab.config import Roles
+from latentab.config.derive import (
+    FlagSettings,
+    HolidaysSettings,
+)
+from latentab.data.kinds import as_flag
+from latentab.data.spelling import normalised, respelled
+from latentab.derived.base import Columns, DatedStep, nearest_in_time, reached_by
+from latentab.inputs.description import DAY, Input, ticks
+from latentab.inputs.pinned import PinnedInput
 
 _YEARS_BEFORE, _YEARS_AFTER = 10, 30
 
 
-class Holidays(DatedStep):
+class Holidays(HolidaysSettings, DatedStep):
     """Counts the days since the last public holiday and until the next.
 
     The calendar is saved with the version, so upgrading the ``holidays`` package changes no
     feature.
     """
 
-    country: str
-    region: str | None = None
-    region_column: ColumnName | None = None
-    aliases: dict[str, str] = {}
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.region and self.region_column:
-            raise ValueError("give region or region_column, not both")
-        return self
+    calendar: Any = Field(default=None, exclude=True)
 
     @property
     def reads(self) -> list[str]:
         return [*super().reads, *filter(None, [self.region_column])]
 
-    def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
+        step = super().resolved(config, columns)
+        return step.model_copy(
+            update={"calendar": step.date in columns and step._calendar(columns)}
+        )
+
+    def _calendar(self, columns: Columns) -> pl.DataFrame:
         """Return the holidays of each region. The region "" is used for rows that have none."""
-        if saved is not None:
-            return saved
         import holidays
 
         known, country = holidays.list_supported_countries(), self.country.upper()
@@ -69,13 +71,16 @@ class Holidays(DatedStep):
         table = pl.DataFrame(events, {"entity": pl.String, "at": pl.Date}, orient="row")
         return table.cast({"at": pl.Datetime("us")}).sort("entity", "at")
 
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        rows = pl.DataFrame({"at": self.local_times(columns).dt.truncate("1d")}).with_columns(
-            entity=pl.lit("")
+    def apply(self, columns: Columns, pinned: PinnedInput, warn: Warn) -> dict[str, pl.Series]:
+        rows = (
+            ticks(self.local_times(columns).dt.truncate("1d"))
+            .to_frame()
+            .with_columns(key=pl.lit(""))
         )
+        calendar = self.calendar.select(key="entity", at=pl.col("at").cast(pl.Float64))
         if self.region_column:
-            regions = folded(columns[self.region_column]).replace(self.aliases).fill_null("")
-            known = regions.is_in(reference["entity"].unique().implode())
+            regions = normalised(columns[self.region_column]).replace(self.aliases).fill_null("")
+            known = regions.is_in(calendar["key"].unique().implode())
             if len(unknown := regions.filter(~known)):
                 warn(
                     f"column {self.region_column!r} names no region of {self.country} in "
@@ -83,8 +88,8 @@ class Holidays(DatedStep):
                     f"{quoted(unknown.unique(maintain_order=True))}. They get national holidays "
                     "only. Use the step's 'aliases' to map these names to region codes."
                 )
-            rows = rows.with_columns(entity=pl.when(known).then(regions).otherwise("entity"))
-        since, until = (_days_to(rows, reference, way) for way in ("backward", "forward"))
+            rows = rows.with_columns(key=pl.when(known).then(regions).otherwise("key"))
+        since, until = (_days_to(rows, calendar, way) for way in ("backward", "forward"))
         # Outside the saved years the true nearest holiday is unknown, so both values are null.
         covered, unknown = since.is_not_null() & until.is_not_null(), since.clear(len(since))
         if n_outside := (~covered & rows["at"].is_not_null()).sum():
@@ -99,18 +104,8 @@ class Holidays(DatedStep):
         }
 
 
-class Flag(DatedStep):
+class Flag(FlagSettings, DatedStep):
     """Counts the days since ``column`` was last true in a row with the same value of ``by``."""
-
-    column: ColumnName
-    by: ColumnName | None = None
-    until: bool | None = None
-    """Whether to count the days until it is next true, too. That needs ``known_in_advance``."""
-    revisable: bool | None = None
-    """Whether a new row in which the flag is false removes the saved event for its entity and date.
-
-    This is safe only if an entity has at most one row for each date.
-    """
 
     @property
     def reads(self) -> list[str]:
@@ -120,10 +115,13 @@ class Flag(DatedStep):
         return [self.column]
 
     @property
-    def reference_keys(self) -> dict[str, str]:
-        return {self.by: "entity"} if self.by else {}
+    def input(self) -> Input:
+        keys = list(filter(None, [self.by]))
+        return Input(
+            role="rows", name=f"flag {self.column}", keys=keys, row_keys=keys, time=self.date
+        )
 
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
         ahead = self.column in config.known_in_advance
         if self.until and not ahead:
             raise InputError(
@@ -144,29 +142,27 @@ class Flag(DatedStep):
             )
         return super().resolved(config, columns).model_copy(update=update)
 
-    def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
-        """Return the entity and time of every event, both those saved and those in these rows."""
-        if saved is not None and self.revisable:
-            stated = self._rows(columns, saved).filter(columns[self.column].is_not_null())
-            saved = saved.join(stated, on=["entity", "at"], how="anti")
-        events = self._rows(columns, saved).filter(as_flag(columns[self.column])).drop_nulls()
-        return (
-            pl.concat([events] if saved is None else [saved, events]).unique().sort("entity", "at")
-        )
+    def gathered(self, columns: Columns, pinned: PinnedInput) -> PinnedInput:
+        rows, flags = self._rows(columns, pinned), columns[self.column]
+        saved, events = pinned.read(["key", "at"]), rows.filter(as_flag(flags)).drop_nulls()
+        stated = rows.filter(flags.is_not_null()) if self.revisable else events
+        return pinned.replacing(saved.join(stated, on=["key", "at"], how="semi"), events.unique())
 
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        rows, name = self._rows(columns, reference), self.name or self.column
-        made = {f"{name}_days_since": _days_to(rows, reference, "backward")}
+    def apply(self, columns: Columns, pinned: PinnedInput, warn: Warn) -> dict[str, pl.Series]:
+        rows, name = self._rows(columns, pinned), self.name or self.column
+        events = pinned.read(["key", "at"])
+        made = {f"{name}_days_since": _days_to(rows, events, "backward")}
         if self.until:
-            made[f"{name}_days_until"] = _days_to(rows, reference, "forward")
+            made[f"{name}_days_until"] = _days_to(rows, events, "forward")
         return made
 
-    def _rows(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
-        times = pl.DataFrame({"at": as_datetime(columns[str(self.date)])})
-        known = pl.Series(dtype=pl.String) if saved is None else saved["entity"]
-        return times.with_columns(
-            entity=respelled(columns[self.by], known) if self.by else pl.lit("")
-        )
+    def reached(self, columns: Columns, pinned: PinnedInput, changes: pl.DataFrame) -> pl.Series:
+        since = changes.with_columns(at=-math.inf) if self.until else changes
+        return reached_by(self._rows(columns, pinned), since)
+
+    def _rows(self, columns: Columns, pinned: PinnedInput) -> pl.DataFrame:
+        key = respelled(columns[self.by], pinned.keys) if self.by else pl.lit("")
+        return ticks(columns[str(self.date)]).to_frame().with_columns(key=key)["key", "at"]
 
 
 def _days_to(
@@ -176,5 +172,5 @@ def _days_to(
 
     The result is 0 on the event itself, and null if there is no such event.
     """
-    found = nearest_in_time(rows, events.with_columns(event="at"), ["entity"], way)
-    return (found["event"] - rows["at"]).cast(pl.Int64).abs() / 86_400e6
+    found = nearest_in_time(rows, events.with_columns(event="at"), ["key"], way)
+    return (found["event"] - rows["at"]).abs() / DAY

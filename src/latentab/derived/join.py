@@ -1,53 +1,28 @@
 """The ``join`` step, which adds columns from a second table, called the side table."""
 
-import re
-from datetime import timedelta
-from pathlib import Path
+import math
 from typing import Self
 
 import polars as pl
-from pydantic import Field, model_validator
 
-from latentab.config import ColumnName, ColumnNames, CsvSettings, Names, RunConfig
+from latentab.base.errors import InputError, Warn, quoted
+from latentab.config import Roles
+from latentab.config.derive import JoinSettings
 from latentab.data.kinds import as_datetime, as_text, kind_of
 from latentab.data.spelling import respelled
-from latentab.derived.base import Columns, Step, Warn, nearest_in_time
-from latentab.errors import InputError, quoted
-from latentab.places import absolute
-from latentab.readers.source import Source, blaming, open_source
+from latentab.derived.base import Columns, Step, nearest_in_time, reached_by
+from latentab.inputs import editions
+from latentab.inputs.description import Input, in_ticks, joined, key_part, ticks
+from latentab.inputs.pinned import PinnedInput
+from latentab.inputs.segments import KEY
+from latentab.places.paths import absolute
 
 
-class Join(Step):
+class Join(JoinSettings, Step):
     """A left join on a key, as of a date, or both. Each row matches at most one side row."""
 
-    table: str
-    key: ColumnNames = []
-    side_key: Names = []
-    columns: Names = []
-    as_of: str | None = None
-    """The side table's date column, which says when each of its rows became valid."""
-    date: ColumnName | None = None
-    lag: timedelta = Field(default=timedelta(0), ge=timedelta(0))
-    max_age: timedelta | None = Field(default=None, ge=timedelta(0))
-    csv: CsvSettings = CsvSettings()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _durations_have_units(cls, values: object) -> object:
-        for name in ("lag", "max_age") if isinstance(values, dict) else ():
-            if str(values.get(name)).replace(".", "").strip("0").isdigit():  # type: ignore[attr-defined]
-                raise ValueError(f"{name} needs a unit, as in 7d or PT12H")
-        return values
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.key and not self.as_of:
-            raise ValueError("give key, as_of or both")
-        if self.side_key and len(self.side_key) != len(self.key):
-            raise ValueError("side_key must name as many columns as key")
-        if not self.as_of and (self.date or self.lag or self.max_age is not None):
-            raise ValueError("date, lag and max_age need as_of")
-        return self
+    date_keys: list[str] = []
+    """The side table's key columns that hold dates."""
 
     @property
     def reads(self) -> list[str]:
@@ -57,111 +32,92 @@ class Join(Step):
         return [f"{self.name}.{made.removeprefix(f'{self.name}_')}", *(self.key or self.reads)]
 
     @property
-    def reference_keys(self) -> dict[str, str]:
-        return {name: f"key_{i}" for i, name in enumerate(self.key)}
+    def input(self) -> Input:
+        return Input(
+            **self.model_dump(include={"table", "columns", "covers", "csv", "date_keys"}),
+            role="side table",
+            name=self.title,
+            keys=self.side_key or self.key,
+            row_keys=self.key,
+            time=self.as_of,
+        )
 
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
+        """Of the side table, this reads only the header."""
         date = self.as_of and (self.date or config.time)
         if self.as_of and not date:
             raise InputError("as_of needs 'date: COLUMN', or --time.")
-        side, matched = self._open(columns), (*(self.side_key or self.key), self.as_of)
+        keys = self.side_key or self.key
+        pairs = ((own, side) for own, side in zip(self.key, keys, strict=True) if own in columns)
+        dates = [side for own, side in pairs if kind_of(columns[own].dtype) == "datetime"]
+        side = self.model_copy(update={"date_keys": dates}).input.open()
+        for name in filter(None, (*keys, self.as_of, *self.columns)):
+            side.require(name, "which the join needs")
         if not self.columns and config.target in side.schema:
             raise InputError(
                 f"{self.table} has a column {config.target!r}, like the target. List the "
                 "columns to take under 'columns'."
             )
         update = {
-            "name": self.name or Path(self.table).stem,
+            "name": self.title,
             "table": absolute(self.table),
             "date": date,
-            "columns": self.columns or [name for name in side.schema if name not in matched],
+            "date_keys": [n for n in keys if n in dates or kind_of(side.schema[n]) == "datetime"],
+            "columns": self.columns or [n for n in side.schema if n not in (*keys, self.as_of)],
         }
         return self.model_copy(update=update)
 
-    def reference(self, columns: Columns, saved: pl.DataFrame | None) -> pl.DataFrame:
-        """Read the side table, and check that it cannot match a row twice.
-
-        Its columns are renamed ``key_N``, ``at`` and ``value_N``, so that no names can clash.
-        """
-        if saved is not None:
-            return saved
-        source, keys = self._open(columns), self.side_key or self.key
-        matched = [*keys, *filter(None, [self.as_of])]
-        for name in (*matched, *self.columns):
-            source.require(name, "which the join needs")
-        side = {values.name: values for values in source.read([*matched, *self.columns])}
-        with blaming(source.label):
-            side |= {name: as_datetime(side[name]) for name in self._date_keys(columns)}
-            match = {
-                f"key_{i}": _as_key(side[name], side[name].dtype) for i, name in enumerate(keys)
-            }
-            match |= {"at": as_datetime(side[self.as_of])} if self.as_of else {}
-            values = {f"value_{i}": side[name] for i, name in enumerate(self.columns)}
-            table = pl.DataFrame(match | values).drop_nulls(list(match)).unique(maintain_order=True)
-            if len(twice := table.filter(table.select(list(match)).is_duplicated())):
-                examples = twice.select(pl.concat_str(list(match), separator=" + ")).to_series()
-                raise InputError(
-                    f"{len(twice):,} rows differ but share their {' + '.join(map(repr, matched))}, "
-                    f"such as {quoted(examples.unique(maintain_order=True), 3)}, so the join would "
-                    "multiply rows."
-                )
-        return table
-
-    def reread(self, saved: pl.DataFrame) -> pl.DataFrame:
-        """Return the side table as it is now, with its keys in the types of the ``saved`` one."""
-        return self.reference({name: saved[f"key_{i}"] for i, name in enumerate(self.key)}, None)
-
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
-        keys = {
-            f"key_{i}": _matching(columns[name], reference[f"key_{i}"])
-            for i, name in enumerate(self.key)
-        }
+    def apply(
+        self, columns: Columns, pinned: PinnedInput, warn: Warn, known_at: pl.Series | None = None
+    ) -> dict[str, pl.Series]:
+        """``known_at`` says when each row was first stored, if the side table has no record."""
+        rows, values = (
+            self._key(columns, pinned.keys, pinned.input).to_frame(),
+            [f".{n}" for n in self.columns],
+        )
+        where = KEY.is_in(rows["key"].unique().implode())
+        side = pinned.read(["key", "at", "known_at", "gone", *values], where)
         if self.as_of:
-            times = as_datetime(columns[str(self.date)])
-            rows = pl.DataFrame({**keys, "at": times - self.lag})
-            found = nearest_in_time(rows, reference.with_columns(matched="at"), list(keys))
-            if self.max_age is not None:
-                found = found.select(
-                    pl.when(times - found["matched"] <= self.max_age).then(pl.all())
-                )
+            times = ticks(columns[str(self.date)])
+            rows = rows.with_columns(at=times - in_ticks(self.lag))
+            found = nearest_in_time(rows, side.with_columns(since="at"), ["key"])
+            age = math.inf if self.max_age is None else in_ticks(self.max_age)
+            matched = times - found["since"] <= age
         else:
-            side = reference.with_columns(matched=True)
-            found = pl.DataFrame(keys).join(side, on=list(keys), how="left", maintain_order="left")
-        if n_unmatched := found["matched"].null_count():
-            first = found["matched"].is_null().arg_true()[0]
+            known_at = editions.known_at(pinned, columns) if known_at is None else known_at
+            if known_at is None or pinned.editions.len() < 2:
+                found = rows.join(
+                    editions.latest(side), on="key", how="left", maintain_order="left"
+                )
+            else:
+                rows = rows.with_columns(at=known_at.fill_null(math.inf).clip(pinned.editions[0]))
+                found = nearest_in_time(rows, side.with_columns(at="known_at"), ["key"])
+            matched = ~found["gone"]
+        if n_unmatched := (~(matched := matched.fill_null(False))).sum():
+            first = (~matched).arg_true()[0]
             example = " + ".join(f"{name} {quoted([columns[name][first]])}" for name in self.reads)
             warn(
                 f"{n_unmatched:,} of {len(found):,} rows match nothing in {self.name!r}, such as "
                 f"{example}."
             )
-        return {f"{self.name}_{name}": found[f"value_{i}"] for i, name in enumerate(self.columns)}
+            found = found.select(pl.when(matched).then(pl.col(values)))
+        return {f"{self.name}_{name}": found[f".{name}"] for name in self.columns}
 
-    def _open(self, columns: Columns) -> Source:
-        codes = set(self.side_key or self.key) - self._date_keys(columns)
-        try:
-            return open_source(
-                self.table, self.csv, codes, expected=[*self.columns, *filter(None, [self.as_of])]
-            )
-        except InputError as error:
-            # The reader's message suggests csv.* settings, which would apply to the main table.
-            # Point to this step's own settings instead.
-            own = f"derive.{self.name or Path(self.table).stem}.csv."
-            raise InputError(re.sub(r"(?<= )csv\.(?=[a-z])", lambda _: own, str(error))) from error
+    def reached(self, columns: Columns, pinned: PinnedInput, changes: pl.DataFrame) -> pl.Series:
+        known = pl.concat([pinned.keys, changes["key"]])
+        rows = self._key(columns, known, pinned.input).to_frame()
+        if not self.as_of:
+            is_tied = editions.known_at(pinned, columns)
+            touched = rows["key"].is_in(changes["key"].implode()).fill_null(False)
+            return touched if is_tied is None else touched & is_tied.is_null()
+        return reached_by(rows.with_columns(ticks(columns[str(self.date)])), changes)
 
-    def _date_keys(self, columns: Columns) -> set[str]:
-        """Return the side table's key columns whose counterparts in the main table are dates."""
-        pairs = zip(self.key, self.side_key or self.key, strict=True)
-        return {
-            side
-            for own, side in pairs
-            if own in columns and kind_of(columns[own].dtype) == "datetime"
-        }
-
-
-def _matching(values: pl.Series, side: pl.Series) -> pl.Series:
-    return as_datetime(values) if kind_of(side.dtype) == "datetime" else respelled(values, side)
-
-
-def _as_key(values: pl.Series, side_type: pl.DataType) -> pl.Series:
-    """Convert a key column so that ``7`` matches ``"7"``, and a date matches its midnight."""
-    return as_datetime(values) if kind_of(side_type) == "datetime" else as_text(values)
+    def _key(self, columns: Columns, known: pl.Series, side: Input) -> pl.Series:
+        """Spell the rows' keys as the side table does, so that ``7`` matches ``"7.0"``."""
+        parts = [
+            as_text(as_datetime(columns[own]))
+            if theirs in side.date_keys
+            else respelled(columns[own], key_part(known, position, len(self.key)))
+            for position, (own, theirs) in enumerate(zip(self.key, side.keys, strict=True))
+        ]
+        return joined(parts, len(columns[self.reads[0]]))

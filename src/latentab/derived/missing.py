@@ -1,14 +1,17 @@
 """The ``missing`` step, which makes placeholder and out-of-range values null in a column's copy."""
 
-from typing import Annotated, Self
+from typing import Self
 
 import polars as pl
-from pydantic import Field, model_validator
 
-from latentab.config import ColumnNames, Names, RunConfig
+from latentab.base.errors import InputError, Warn
+from latentab.config import Roles
+from latentab.config.derive import (
+    MissingSettings,
+)
 from latentab.data.kinds import as_datetime, as_number, as_text, kind_of, parse_iso
-from latentab.derived.base import Columns, Step, Warn
-from latentab.errors import InputError
+from latentab.derived.base import Columns, Step
+from latentab.inputs.pinned import PinnedInput
 
 
 def cleaned_name(column: str) -> str:
@@ -16,25 +19,7 @@ def cleaned_name(column: str) -> str:
     return f"{column}_clean"
 
 
-class Missing(Step):
-    columns: Annotated[ColumnNames, Field(min_length=1)]
-    values: Names = []
-    min: float | None = None
-    max: float | None = None
-    numeric: Names | None = None
-    """The text columns to convert to numbers after cleaning.
-
-    By default they are those in which only numbers remain in the first run.
-    """
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.values and self.min is None and self.max is None:
-            raise ValueError("give values, min or max")
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("min is above max")
-        return self
-
+class Missing(MissingSettings, Step):
     @property
     def reads(self) -> list[str]:
         return self.columns
@@ -47,7 +32,7 @@ class Missing(Step):
         """Whether any of the placeholder ``values`` is not a number."""
         return pl.Series(self.values, dtype=pl.String).cast(pl.Float64, strict=False).has_nulls()
 
-    def resolved(self, config: RunConfig, columns: Columns) -> Self:
+    def resolved(self, config: Roles, columns: Columns) -> Self:
         numeric = []
         for values in (columns[name] for name in self.columns if name in columns):
             kind = kind_of(values.dtype)
@@ -69,7 +54,7 @@ class Missing(Step):
             update={"numeric": numeric if self.numeric is None else self.numeric}
         )
 
-    def apply(self, columns: Columns, reference: pl.DataFrame, warn: Warn) -> dict[str, pl.Series]:
+    def apply(self, columns: Columns, pinned: PinnedInput, warn: Warn) -> dict[str, pl.Series]:
         return {cleaned_name(name): self._cleaned(columns[name]) for name in self.columns}
 
     def _without_sentinels(self, values: pl.Series) -> pl.Series:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from latentab.derived.base import Step, Warn
+from latentab.base.errors import InputError, Warn, did_you_mean
+from latentab.derived.base import Step
 from latentab.derived.missing import Missing, cleaned_name
-from latentab.errors import InputError, did_you_mean
+from latentab.inputs.pinned import PinnedInput
 from latentab.readers.source import Source
 
 
@@ -16,8 +17,8 @@ class Workspace(Mapping[str, pl.Series]):
     A source column is read when it is first needed, and is then cached.
     """
 
-    def __init__(self, source: Source, warn: Warn) -> None:
-        self.source, self.warn = source, warn
+    def __init__(self, source: Source) -> None:
+        self.source = source
         self.made: dict[str, pl.Series] = {}
         self._cache: dict[str, pl.Series] = {}
 
@@ -34,31 +35,26 @@ class Workspace(Mapping[str, pl.Series]):
     def __len__(self) -> int:
         return len(list(iter(self)))
 
-    @property
-    def frame(self) -> pl.DataFrame:
-        return pl.DataFrame(self.made)
-
-    def run(self, step: Step, position: int, references: dict[int, pl.DataFrame]) -> list[str]:
-        """Apply a step, add its columns to the workspace, and return their names.
-
-        If the step has a calendar or side table, it is put in ``references`` under ``position``.
-        """
+    def require(self, step: Step) -> None:
         for name in step.reads:
             if name not in self:
                 raise InputError(
                     f"{self.source.label} has no column {name!r}. {did_you_mean(name, self)}"
                 )
-        if (reference := step.reference(self, references.get(position))) is not None:
-            references[position] = reference
-        made = step.apply(self, references.get(position, pl.DataFrame()), self.warn)
-        cleaned = {cleaned_name(name): name for name in step.reads if isinstance(step, Missing)}
+
+    def run(self, step: Step, pinned: PinnedInput, warn: Warn) -> list[str]:
+        """Apply a step, add its columns to the workspace, and return their names."""
+        made = step.apply(self, pinned, warn)
         for name, values in made.items():
-            if name in self.made and name not in cleaned:
+            if name in self.made and not isinstance(step, Missing):
                 raise InputError(
                     f"an earlier step makes {name!r} too. Give one of them another name."
                 )
             self.made[name] = self._cache[name] = values.alias(name)
-            # Later steps that read the original name get the cleaned values too.
-            if name in cleaned:
-                self._cache[cleaned[name]] = values.alias(cleaned[name])
+        self.pass_over(step)
         return list(made)
+
+    def pass_over(self, step: Step) -> None:
+        """After a ``missing`` step, later ones get the cleaned values under the original name."""
+        for name in step.columns if isinstance(step, Missing) else ():
+            self._cache[name] = self[cleaned_name(name)].alias(name)

@@ -6,37 +6,31 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from latentab import __version__
-from latentab.derived.derivation import Derivation
-from latentab.errors import InputError, check_format
-from latentab.learned.model import FeatureModel
+from latentab import __version__, formats
+from latentab.applying.applier import Applier
+from latentab.base.errors import InputError
+from latentab.feature_store.layout import VersionFolder
+from latentab.inputs.collection import PinnedInputs
 
-# Format 2 added the derived columns of an Embedder that came from a store.
-FORMAT_VERSION = 2
-_DESCRIPTION, MODEL, HASHES = "embedder.json", "encoder", "training_rows.npy"
-DERIVED = "derived"
+_DESCRIPTION = "embedder.json"
 
 
-def pack(
-    description: dict[str, Any],
-    model: FeatureModel,
-    derivation: Derivation,
-    training_hashes: np.ndarray,
-) -> bytes:
-    """Return a zip file, as bytes, with the model, its description and the training hashes."""
-    description = {"format_version": FORMAT_VERSION, "latentab_version": __version__, **description}
+def pack(description: dict[str, Any], applier: Applier, inputs: PinnedInputs) -> bytes:
+    """Return a zip file, as bytes, that is laid out as a version and needs no store."""
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
-        folder = Path(scratch)
-        model.save(folder / MODEL)
-        derivation.save(folder / DERIVED)
-        np.save(folder / HASHES, training_hashes)
-        (folder / _DESCRIPTION).write_text(json.dumps(description))
+        folder = (files := VersionFolder(scratch)).path
+        applier.model.save(files.encoder)
+        applier.derivation.save(files)
+        inputs.save(files)
+        np.save(files.training_hashes, applier.training_hashes)
+        formats.write(
+            "embedder", folder / _DESCRIPTION, latentab_version=__version__, **description
+        )
         for file in sorted(path for path in folder.rglob("*") if path.is_file()):
             # ZipInfo has a fixed timestamp by default, so the same model gives the same bytes.
             entry = zipfile.ZipInfo(file.relative_to(folder).as_posix())
@@ -45,7 +39,7 @@ def pack(
 
 
 @contextmanager
-def unpacked(packed: bytes, label: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+def unpacked(packed: bytes, label: str) -> Iterator[tuple[VersionFolder, dict[str, Any]]]:
     """Extract a saved file into a temporary folder, and yield that folder and the description.
 
     ``label`` is the name that error messages give the file.
@@ -53,9 +47,8 @@ def unpacked(packed: bytes, label: str) -> Iterator[tuple[Path, dict[str, Any]]]
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-                stored = json.loads(archive.read(_DESCRIPTION))
-                check_format(label, stored.get("format_version"), FORMAT_VERSION)
+                stored = formats.upgraded("embedder", json.loads(archive.read(_DESCRIPTION)), label)
                 archive.extractall(scratch)
         except (zipfile.BadZipFile, KeyError) as error:
             raise InputError(f"{label} is damaged, or not a file from Embedder.save.") from error
-        yield Path(scratch), stored
+        yield VersionFolder(scratch), stored

@@ -7,12 +7,13 @@ from typing import Any
 import polars as pl
 from sklearn.utils import check_random_state
 
-from latentab.config import RunConfig, with_overrides
+from latentab.base.errors import InputError, did_you_mean, quoted
+from latentab.base.names import stored_names
+from latentab.config import Learning
+from latentab.config.loading import with_overrides
 from latentab.data.kinds import as_number, as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.target import MIN_LABELLED_ROWS, Target
-from latentab.errors import InputError, did_you_mean, quoted
-from latentab.names import stored_names
 
 # The settings that affect the learned columns and have no parameter of their own on Embedder.
 SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
@@ -27,7 +28,7 @@ _SETTINGS = (
 )
 
 
-def role_rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) -> Rows:
+def role_rows(roles: Mapping[str, pl.Series], config: Learning, n_rows: int) -> Rows:
     """Return ``Rows`` with the labels, weights, groups and times, but no features yet.
 
     ``roles`` maps any of "target", "weight", "group" and "time" to its values.
@@ -43,7 +44,7 @@ def role_rows(roles: Mapping[str, pl.Series], config: RunConfig, n_rows: int) ->
     return rows
 
 
-def _target(y: pl.Series, config: RunConfig) -> Target:
+def _target(y: pl.Series, config: Learning) -> Target:
     """Infer the task and the classes from ``y``.
 
     ``Target.of`` requires enough labels to evaluate models on, but fitting an ``Embedder`` needs

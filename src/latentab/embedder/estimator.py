@@ -16,10 +16,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from latentab.applying import read_rows
-from latentab.config import RunConfig, Task, load_config
+from latentab.applying.applier import Applier, Outputs
+from latentab.base.errors import InputError, LeakWarning, quoted
+from latentab.base.names import stored_names
+from latentab.config import RunConfig, load_config
+from latentab.config.run import Task
 from latentab.derived.derivation import Derivation
-from latentab.embedder.archive import DERIVED, HASHES, MODEL, pack, unpacked
+from latentab.embedder.archive import pack, unpacked
 from latentab.embedder.arguments import (
     SECTIONS,
     allowed_settings,
@@ -31,17 +34,14 @@ from latentab.embedder.arguments import (
 )
 from latentab.encoders import encoder_class
 from latentab.encoders.devices import choose_device
-from latentab.encoders.inputs import Inputs
-from latentab.errors import InputError, LeakWarning, quoted
 from latentab.feature_store.files import write_whole
-from latentab.feature_store.layout import FeatureSet
+from latentab.feature_store.layout import FeatureSet, VersionFolder
 from latentab.feature_store.stores import Store
+from latentab.inputs.collection import NO_INPUTS, PinnedInputs
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import encoder_settings
 from latentab.learned.whole_table import fit_whole_table
-from latentab.names import stored_names
 from latentab.preprocessing.repeats import mark_copies
-from latentab.progress import without_progress_bars
 from latentab.readers.arrays import (
     as_column,
     as_table,
@@ -50,8 +50,8 @@ from latentab.readers.arrays import (
     holds_classes,
 )
 from latentab.readers.frames import Table, as_frame
+from latentab.runtime.progress import without_progress_bars
 
-_BLOCK_ROWS = 64
 _NO_ROWS = np.empty(0, np.uint64)
 
 
@@ -143,7 +143,8 @@ class Embedder(TransformerMixin, BaseEstimator):
         of ``X``, and the columns that ``get_feature_names_out`` lists.
         """
         frame, folds = self._fit(X, y, sample_weight, groups, times)
-        return self._values(self._model.preprocessor.columns.transform(frame), folds)
+        typed = self._applier.model.preprocessor.columns.transform(frame)
+        return _stacked(self._applier.outputs(typed, folds))
 
     def transform(self, X: Any) -> Any:
         """Return the learned columns for new rows.
@@ -153,26 +154,21 @@ class Embedder(TransformerMixin, BaseEstimator):
         """
         if not self.__sklearn_is_fitted__():  # the check itself is slow beside one row
             check_is_fitted(self)
-        table, columns = as_table(X), self._model.preprocessor.columns
-        names = column_names(table)
+        names = column_names(table := as_table(X))
         if names is None or not hasattr(self, "feature_names_in_"):
             validate_data(self, table, reset=False, skip_check_array=True)
             names = self._input_names()
         warn = partial(warnings.warn, stacklevel=4)
-        rows = read_rows(table, stored_names(names), columns, self._derivation, warn)
-        values, known = self._values(rows.typed), self._training_hashes
-        if len(known) and len(values):
-            hashes = rows.hashes()
-            if (known.take(known.searchsorted(hashes), mode="clip") == hashes).mean() > 0.5:
-                warnings.warn(
-                    "Most of these rows are ones that the Embedder was fitted on, so the result "
-                    "comes from models that have seen their labels. To train or evaluate a model "
-                    "on these rows, use their out-of-fold values from fit_transform, or from the "
-                    "store.",
-                    LeakWarning,
-                    stacklevel=3,
-                )
-        return values
+        found = self._applier.apply(table, stored_names(names), self._inputs, warn)
+        if found.n_training_rows > len(table) / 2:
+            warnings.warn(
+                "Most of these rows are ones that the Embedder was fitted on, so the result comes "
+                "from models that have seen their labels. To train or evaluate a model on these "
+                "rows, use their out-of-fold values from fit_transform, or from the store.",
+                LeakWarning,
+                stacklevel=3,
+            )
+        return _stacked(found.columns)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the output names: ``emb_000``, ``emb_001`` and so on, then any ``score_*``.
@@ -191,7 +187,8 @@ class Embedder(TransformerMixin, BaseEstimator):
                     "input_features should have length equal to the number of features "
                     f"({self.n_features_in_}), got {len(given)}."
                 )
-        return np.array(self._model.embedding_columns + self._model.score_columns, object)
+        model = self._applier.model
+        return np.array(model.embedding_columns + model.score_columns, object)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Save the fitted estimator as one zip file, which later releases can also load.
@@ -212,7 +209,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         with unpacked(packed, str(path)) as (folder, stored):
             embedder = cls(**stored["parameters"]).set_output(transform=stored["output"])
             embedder._set_inputs(stored["feature_names_in"], stored["n_features_in"])
-            embedder._open(folder / MODEL, folder / HASHES, folder / DERIVED)
+            embedder._open(folder)
         return embedder
 
     @classmethod
@@ -226,17 +223,18 @@ class Embedder(TransformerMixin, BaseEstimator):
         the side tables and event logs that the version saved. ``home`` is as for ``FeatureStore``.
         """
         found = FeatureSet.existing(Store.for_reading(home), name).find(version)
-        found.check("encoder", "derived", "training_rows.npy")
+        found.check("encoder", "derived", "inputs", "training_rows.npy")
         manifest = found.manifest
         config = manifest.settings
         embedder = cls(config.encoder, task=config.task, random_state=config.seed)
-        embedder._open(found.encoder, found.training_hashes, found.derived)
-        columns = embedder._model.preprocessor.columns
-        if not config.groups.collapse and set(columns.names) <= set(manifest.columns.source):
-            embedder._derivation = Derivation()  # the encoder reads none of its columns
-        names = list(embedder._derivation.needed_for(columns.types))
+        embedder._open(found)
+        applier = embedder._applier
+        read = set(applier.model.preprocessor.columns.names)
+        if not config.groups.collapse and read <= set(manifest.columns.source):
+            applier, embedder._inputs = replace(applier, derivation=Derivation()), NO_INPUTS
         if not manifest.encoder.uses_labels:
-            embedder._training_hashes = _NO_ROWS
+            applier = replace(applier, training_hashes=_NO_ROWS)
+        embedder._applier, names = applier, list(applier.needs)
         embedder._set_inputs(names, len(names))
         chosen = config.model_dump(include={*SECTIONS, "target_transform"}, exclude_defaults=True)
         categorical = [column for column in config.categorical if column in names]
@@ -249,13 +247,13 @@ class Embedder(TransformerMixin, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+        return hasattr(self, "_applier")
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the model in the format of ``save``, without GPU tensors or internal classes."""
         state = dict(super().__getstate__())
         if self.__sklearn_is_fitted__():
-            del state["_model"], state["_training_hashes"], state["_derivation"]
+            del state["_applier"], state["_inputs"]
             state["_archive"] = self._packed()
         return state
 
@@ -263,7 +261,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         super().__setstate__({key: value for key, value in state.items() if key != "_archive"})
         if "_archive" in state:
             with unpacked(state["_archive"], "the pickled Embedder") as (folder, _):
-                self._open(folder / MODEL, folder / HASHES, folder / DERIVED)
+                self._open(folder)
 
     def _fit(
         self, X: Any, y: Any, weights: Any, groups: Any, times: Any
@@ -308,9 +306,9 @@ class Embedder(TransformerMixin, BaseEstimator):
         if known.copies is not None:
             known = known.where(np.unique(known.copies, return_index=True)[1])
         hashes, counts = np.unique(columns.hashes(known.frame), return_counts=True)
-        self._training_hashes: np.ndarray = hashes[counts == 1]
-        self._model: FeatureModel = model if self.scores else replace(model, scorer=None)
-        self._derivation: Derivation = Derivation()
+        model = model if self.scores else replace(model, scorer=None)
+        self._applier: Applier = Applier(model, training_hashes=hashes[counts == 1])
+        self._inputs: PinnedInputs = NO_INPUTS
         self._set_inputs(given_names, len(names))
         return frame, folds
 
@@ -346,16 +344,6 @@ class Embedder(TransformerMixin, BaseEstimator):
         encoder_settings(config)
         return config, refit
 
-    def _values(self, typed: Inputs, folds: np.ndarray | None = None) -> np.ndarray:
-        # SIMD instructions round the last few rows of a batch differently from the rest, but
-        # scikit-learn's checks expect identical results when rows are reordered. So the last row is
-        # repeated until the number of rows is a multiple of the block size.
-        if (n_rows := len(typed)) > 1:
-            filled = np.minimum(np.arange(n_rows + -n_rows % _BLOCK_ROWS), n_rows - 1)
-            typed, folds = typed[filled], None if folds is None else folds[filled]
-        features = self._model.features_of(typed, folds)
-        return np.hstack([features.embedding, self._model.stored_scores(features)])[:n_rows]
-
     def _input_names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", numbered(self.n_features_in_)))
 
@@ -365,12 +353,12 @@ class Embedder(TransformerMixin, BaseEstimator):
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
 
-    def _open(self, model: Path, hashes: Path, derived: Path) -> None:
+    def _open(self, files: VersionFolder) -> None:
         """Load the fitted model. One that was fitted on a GPU also loads on a host without one."""
         device = choose_device("cpu" if self.device == "cpu" else "auto")
-        self._model = FeatureModel.load(model, str(device))
-        self._training_hashes = np.load(hashes)
-        self._derivation = Derivation.load(derived).in_memory()
+        model = FeatureModel.load(files.encoder, str(device))
+        self._applier = Applier(model, Derivation.load(files), np.load(files.training_hashes))
+        self._inputs = PinnedInputs.load(files).in_memory()
 
     def _packed(self) -> bytes:
         parameters = self.get_params(deep=False)
@@ -382,7 +370,11 @@ class Embedder(TransformerMixin, BaseEstimator):
             "n_features_in": self.n_features_in_,
             "feature_names_in": self._input_names() if hasattr(self, "feature_names_in_") else None,
         }
-        return pack(description, self._model, self._derivation, self._training_hashes)
+        return pack(description, self._applier, self._inputs)
+
+
+def _stacked(columns: Outputs) -> np.ndarray:
+    return np.column_stack(list(columns.values()))
 
 
 def _plain(value: Any) -> Any:

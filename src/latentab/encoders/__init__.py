@@ -7,7 +7,7 @@ This package imports only torch and numpy, so it can run on a GPU host with noth
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from latentab.errors import InputError, did_you_mean
+from latentab.base.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from latentab.encoders.base import Encoder

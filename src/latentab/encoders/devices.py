@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 
 # Pass this wherever a floating-point tensor is created. torch's default dtype belongs to the
 # calling program, which may have changed it. Setting it temporarily would affect other threads.

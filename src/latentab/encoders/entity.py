@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentab.base.errors import InputError, did_you_mean
 from latentab.encoders.base import Output, Shape, setting
 from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import FIRST_LEVEL, Inputs
 from latentab.encoders.layers import PackedLinear
 from latentab.encoders.plain_inputs import PlainInputs
 from latentab.encoders.supervised import Supervised, SupervisedSettings
-from latentab.errors import InputError, did_you_mean
 
 _ONE_HOT_EMBEDDING_SIZE, _MAX_SIZE = 8, 4096
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.learned.model import Features
 from latentab.models import FINE_TUNED, MODELS, model_class
 from latentab.models.base import Boosting, Matrix, Model
@@ -51,7 +51,7 @@ class Candidate:
         """Whether it can be fitted beside another: it keeps to the threads that it is given."""
         return self.library in ("lightgbm", "xgboost", BAGGED, BLEND)
 
-    def boosting(self, shared: Boosting, config: RunConfig) -> Boosting:
+    def boosting(self, shared: Boosting, config: Learning) -> Boosting:
         """Return the shared settings, with the user's own for this kind of model."""
         return shared.with_own(parse_settings(config.model_settings).get(self.library, {}))
 

@@ -10,8 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from latentab.budget import allowing, share
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION
 from latentab.evaluation.candidates import (
@@ -27,7 +26,8 @@ from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting
 from latentab.models.metrics import Metric, choose_metric, metrics_for
 from latentab.models.threads import side_by_side
-from latentab.progress import progress_bar
+from latentab.runtime.budget import allowing, share
+from latentab.runtime.progress import progress_bar
 
 # Once the time budget has cut a model short. They give an interval's width to about 5%.
 _HURRIED_RESAMPLES = 200
@@ -156,7 +156,7 @@ class Contest:
     validation: Given
     test: Given
     boosting: Boosting
-    config: RunConfig
+    config: Learning
 
     @classmethod
     def of(
@@ -165,7 +165,7 @@ class Contest:
         rows: Rows,
         features: Features,
         split: np.ndarray,
-        config: RunConfig,
+        config: Learning,
     ) -> Self:
         """``features`` holds out-of-fold values for the training rows, as the store does."""
         assert model.target is not None

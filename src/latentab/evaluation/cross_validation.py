@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from latentab.budget import share, time_left
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, deal, split_method
 from latentab.evaluation.comparison import Comparison, Contest
 from latentab.learned.fitting import NO_AIDS, Aids, Fitted, fit_features
 from latentab.learned.folds import NO_FOLD
+from latentab.runtime.budget import share, time_left
 
 # The encoder's share of the time for one fit of everything. The candidates get the rest.
 ENCODER_SHARE = 0.55
 
 
-def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:
+def wants_cross_validation(rows: Rows, config: Learning) -> bool:
     """Whether the lift should be measured by cross-validation rather than on the test rows.
 
     That is for small tables that are split at random. A split by time or by a column fixes which
@@ -35,14 +35,14 @@ def wants_cross_validation(rows: Rows, config: RunConfig) -> bool:
     return counts[-2:][0] >= 2 * config.evaluation.folds
 
 
-def n_fits(rows: Rows, config: RunConfig) -> int:
+def n_fits(rows: Rows, config: Learning) -> int:
     """Return how many times a run trains the encoder. These fits share the time budget."""
     folds = config.evaluation.folds * config.evaluation.repeats_for(rows.frame.width)
     return 1 + bool(config.refit) + (folds if wants_cross_validation(rows, config) else 0)
 
 
 def fit_and_compare(
-    rows: Rows, split: np.ndarray, config: RunConfig, aids: Aids = NO_AIDS
+    rows: Rows, split: np.ndarray, config: Learning, aids: Aids = NO_AIDS
 ) -> tuple[Fitted, Comparison]:
     """Fit the encoder and every candidate model on one split, in memory, and score them."""
     train, validation = rows.where(split == TRAIN), rows.where(split == VALIDATION)
@@ -54,7 +54,7 @@ def fit_and_compare(
     return fitted, Contest.of(fitted.model, rows, features, split, config).decide()
 
 
-def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Iterator[Comparison]:
+def cross_validate(rows: Rows, config: Learning, aids: Aids = NO_AIDS) -> Iterator[Comparison]:
     """Yield one comparison for each fold.
 
     Everything is fitted and chosen again in each fold, so no choice depends on its test rows.
@@ -68,7 +68,7 @@ def cross_validate(rows: Rows, config: RunConfig, aids: Aids = NO_AIDS) -> Itera
         yield comparison
 
 
-def fold_splits(rows: Rows, config: RunConfig) -> Iterator[tuple[np.ndarray, RunConfig]]:
+def fold_splits(rows: Rows, config: Learning) -> Iterator[tuple[np.ndarray, Learning]]:
     """Yield, for each fold, a split whose test rows are that fold, and a config with a new seed."""
     n_folds, shares = config.evaluation.folds, config.split
     inner = (1 - shares.validation - shares.test, shares.validation)

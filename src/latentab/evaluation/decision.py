@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError
+from latentab.config import Learning, Roles
 from latentab.data.rows import Rows
 from latentab.data.target import Target, class_probabilities
-from latentab.errors import InputError
 from latentab.models.links import to_predictions
 from latentab.models.metrics import Metric
 
@@ -78,7 +78,7 @@ class Decision:
         rows: Rows,
         tilt: list[float] | None,
         train: Rows,
-        config: RunConfig,
+        config: Learning,
     ) -> Self:
         """``margins`` are those of the validation ``rows``, without the ``tilt``."""
         target = rows.target
@@ -123,7 +123,7 @@ class Decision:
         return self.predictions(margins + [-1, 1] * self.spread.reach(margins, level), None, target)
 
 
-def check_decision(config: RunConfig, target: Target) -> None:
+def check_decision(config: Roles, target: Target) -> None:
     for key in ("threshold", "costs"):
         if getattr(config, key) is not None and target.task != "binary":
             raise InputError(f"{key} is for two classes, but {target.column!r} is {target.task}.")
@@ -162,7 +162,7 @@ def _calibration(margins: np.ndarray, rows: Rows, target: Target) -> tuple[float
     return round(float(best.x[0]), 4), round(float(best.x[1]), 4) * is_binary
 
 
-def _threshold(shares: np.ndarray, rows: Rows, config: RunConfig) -> float:
+def _threshold(shares: np.ndarray, rows: Rows, config: Learning) -> float:
     if isinstance(config.threshold, float):
         return config.threshold
     levels, hits, alarms = counts_by_threshold(shares, rows)

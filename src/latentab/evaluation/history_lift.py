@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentab.budget import allowing
 from latentab.data.rows import Rows
 from latentab.encoders.inputs import MISSING
 from latentab.evaluation.candidates import BAGGED
@@ -16,6 +15,7 @@ from latentab.learned.model import Features
 from latentab.learned.scorer import Scorer
 from latentab.models.base import Sample
 from latentab.models.threads import limited_threads
+from latentab.runtime.budget import allowing
 
 
 def measure_history_lift(

@@ -1,6 +1,5 @@
 """A fitted candidate, with everything that it needs to turn raw rows into predictions."""
 
-import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -8,11 +7,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab import formats
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.data.target import Target, class_probabilities
 from latentab.encoders.inputs import Inputs
-from latentab.errors import check_format
 from latentab.evaluation.candidates import BAGGED, BLEND, FROM_SCORES, Candidate
 from latentab.evaluation.decision import Decision, Spread
 from latentab.learned.folds import NO_FOLD
@@ -25,8 +24,6 @@ from latentab.models.metrics import Metric
 from latentab.models.threads import limited_threads
 from latentab.models.tuning import TreeSettings, fit_best
 
-# Format 2 added ``tree_settings``, and format 3 ``decision``.
-FORMAT_VERSION = 3
 _DESCRIPTION, _MODEL = "predictor.json", "model.gz"
 Given = tuple[Rows, Features]
 
@@ -66,7 +63,7 @@ class Predictor:
         features: FeatureModel,
         train: Given,
         guide: "Given | Predictor",
-        config: RunConfig,
+        config: Learning,
         boosting: Boosting,
     ) -> Self:
         """``guide`` is the validation rows, or an earlier predictor whose choices are repeated."""
@@ -165,24 +162,22 @@ class Predictor:
         if self.model:
             self.model.save(folder / _MODEL if isinstance(self.model, Model) else folder)
         description = {
-            "format_version": FORMAT_VERSION,
             **vars(self.candidate),
             "tilt": self.tilt,
             "tree_settings": self.tree_settings,
             "decision": asdict(self.decision),
         }
-        (folder / _DESCRIPTION).write_text(json.dumps(description))
+        formats.write("predictor", folder / _DESCRIPTION, **description)
 
     @staticmethod
     def candidate_in(folder: Path) -> Candidate:
         """Return what kind of predictor a folder holds, without loading it."""
-        stored = json.loads((folder / _DESCRIPTION).read_bytes())
+        stored = formats.read("predictor", folder / _DESCRIPTION)
         return Candidate(stored["model"], stored["features"])
 
     @classmethod
     def load(cls, folder: Path, features: FeatureModel) -> Self:
-        stored = json.loads((folder / _DESCRIPTION).read_bytes())
-        check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
+        stored = formats.read("predictor", folder / _DESCRIPTION)
         candidate = Candidate(stored["model"], stored["features"])
         model: Model | TunedNetwork | None = None
         if kind := candidate.kind:
@@ -190,8 +185,8 @@ class Predictor:
         elif candidate.model == FINE_TUNED:
             assert features.network is not None
             model = TunedNetwork.load(folder, features.network)
-        loaded = cls.of(candidate, features, model, stored["tilt"], stored.get("tree_settings"))
-        spread = (decision := stored.get("decision", {})).pop("spread", None)
+        loaded = cls.of(candidate, features, model, stored["tilt"], stored["tree_settings"])
+        spread = (decision := stored["decision"]).pop("spread", None)
         return replace(loaded, decision=Decision(**decision, spread=spread and Spread(**spread)))
 
 

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from latentab.budget import time_left
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison
@@ -16,7 +15,8 @@ from latentab.evaluation.cross_validation import cross_validate, wants_cross_val
 from latentab.evaluation.intervals import corrected_t, interval_notes, resampling_units
 from latentab.learned.fitting import NO_AIDS, Aids
 from latentab.models.metrics import Metric
-from latentab.progress import progress_bar
+from latentab.runtime.budget import time_left
+from latentab.runtime.progress import progress_bar
 
 Verdict = Literal["helps", "no clear difference", "hurts"]
 
@@ -196,7 +196,7 @@ class Lift(Gain):
 
 
 def measure_lift(
-    comparison: Comparison, rows: Rows, config: RunConfig, aids: Aids = NO_AIDS
+    comparison: Comparison, rows: Rows, config: Learning, aids: Aids = NO_AIDS
 ) -> Lift:
     """Measure both lifts on the test rows or, for a small table, by cross-validating ``rows``."""
     folds, were_cut = _cross_validated_gains(rows, config, aids)
@@ -233,7 +233,7 @@ def measure_lift(
 
 
 def _cross_validated_gains(
-    rows: Rows, config: RunConfig, aids: Aids
+    rows: Rows, config: Learning, aids: Aids
 ) -> tuple[list[tuple[float, ...]], tuple[bool, ...]]:
     """Return the gains of each fold that can be scored; none if the table is large enough.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.data.kinds import as_datetime, kind_of
 from latentab.data.rows import Rows
 from latentab.derived.derivation import Derivation
@@ -43,7 +43,7 @@ THOROUGH = Effort(
 
 
 def explain_champion(
-    champion: Predictor, derivation: Derivation, rows: Rows, config: RunConfig, effort: Effort
+    champion: Predictor, derivation: Derivation, rows: Rows, config: Learning, effort: Effort
 ) -> Explanation:
     """``rows`` must all be labelled, and have every source and derived column."""
     model, metric = champion.feature_model, choose_metric(config.metric, champion.target)
@@ -84,7 +84,7 @@ def _to_slice(
     columns: Columns,
     derivation: Derivation,
     importance: list[Importance],
-    config: RunConfig,
+    config: Learning,
     most: int,
 ) -> list[tuple[pl.Series, bool]]:
     """Return the named columns, the time, and the source features that matter most."""

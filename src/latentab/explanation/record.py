@@ -1,13 +1,10 @@
 """What an explanation holds. A version keeps it in ``explanation.json``."""
 
-import json
 from pathlib import Path
 from typing import Self
 
-from latentab.errors import check_format
+from latentab import formats
 from latentab.feature_store.manifest import Record
-
-FORMAT_VERSION = 1
 
 
 class Importance(Record):
@@ -99,13 +96,9 @@ class Explanation(Record):
     numbers: NumberDiagnostics | None
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"format_version": FORMAT_VERSION, **self.as_json()}))
+        formats.write("explanation", path, **self.as_json())
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
         """Return None if there is no such file, as for a version without a target."""
-        if not path.exists():
-            return None
-        stored = json.loads(path.read_bytes())
-        check_format(path, stored.pop("format_version"), FORMAT_VERSION)
-        return cls.model_validate(stored)
+        return cls.model_validate(formats.read("explanation", path)) if path.exists() else None

@@ -44,7 +44,7 @@ def whole_logs(sources: list[SourceColumn], derivation: Derivation) -> list[Sour
     """Return each log as one column. Its own columns can stand in for each other, so each alone
     may seem to matter little."""
     logs = []
-    for name in dict.fromkeys(h.definition.name for h in derivation.histories if not h.is_own_past):
+    for name in dict.fromkeys(h.name for h in derivation.histories if not h.is_own_past):
         if len(own := [source for source in sources if source.name.startswith(f"{name}.")]) > 1:
             numbers = [place for source in own for place in source.numbers]
             codes = [place for source in own for place in source.codes]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import Roles
 from latentab.data.kinds import as_text, kind_of, parse_iso
 from latentab.readers.source import Source, blaming
 
@@ -62,7 +62,7 @@ class RepeatedEntity:
         )
 
 
-def find_repeated_entity(source: Source, config: RunConfig) -> RepeatedEntity | None:
+def find_repeated_entity(source: Source, config: Roles) -> RepeatedEntity | None:
     """Return the likeliest such column, unless the config already says how to split.
 
     The id column is checked if there is one. Otherwise a column must be named like an id, or
@@ -74,7 +74,7 @@ def find_repeated_entity(source: Source, config: RunConfig) -> RepeatedEntity | 
     return next(filter(None, found), None)
 
 
-def _samples(source: Source, config: RunConfig) -> Iterator[pl.DataFrame]:
+def _samples(source: Source, config: Roles) -> Iterator[pl.DataFrame]:
     """Yield the table's first batch, and for a longer table all rows of some of its ids.
 
     In a long table that is sorted by date, no id need repeat within the first batch.
@@ -95,7 +95,7 @@ def _samples(source: Source, config: RunConfig) -> Iterator[pl.DataFrame]:
     yield next(source.batches())
 
 
-def _find_in(frame: pl.DataFrame, config: RunConfig) -> RepeatedEntity | None:
+def _find_in(frame: pl.DataFrame, config: Roles) -> RepeatedEntity | None:
     if frame.is_empty():
         return None
     roles = {config.target, config.weight}
@@ -122,7 +122,7 @@ def _find_in(frame: pl.DataFrame, config: RunConfig) -> RepeatedEntity | None:
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _candidates(columns: list[pl.Series], config: RunConfig) -> list[pl.Series]:
+def _candidates(columns: list[pl.Series], config: Roles) -> list[pl.Series]:
     if config.id:
         return [values for values in columns if values.name == config.id]
     codes = [

@@ -12,7 +12,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig, join_commas
+from latentab.config import Learning, Roles
+from latentab.config.fields import join_commas
 from latentab.data.kinds import as_clock, as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import sample_mask
@@ -62,7 +63,7 @@ class Hint:
     strength: float = 0.0
 
 
-def find_hints(train: Rows, treated: Mapping[str, Treatment], config: RunConfig) -> list[Hint]:
+def find_hints(train: Rows, treated: Mapping[str, Treatment], config: Learning) -> list[Hint]:
     """Return at most one hint for each column, based on a sample of the training rows."""
     n_rows = min(max(_MAX_CELLS // max(len(treated), 1), _MIN_ROWS), SAMPLE_ROWS)
     rows = train.where(sample_mask(np.ones(len(train), bool), n_rows, 0))
@@ -123,7 +124,7 @@ def flags(hints: Iterable[Hint]) -> str:
 
 
 def _leak(
-    values: pl.Series, treatment: Treatment, labels: Labels | None, config: RunConfig
+    values: pl.Series, treatment: Treatment, labels: Labels | None, config: Roles
 ) -> Hint | None:
     """Return a hint if this column alone predicts the target suspiciously well."""
     if labels is None:
@@ -156,7 +157,7 @@ def _leak(
 
 
 def _misread(
-    values: pl.Series, treatment: Treatment, labels: Labels | None, config: RunConfig
+    values: pl.Series, treatment: Treatment, labels: Labels | None, config: Learning
 ) -> Hint | None:
     """Return a hint if the column may be meant as a different kind from the one inferred."""
     if treatment.role == "text":
@@ -170,7 +171,7 @@ def _misread(
     return None
 
 
-def _of_strings(values: pl.Series, config: RunConfig) -> Hint | None:
+def _of_strings(values: pl.Series, config: Learning) -> Hint | None:
     name, present = values.name, values.drop_nulls()
     if (n_distinct := present.n_unique()) < _MIN_VALUES:
         return None
@@ -190,7 +191,7 @@ def _of_strings(values: pl.Series, config: RunConfig) -> Hint | None:
     return _id(values, n_distinct, config) if n_distinct >= _NEARLY_ALL * len(present) else None
 
 
-def _of_numbers(values: pl.Series, labels: Labels | None, config: RunConfig) -> Hint | None:
+def _of_numbers(values: pl.Series, labels: Labels | None, config: Roles) -> Hint | None:
     numbers = numbers_of(values)
     present = numbers[np.isfinite(numbers)]
     if len(present) < _MIN_VALUES or (present % 1).any():
@@ -250,7 +251,7 @@ def _order_means_nothing(numbers: np.ndarray, distinct: np.ndarray, labels: Labe
     return labels.explained_by(levels) >= 0.1 and labels.smoothness(levels) < 0.3
 
 
-def _id(values: pl.Series, n_distinct: int, config: RunConfig) -> Hint:
+def _id(values: pl.Series, n_distinct: int, config: Roles) -> Hint:
     if n_distinct < len(values):
         return Hint("id", values.name, "hardly any value repeats", "ignore")
     setting = "ignore" if config.id else "id"

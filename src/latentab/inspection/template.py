@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from latentab.config import RunConfig, anchor_paths
+from latentab.config import Roles
+from latentab.config.loading import anchor_paths
 from latentab.inspection.hints import HEADLINES, Hint
 
 _SINGLES = {
@@ -29,7 +30,7 @@ _EXAMPLES = {
 }
 
 
-def config_text(config: RunConfig, hints: list[Hint], dates: list[str], path: Path) -> str:
+def config_text(config: Roles, hints: list[Hint], dates: list[str], path: Path) -> str:
     """Return the YAML text of a config that will be saved at ``path``.
 
     With no line uncommented it is equivalent to ``config``, whichever folder it is run from.

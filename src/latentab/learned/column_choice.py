@@ -7,16 +7,17 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from latentab.budget import share
-from latentab.config import BoostingSettings, RunConfig
+from latentab.base.errors import InputError
+from latentab.config import Learning
+from latentab.config.sections import BoostingSettings
 from latentab.data.rows import Rows
 from latentab.data.target import Target
-from latentab.errors import InputError
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.models.lightgbm_model import LightGBM
 from latentab.models.threads import limited_threads
 from latentab.models.tuning import validation_loss
 from latentab.preprocessing.columns import Columns
+from latentab.runtime.budget import share
 
 _QUICK = BoostingSettings(learning_rate=0.1, max_rounds=200, patience=20)
 _FEWEST = 5
@@ -24,7 +25,7 @@ _FEWEST = 5
 
 @limited_threads()
 def choose_columns(
-    rows: Rows, is_train: np.ndarray, candidates: Sequence[str], limit: int, config: RunConfig
+    rows: Rows, is_train: np.ndarray, candidates: Sequence[str], limit: int, config: Learning
 ) -> list[str]:
     """Return at most ``limit`` of the candidates, by recursive elimination with LightGBM.
 
@@ -69,7 +70,7 @@ def _fit(train: Sample, validation: Sample, target: Target, seed: int) -> tuple[
     return validation_loss(model, validation, target), model.booster.feature_importance("gain")
 
 
-def _other_features(frame: pl.DataFrame, is_train: np.ndarray, config: RunConfig) -> Matrix:
+def _other_features(frame: pl.DataFrame, is_train: np.ndarray, config: Learning) -> Matrix:
     try:
         columns = Columns.fit(frame.filter(is_train), config)
     except InputError:  # a table of labels may have no feature of its own

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from latentab.budget import allowing
-from latentab.config import RunConfig
+from latentab.config import Learning, Roles
 from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
-from latentab.encoders.training.loop import History
+from latentab.encoders.training.loop import Trace
 from latentab.learned.folds import NO_FOLD, FoldPlan, for_each_member, is_cross_fitted, plan_folds
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import Network, encoder_settings
@@ -20,7 +19,8 @@ from latentab.learned.scorer import Scorer
 from latentab.learned.warm_start import WarmStart
 from latentab.models.base import Boosting, Matrix, Sample
 from latentab.preprocessing.preprocessor import Preprocessor
-from latentab.progress import progress_bar
+from latentab.runtime.budget import allowing
+from latentab.runtime.progress import progress_bar
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Fitted:
     model: FeatureModel
     folds: np.ndarray
     """The fold of each training row."""
-    history: History
+    trace: Trace
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Aids:
     warm_start: WarmStart | None = None
     checkpoint: Path | None = None
 
-    def pretraining_rows(self, train: Rows, config: RunConfig) -> tuple[Rows, np.ndarray]:
+    def pretraining_rows(self, train: Rows, config: Roles) -> tuple[Rows, np.ndarray]:
         """Return the rows that the encoder learns from, and each one's position in ``train``.
 
         With ``members``, they are the source rows of the training groups, each with its group's
@@ -66,7 +66,7 @@ class Aids:
             inside
         ]
 
-    def prepare(self, train: Rows, config: RunConfig) -> Preprocessor:
+    def prepare(self, train: Rows, config: Learning) -> Preprocessor:
         return Preprocessor.fit(self.pretraining_rows(train, config)[0].frame, config)
 
 
@@ -77,7 +77,7 @@ def fit_features(
     preprocessor: Preprocessor,
     train: Rows,
     guide: Rows | Choices,
-    config: RunConfig,
+    config: Learning,
     aids: Aids = NO_AIDS,
     plan: FoldPlan | None = None,
 ) -> Fitted:
@@ -103,7 +103,7 @@ def fit_features(
         warm["settings"] = aids.warm_start.sized(encoder_settings(config), preprocessor.columns)
         warm["start"] = partial(aids.warm_start.apply, columns=preprocessor.columns, target=target)
     with progress_bar("Training the encoder") as advance:
-        network, history = Network.fit(
+        network, trace = Network.fit(
             (taught, inputs),
             validation,
             plan[owners],  # a member of a group is in its group's fold
@@ -115,7 +115,7 @@ def fit_features(
         )
     model = FeatureModel(preprocessor, target, network, None)
     if target is None or not is_cross_fitted(config):
-        return Fitted(model, plan.folds, history)
+        return Fitted(model, plan.folds, trace)
 
     sample = Sample(Matrix.raw(typed), train.fit_labels, train.weights)
     boosting = Boosting.scaled(config.boosting, sample.matrix[train.labelled], target, config.seed)
@@ -126,5 +126,5 @@ def fit_features(
         _, margins = network.run(inputs[rows.labelled], np.full(len(stopping.labels), NO_FOLD))
     with progress_bar("Cross-fitting the scores") as advance, allowing(None) as allowance:
         scorer = Scorer.fit(sample, earlier or stopping, plan, target, boosting, advance, margins)
-    history = replace(history, cut_short=history.cut_short or allowance.cut_short)
-    return Fitted(replace(model, scorer=scorer), plan.folds, history)
+    trace = replace(trace, cut_short=trace.cut_short or allowance.cut_short)
+    return Fitted(replace(model, scorer=scorer), plan.folds, trace)

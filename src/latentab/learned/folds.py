@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.data.split import deal
 from latentab.data.time_order import (
@@ -21,7 +22,6 @@ from latentab.data.time_order import (
 )
 from latentab.encoders import encoder_class
 from latentab.encoders.inputs import Members
-from latentab.errors import InputError
 
 NO_FOLD = -1
 
@@ -36,15 +36,15 @@ class FoldPlan:
         return FoldPlan(self.folds[rows], Members(self.members.sees[:, rows], self.members.serving))
 
 
-def uses_labels(config: RunConfig) -> bool:
+def uses_labels(config: Learning) -> bool:
     return config.target is not None and encoder_class(config.encoder).uses_labels
 
 
-def is_cross_fitted(config: RunConfig) -> bool:
+def is_cross_fitted(config: Learning) -> bool:
     return uses_labels(config) and config.cross_fit.enabled
 
 
-def plan_folds(train: Rows, config: RunConfig) -> FoldPlan:
+def plan_folds(train: Rows, config: Learning) -> FoldPlan:
     """Assign the training rows to folds: in time order if they have one, else at random."""
     if not is_cross_fitted(config):
         sees = np.full((1, len(train)), uses_labels(config)) & train.labelled

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from latentab.base.errors import InputError, check_format, did_you_mean, quoted
 from latentab.data.kinds import as_number, as_text
-from latentab.errors import InputError, check_format, did_you_mean, quoted
 from latentab.readers.source import blaming, open_source
 
 FORMAT_VERSION = 1

@@ -1,6 +1,5 @@
 """``FeatureModel`` turns rows into learned columns, for the store, the commands and MLflow."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -10,9 +9,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from latentab import formats
 from latentab.data.target import Target
 from latentab.encoders.inputs import Inputs
-from latentab.errors import check_format
 from latentab.learned.folds import NO_FOLD
 from latentab.learned.network import Network
 from latentab.learned.scorer import Scorer
@@ -20,8 +19,6 @@ from latentab.models.base import Matrix
 from latentab.models.links import to_scores
 from latentab.preprocessing.preprocessor import Preprocessor
 
-# Format 2 added the target's ``offset`` and ``scale``.
-FORMAT_VERSION = 2
 _DESCRIPTION = "model.json"
 _SUFFIX = "_latentab"
 _WEIGHED_ROWS, _WEIGHED_CELLS = 1000, 1_000_000
@@ -139,16 +136,14 @@ class FeatureModel:
             if part:
                 part.save(folder)
         description = {
-            "format_version": FORMAT_VERSION,
             "target": self.target and asdict(self.target),
             **({"suffix": self.suffix} if self.suffix else {}),
         }
-        (folder / _DESCRIPTION).write_text(json.dumps(description))
+        formats.write("model", folder / _DESCRIPTION, **description)
 
     @classmethod
     def load(cls, folder: Path, device: str = "cpu") -> Self:
-        stored = json.loads((folder / _DESCRIPTION).read_bytes())
-        check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
+        stored = formats.read("model", folder / _DESCRIPTION)
         found = stored["target"]
         target = found and Target(**{**found, "classes": tuple(found["classes"])})
         network, scorer = Network.load(folder, device), Scorer.load(folder)

@@ -4,7 +4,6 @@ Cross-fitting trains one copy of the encoder, called a member, for each fold. A 
 member makes their outputs comparable, so that they can fill the same columns.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,20 +14,21 @@ import safetensors.torch
 import torch
 from pydantic import TypeAdapter
 
-from latentab.budget import within
-from latentab.config import RunConfig, parse
+from latentab import formats
+from latentab.base.errors import InputError
+from latentab.config import Learning
+from latentab.config.fields import parse
 from latentab.data.rows import Rows
 from latentab.encoders import encoder_class
 from latentab.encoders.alignment import Alignment
 from latentab.encoders.base import Encoder, Shape
 from latentab.encoders.devices import choose_device
 from latentab.encoders.inputs import Examples, Inputs
-from latentab.encoders.training.loop import History, Options, encode, fit_encoder
-from latentab.errors import InputError, check_format
+from latentab.encoders.training.loop import Options, Trace, encode, fit_encoder
 from latentab.learned.folds import FoldPlan, is_cross_fitted, out_of_fold, uses_labels
 from latentab.models.threads import limited_threads
+from latentab.runtime.budget import within
 
-FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "network.json", "network.safetensors"
 NETWORK_FILES = (_DESCRIPTION, _WEIGHTS)
 _MAX_ALIGNMENT_ROWS = 20_000
@@ -36,7 +36,7 @@ _MAX_ALIGNMENT_ROWS = 20_000
 _BESIDE_TREES = 0.55
 
 
-def encoder_settings(config: RunConfig) -> Any:
+def encoder_settings(config: Learning) -> Any:
     """Return the chosen encoder's settings: its preset, overridden by the ``pretrain`` section."""
     kind = encoder_class(config.encoder)
     if kind.needs_labels and config.target is None:
@@ -80,13 +80,13 @@ class Network:
         train: tuple[Rows, Inputs],
         validation: tuple[Rows, Inputs] | None,
         plan: FoldPlan,
-        config: RunConfig,
+        config: Learning,
         stop_at: Sequence[int] | None = None,
         on_progress: Callable[[float], None] = lambda share: None,
         settings: Any = None,
         start: Callable[[Encoder], None] = lambda encoder: None,
         checkpoint: Path | None = None,
-    ) -> tuple[Self, History]:
+    ) -> tuple[Self, Trace]:
         """Train the members. Without ``validation``, ``stop_at`` says where each one stops.
 
         ``settings`` replace those of the config, and ``start`` sets the initial weights.
@@ -101,7 +101,7 @@ class Network:
             return labelled_examples(rows, inputs, mean, scale)
 
         device = str(choose_device(config.device))
-        encoder, history = fit_encoder(
+        encoder, trace = fit_encoder(
             encoder_class(config.encoder),
             settings or encoder_settings(config),
             n_classes,
@@ -121,7 +121,7 @@ class Network:
             ),
         )
         alignment = _align(encoder, inputs, config.seed)
-        return cls(config.encoder, encoder, alignment, plan.members.serving, mean, scale), history
+        return cls(config.encoder, encoder, alignment, plan.members.serving, mean, scale), trace
 
     @limited_threads()
     def run(self, inputs: Inputs, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +146,6 @@ class Network:
         packed = {key: value.contiguous() for key, value in tensors.items()}
         (folder / _WEIGHTS).write_bytes(safetensors.torch.save(packed))
         description = {
-            "format_version": FORMAT_VERSION,
             "name": self.name,
             "settings": asdict(self.encoder.settings),
             "shape": asdict(self.encoder.shape),
@@ -154,15 +153,14 @@ class Network:
             "label_mean": self.label_mean,
             "label_scale": self.label_scale,
         }
-        (folder / _DESCRIPTION).write_text(json.dumps(description))
+        formats.write("network", folder / _DESCRIPTION, **description)
 
     @classmethod
     def load(cls, folder: Path, device: str = "cpu") -> Self | None:
         """Return None if the folder holds no network."""
         if not (folder / _DESCRIPTION).exists():
             return None
-        stored = json.loads((folder / _DESCRIPTION).read_bytes())
-        check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
+        stored = formats.read("network", folder / _DESCRIPTION)
         parts: dict[str, dict[str, torch.Tensor]] = {"encoder": {}, "alignment": {}}
         for key, tensor in safetensors.torch.load_file(folder / _WEIGHTS).items():
             part, _, name = key.partition(".")

@@ -1,6 +1,5 @@
 """The ``score_*`` columns: the networks' predictions blended with those of cross-fitted trees."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,9 +9,8 @@ import numpy as np
 import safetensors.numpy
 from scipy import special
 
-from latentab.budget import allowing, share, time_left
+from latentab import formats
 from latentab.data.target import Target
-from latentab.errors import check_format
 from latentab.learned.folds import NO_FOLD, FoldPlan, for_each_member
 from latentab.learned.target_statistics import TargetStatistics
 from latentab.models.base import Boosting, Matrix, Sample
@@ -20,10 +18,8 @@ from latentab.models.lightgbm_model import LightGBM
 from latentab.models.metrics import training_loss
 from latentab.models.threads import side_by_side
 from latentab.models.tuning import TreeSettings, fit_best, validation_loss
+from latentab.runtime.budget import allowing, share, time_left
 
-# Format 2 added ``categories``, ``tree_settings`` and the file of statistics, and format 3
-# ``untaught``, for scorers without trees.
-FORMAT_VERSION = 3
 _DESCRIPTION, _STATISTICS = "scorer.json", "statistics.safetensors"
 SCORER_FILES = (_DESCRIPTION, _STATISTICS, "trees-")
 """How the names of its files begin."""
@@ -178,7 +174,6 @@ class Scorer:
         if self.statistics:
             (folder / _STATISTICS).write_bytes(safetensors.numpy.save(self.statistics.arrays()))
         description = {
-            "format_version": FORMAT_VERSION,
             "trees": files,
             "serving": self.serving,
             "n_outputs": self.n_outputs,
@@ -187,16 +182,15 @@ class Scorer:
             "tree_settings": self.tree_settings,
             "untaught": self.untaught,
         }
-        (folder / _DESCRIPTION).write_text(json.dumps(description))
+        formats.write("scorer", folder / _DESCRIPTION, **description)
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
         """Return None if the folder holds no scorer."""
         if not (folder / _DESCRIPTION).exists():
             return None
-        stored = json.loads((folder / _DESCRIPTION).read_bytes())
-        check_format(folder / _DESCRIPTION, stored["format_version"], FORMAT_VERSION)
-        categories, statistics = stored.get("categories", "codes"), None
+        stored = formats.read("scorer", folder / _DESCRIPTION)
+        categories, statistics = stored["categories"], None
         if categories != "codes":
             arrays = safetensors.numpy.load((folder / _STATISTICS).read_bytes())
             statistics = TargetStatistics.from_arrays(arrays)
@@ -207,8 +201,8 @@ class Scorer:
             stored["network_share"],
             categories,
             statistics,
-            stored.get("tree_settings", {}),
-            tuple(stored.get("untaught", ())),
+            stored["tree_settings"],
+            tuple(stored["untaught"]),
         )
 
 

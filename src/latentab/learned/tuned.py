@@ -1,6 +1,5 @@
 """The ``fine-tuned`` model: a copy of the encoder, trained further under a linear head."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,18 +7,17 @@ from typing import Self
 import numpy as np
 import safetensors.torch
 
-from latentab.budget import within
-from latentab.config import RunConfig
+from latentab import formats
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.encoders.devices import choose_device
 from latentab.encoders.inputs import Inputs
 from latentab.encoders.supervised import SupervisedSettings
 from latentab.encoders.training.fine_tuning import FineTuned, fine_tune
 from latentab.encoders.training.loop import Options, encode
-from latentab.errors import check_format
 from latentab.learned.network import Network, label_scaling, labelled_examples
+from latentab.runtime.budget import within
 
-FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "tuned.json", "tuned.safetensors"
 
 
@@ -39,12 +37,12 @@ class TunedNetwork:
         network: Network,
         train: tuple[Rows, Inputs],
         validation: tuple[Rows, Inputs] | None,
-        config: RunConfig,
+        config: Learning,
         stop_at: list[int] | None = None,
     ) -> Self:
         assert train[0].target is not None
         scaling, device = label_scaling(train[0]), str(choose_device(config.device))
-        module, history = fine_tune(
+        module, trace = fine_tune(
             network.encoder,
             SupervisedSettings(**config.fine_tune.model_dump()),
             len(train[0].target.classes),
@@ -59,9 +57,7 @@ class TunedNetwork:
                 cuda_graphs=config.cuda_graphs,
             ),
         )
-        return cls(
-            module, network.serving, *scaling, history.kept, round(history.checks[-1]["epoch"])
-        )
+        return cls(module, network.serving, *scaling, trace.kept, round(trace.checks[-1]["epoch"]))
 
     def margins(self, inputs: Inputs) -> np.ndarray:
         if not len(inputs):
@@ -74,16 +70,14 @@ class TunedNetwork:
         (folder / _WEIGHTS).write_bytes(safetensors.torch.save(tensors))
         fields = {key: value for key, value in vars(self).items() if key != "module"}
         description = {
-            "format_version": FORMAT_VERSION,
             "n_classes": self.module.shape.n_classes,
             **fields,
         }
-        (folder / _DESCRIPTION).write_text(json.dumps(description))
+        formats.write("tuned network", folder / _DESCRIPTION, **description)
 
     @classmethod
     def load(cls, folder: Path, network: Network) -> Self:
-        stored = json.loads((folder / _DESCRIPTION).read_bytes())
-        check_format(folder / _DESCRIPTION, stored.pop("format_version"), FORMAT_VERSION)
+        stored = formats.read("tuned network", folder / _DESCRIPTION)
         tensors = safetensors.torch.load_file(folder / _WEIGHTS)
         width = tensors["centres"].shape[2]
         module = FineTuned(SupervisedSettings(), network.encoder, stored.pop("n_classes"), width)

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 import torch
 
+from latentab.base.errors import InputError
 from latentab.data.target import Target
 from latentab.encoders.base import Encoder
 from latentab.encoders.entity import EntityEncoder
 from latentab.encoders.inputs import MISSING, UNSEEN
-from latentab.errors import InputError
 from latentab.learned.lookup import Lookup
 from latentab.learned.model import FeatureModel
 from latentab.preprocessing.columns import Column, Columns

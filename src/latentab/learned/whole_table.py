@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.data.split import TRAIN, VALIDATION, divide
-from latentab.errors import InputError
 from latentab.learned.fitting import Choices, Fitted, fit_features
 from latentab.learned.folds import NO_FOLD, plan_folds
 from latentab.learned.model import FeatureModel
@@ -16,7 +16,7 @@ _MIN_STOPPING_ROWS = 5
 _UNSTOPPED_ROUNDS = 40
 
 
-def fit_whole_table(rows: Rows, config: RunConfig, refit: bool) -> tuple[FeatureModel, np.ndarray]:
+def fit_whole_table(rows: Rows, config: Learning, refit: bool) -> tuple[FeatureModel, np.ndarray]:
     """Return the fitted model, and each row's fold for computing its out-of-fold values.
 
     Some rows are first held out for early stopping. With ``refit``, the model is then fitted again
@@ -35,7 +35,7 @@ def fit_whole_table(rows: Rows, config: RunConfig, refit: bool) -> tuple[Feature
         budget = config.time_budget
         config = config.model_copy(update={"time_budget": budget and budget / 2})
         first = _fit(train, stopping, config)
-        fitted = _fit(rows, Choices(first.history.kept, first.model.scorer), config)
+        fitted = _fit(rows, Choices(first.trace.kept, first.model.scorer), config)
     else:
         fitted, folds = _fit(train, stopping, config), np.full(len(rows), NO_FOLD)
         folds[part == TRAIN] = fitted.folds
@@ -43,11 +43,11 @@ def fit_whole_table(rows: Rows, config: RunConfig, refit: bool) -> tuple[Feature
     return fitted.model, fitted.folds
 
 
-def _fit(train: Rows, guide: Rows | Choices, config: RunConfig) -> Fitted:
+def _fit(train: Rows, guide: Rows | Choices, config: Learning) -> Fitted:
     return fit_features(Preprocessor.fit(train.frame, config), train, guide, config)
 
 
-def _can_guide(train: Rows, stopping: Rows, every: Rows, config: RunConfig) -> bool:
+def _can_guide(train: Rows, stopping: Rows, every: Rows, config: Learning) -> bool:
     """Whether early stopping can work: both parts are large enough, and folds are of one kind."""
     usable = (part.labelled.sum() if every.target else len(part) for part in (train, stopping))
     if min(usable) < _MIN_STOPPING_ROWS:

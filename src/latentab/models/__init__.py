@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from latentab.errors import InputError, did_you_mean, require_extra
+from latentab.base.errors import InputError, did_you_mean, require_extra
 
 if TYPE_CHECKING:
     from latentab.models.base import Model

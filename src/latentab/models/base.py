@@ -12,10 +12,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import safetensors.numpy
 
-from latentab.config import BoostingSettings
+from latentab.base.errors import InputError, quoted
+from latentab.config.sections import BoostingSettings
 from latentab.data.target import Target
 from latentab.encoders.inputs import MISSING, UNSEEN, Inputs
-from latentab.errors import InputError, quoted
 
 # The cost of a boosting round is counted in cells. A table below the first figure is cheap. Each
 # column costs as much again as the second figure's number of rows, for its histogram.

@@ -9,11 +9,11 @@ import catboost
 import numpy as np
 import pandas as pd
 
-from latentab.budget import must_stop, time_left
+from latentab.base.errors import InputError
 from latentab.data.target import Target
-from latentab.errors import InputError
 from latentab.models.base import Boosting, Matrix, Model, Sample, keywords_of
 from latentab.models.threads import thread_count
+from latentab.runtime.budget import must_stop, time_left
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 _ALIASES = {

@@ -5,10 +5,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from latentab.budget import must_stop
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Sample
 from latentab.models.metrics import training_loss
+from latentab.runtime.budget import must_stop
 
 State = TypeVar("State")
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from latentab.budget import must_stop
+from latentab.base.errors import InputError
 from latentab.data.target import Target
-from latentab.errors import InputError
 from latentab.models.base import Boosting, Matrix, Model, Sample, check_objective
 from latentab.models.leaf_masks import LeafMasks
 from latentab.models.threads import thread_count
+from latentab.runtime.budget import must_stop
 
 if TYPE_CHECKING:
     import lightgbm

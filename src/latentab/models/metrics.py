@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from latentab.base.errors import InputError, did_you_mean
 from latentab.data.target import Target, class_probabilities
-from latentab.errors import InputError, did_you_mean
 from latentab.models.base import Sample
 from latentab.models.links import to_predictions
 

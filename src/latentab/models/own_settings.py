@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from latentab.config import BoostingSettings
+from latentab.base.errors import InputError, did_you_mean
+from latentab.config.sections import BoostingSettings
 from latentab.data.target import Target
-from latentab.errors import InputError, did_you_mean
 from latentab.models import MODELS, model_class
 from latentab.models.base import Boosting, Matrix, Sample
 

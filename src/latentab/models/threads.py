@@ -19,7 +19,7 @@ from typing import TypeVar
 import joblib
 import threadpoolctl
 
-from latentab.budget import allowing, time_left
+from latentab.runtime.budget import allowing, time_left
 
 T = TypeVar("T")
 R = TypeVar("R")

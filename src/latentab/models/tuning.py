@@ -8,10 +8,10 @@ import time
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from latentab.budget import allowing, time_left
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Model, Sample
 from latentab.models.metrics import training_loss
+from latentab.runtime.budget import allowing, time_left
 
 M = TypeVar("M", bound=Model)
 TreeSettings = dict[str, Any]

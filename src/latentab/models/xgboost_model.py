@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 import xgboost
 
-from latentab.budget import must_stop
 from latentab.data.target import Target
 from latentab.models.base import Boosting, Matrix, Model, Sample, check_objective
 from latentab.models.threads import thread_count
+from latentab.runtime.budget import must_stop
 
 _OBJECTIVES = {
     "binary": "binary:logistic",

@@ -3,37 +3,42 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from latentab.config import COLUMN_LISTS, RunConfig, load_config, step_name
+from latentab.base.errors import InputError, Warn, ignore, quoted
+from latentab.base.names import BOOKKEEPING, given_name
+from latentab.config import Learning, Roles, RunConfig, load_config
+from latentab.config.run import COLUMN_LISTS
 from latentab.data.kinds import kind_of
 from latentab.data.limits import check_cells, check_width
 from latentab.data.target import MIN_LABELLED_ROWS, Target
-from latentab.derived import declared_steps, history_steps, worded_names
-from latentab.derived.base import Warn
+from latentab.derived import declared_steps, worded_names
 from latentab.derived.derivation import Derivation
 from latentab.derived.history.definition import Definition
 from latentab.derived.history.resolving import resolve
 from latentab.derived.missing import cleaned_name
-from latentab.errors import InputError, quoted
+from latentab.derived.rows import DerivedRows
 from latentab.evaluation.decision import check_decision
 from latentab.feature_store.layout import VersionFolder
 from latentab.feature_store.manifest import Manifest
+from latentab.inputs.pinning import Since, pin
 from latentab.models import check_model_name
 from latentab.models.metrics import choose_metric
 from latentab.models.own_settings import try_settings
-from latentab.names import BOOKKEEPING, given_name
 from latentab.pipeline.state.work import feature_set_of
 from latentab.preprocessing.columns import feature_names
 from latentab.preprocessing.sentences import require_library
 from latentab.readers.source import Source, blaming, open_source
 
 if TYPE_CHECKING:
-    from latentab.loaded_version import LoadedVersion
+    from latentab.applying.loaded_version import LoadedVersion
 
+SOURCE_SETTINGS = ("table", "covers", "event_id")
+"""The settings of a step that can change without a new run."""
 # The command checks the rows before it starts the flow, which need not read them again for that.
 _checked = ContextVar[tuple[object, Target | None] | None]("checked", default=None)
 
@@ -84,10 +89,8 @@ def check_table(
     for setting, column in config.named_columns:
         if setting not in COLUMN_LISTS:
             source.require(column, f"given as {setting}")
-    header = Source.of(pl.DataFrame(schema=source.schema), source.label)
-    header = header.beside(Derivation.declared(config, header, lambda message: None)[1])
-    histories = history_definitions(config, header, list(source.schema), None, lambda message: None)
-    prefixes = tuple(f"{definition.prefix}_" for definition in histories)
+    plan, header = planned(config, source, ignore)
+    prefixes = tuple(f"{definition.prefix}_" for definition in plan.histories)
     named = [pair for pair in config.named_columns if pair[1] in header.schema]
     for setting, column in config.named_columns:
         if not column.startswith(prefixes):  # which history columns there will be is not known yet
@@ -116,7 +119,7 @@ def check_table(
     return source, target
 
 
-def _check_rows(source: Source, config: RunConfig) -> Target | None:
+def _check_rows(source: Source, config: Learning) -> Target | None:
     target = None
     if config.target is not None:
         target = Target.of(source.read([config.target]).to_series(), config)
@@ -126,7 +129,7 @@ def _check_rows(source: Source, config: RunConfig) -> Target | None:
     return target
 
 
-def check_models(config: RunConfig, home: Path, target: Target | None) -> None:
+def check_models(config: Learning, home: Path, target: Target | None) -> None:
     """Refuse settings that the encoder, the models or the device cannot work with."""
     from latentab.encoders.devices import choose_device
     from latentab.learned.network import encoder_settings
@@ -141,13 +144,35 @@ def check_models(config: RunConfig, home: Path, target: Target | None) -> None:
         open_sources(config, home)
 
 
+def planned(roles: Roles, source: Source, warn: Warn) -> tuple[Derivation, Source]:
+    """Try the steps on the headers of all tables. Return them, and the header that they make."""
+    rows = DerivedRows.declared(
+        roles, Source.of(pl.DataFrame(schema=source.schema), source.label), ignore
+    )
+    return replace(
+        rows.derivation, histories=history_definitions(roles, rows, None, warn)
+    ), rows.members
+
+
+def derived_afresh(
+    roles: Roles, source: Source, scratch: Path, warn: Warn
+) -> tuple[DerivedRows, Derivation]:
+    """Make all but the history columns with no store behind them. Also return the plan."""
+    plan = planned(roles, source, warn)[0]
+    inputs = pin(plan.sources, Since(), scratch, warn)
+    return DerivedRows.declared(roles, source, warn, plan, inputs), plan
+
+
 def history_definitions(
-    config: RunConfig, rows: Source, own: Sequence[str], target: Target | None, warn: Warn
+    roles: Roles,
+    rows: DerivedRows,
+    target: Target | None,
+    warn: Warn,
+    plan: Derivation | None = None,
 ) -> list[Definition]:
-    """Check the history steps against ``rows``, whose columns other than ``own`` are derived."""
-    sources = {*own, *map(cleaned_name, own)}
-    features = [name for name in feature_names(list(rows.schema), config) if name in sources]
-    return resolve(history_steps(config), config, rows, features, target, warn)
+    own, table = {*rows.given.schema, *map(cleaned_name, rows.given.schema)}, rows.members
+    features = [name for name in feature_names(list(table.schema), roles) if name in own]
+    return resolve(roles, table, features, target, warn, plan.histories if plan else ())
 
 
 def check_text(source: Source, features: Sequence[str]) -> None:
@@ -162,28 +187,22 @@ def config_for(
 ) -> RunConfig:
     """Return a version's settings, pointed at other rows."""
     sections = ["csv", "monitor"] if monitored else ["csv"]
-    free = rf"device|{'append|' * monitored}({'|'.join(sections)})(\..*)?|derive\..*\.table"
+    named = "|".join(SOURCE_SETTINGS)
+    free = rf"device|{'append|' * monitored}({'|'.join(sections)})(\..*)?|derive\..*\.({named})"
     if fixed := [key for key in overrides if not re.fullmatch(free, key)]:
         raise InputError(
-            f"{fixed[0]} was fixed when the version was made; only {'.*, '.join(sections)}.* and "
-            "derive.NAME.table can be set here."
+            f"{fixed[0]} was fixed when the version was made; only {'.*, '.join(sections)}.*, "
+            "derive.NAME.table, covers and event_id can be set here."
         )
-    own_pasts = {step_name(step) for step in manifest.settings.derive if not step.get("table")}
+    own_pasts = (step.title for step in manifest.settings.history_steps if not step.table)
     if tableless := [name for name in own_pasts if f"derive.{name}.table" in overrides]:
         raise InputError(f"derive step {tableless[0]!r} has no table to replace.")
     return load_config(manifest.config, {"data": data, "device": "auto", **overrides})
 
 
-def load_version(version: VersionFolder, config: RunConfig) -> "LoadedVersion":
+def load_version(version: VersionFolder, config: Learning) -> "LoadedVersion":
     """Load a version on the config's device."""
+    from latentab.applying.loaded_version import LoadedVersion
     from latentab.encoders.devices import choose_device
-    from latentab.loaded_version import LoadedVersion
 
     return LoadedVersion.of(version, str(choose_device(config.device)))
-
-
-def replaced_tables(config: RunConfig, overrides: Mapping[str, Any]) -> dict[str, str]:
-    """Return the side tables and logs that ``overrides`` gives, by the name of their step."""
-    paths = {step_name(step): step.get("table") for step in config.derive}
-    names = {key.split(".")[1] for key in overrides if key.startswith("derive.")}
-    return {name: str(paths[name]) for name in names}

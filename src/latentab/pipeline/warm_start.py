@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig, names_a_file
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.errors import InputError, quoted
+from latentab.config import Learning, Roles
+from latentab.config.loading import names_a_file
 from latentab.data.kinds import as_clock, kind_of
 from latentab.data.split import TEST, TRAIN, VALIDATION
 from latentab.encoders.inputs import FIRST_LEVEL
-from latentab.errors import InputError, quoted
 from latentab.feature_store.layout import FeatureSet, Version, find_version
 from latentab.feature_store.manifest import EncoderRecord, WarmColumn, WarmStartRecord
 from latentab.learned.folds import is_cross_fitted
 from latentab.learned.lookup import Lookup
 from latentab.learned.model import FeatureModel
 from latentab.learned.warm_start import WarmStart, lookups_of
-from latentab.loaded_version import LoadedVersion
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.stored.seen_rows import seen_by
 from latentab.preprocessing.columns import Columns
@@ -38,7 +39,7 @@ class WarmSource:
     """The spaces of the encoders whose labels have shaped it. None stands for an unknown one."""
 
 
-def open_sources(config: RunConfig, home: Path) -> list[WarmSource]:
+def open_sources(config: Learning, home: Path) -> list[WarmSource]:
     with blaming("warm_start"):
         return [_open(reference, config, home) for reference in config.warm_start]
 
@@ -59,7 +60,7 @@ def review(
     columns: Columns,
     table: Source,
     split: np.ndarray,
-    config: RunConfig,
+    config: Learning,
     home: Path,
     warn: Warnings,
 ) -> WarmStartRecord | None:
@@ -108,7 +109,7 @@ def spaces_behind(space: str, encoder: EncoderRecord) -> list[str | None]:
     return [space, *inherited] if encoder.uses_labels else inherited
 
 
-def _open(reference: str, config: RunConfig, home: Path) -> WarmSource:
+def _open(reference: str, config: Learning, home: Path) -> WarmSource:
     if names_a_file(reference):
         lookup, origin = Lookup.read(reference)
         unknown = [] if config.warm_start_is_label_free else [None]
@@ -150,7 +151,7 @@ def _matched_columns(
 
 
 def _count_seen(
-    versions: Sequence[Version], table: Source, split: np.ndarray, config: RunConfig
+    versions: Sequence[Version], table: Source, split: np.ndarray, config: Learning
 ) -> tuple[int, int]:
     """Count the held-out rows, and the cross-fitted training rows, whose labels they have seen."""
     seen = np.zeros(table.n_rows, bool)
@@ -162,7 +163,7 @@ def _count_seen(
 
 
 def _latest_label(
-    versions: Sequence[Version], table: Source, split: np.ndarray, config: RunConfig
+    versions: Sequence[Version], table: Source, split: np.ndarray, config: Roles
 ) -> tuple[Any, bool]:
     """Return the time of the last label that they saw, and whether a held-out row is that early."""
     if config.time is None:

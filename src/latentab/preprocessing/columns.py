@@ -12,14 +12,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError, quoted
+from latentab.config import Learning, Roles
 from latentab.data.identity import row_hashes
 from latentab.data.kinds import as_datetime, as_number, as_text
 from latentab.data.magnitudes import finite_values, rescaled, rescaling
-from latentab.data.spelling import folded, in_own_type, respelled
+from latentab.data.spelling import in_own_type, normalised, respelled
 from latentab.derived import left_out_names
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN, Inputs
-from latentab.errors import InputError, quoted
 from latentab.preprocessing.text import TextEncoder
 from latentab.preprocessing.treatment import Role, treatments
 
@@ -48,8 +48,10 @@ class Column:
     scale: float = 1.0
     extent: tuple[float, float] | None = None
     """A number's smallest and largest value in training."""
-    folds: bool = False
-    """Whether free text is put in one Unicode form first. Format 1 did not do that."""
+    normalises: bool = False
+    """Whether free text is put in one Unicode form first."""
+    clips: bool = False
+    """Whether a number is clipped to the range of a float32 before it is shifted, not after."""
 
     @property
     def n_numbers(self) -> int:
@@ -75,13 +77,13 @@ class Column:
     def numbers(self, values: pl.Series) -> list[np.ndarray]:
         """Return the numeric features of a number, date or text column, as one array each."""
         if self.text:
-            return list(self.text.transform(folded(values) if self.folds else values).T)
+            return list(self.text.transform(normalised(values) if self.normalises else values).T)
         if self.role == "datetime":
             parts = _date_parts(self._dates(values), self.time_zone)
             return [parts[part] - (self.offset if part == "days" else 0) for part in self.parts]
         if not values.dtype.is_numeric():
             values = in_own_type(values, self.dtype)
-        if self.extent is None:  # format 1 clipped the values first
+        if self.clips:
             return [_finite(rescaled(values, 0, 1)) - self.offset]
         return [_finite(rescaled(values, self.offset, self.scale))]
 
@@ -132,7 +134,7 @@ class Columns:
     """The columns that cannot be used as features, each with the reason."""
 
     @classmethod
-    def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
+    def fit(cls, train: pl.DataFrame, config: Learning) -> Self:
         columns, dropped = [], {}
         for name, found in treatments(train, feature_names(train.columns, config), config).items():
             if found.role:
@@ -239,7 +241,7 @@ class Columns:
         return [(column, given[column.name]) for column in self.columns]
 
 
-def feature_names(names: list[str], config: RunConfig) -> list[str]:
+def feature_names(names: list[str], config: Roles) -> list[str]:
     """Return the names of the columns that may be used as features."""
     left_out = left_out_names(config)
     # pandas saves an unnamed index under such a name. If the table was sorted, for example by its
@@ -249,7 +251,7 @@ def feature_names(names: list[str], config: RunConfig) -> list[str]:
     ]
 
 
-def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
+def _fit_column(values: pl.Series, role: Role, config: Learning) -> Column:
     name, dtype = values.name, str(values.dtype)
     if role == "number":
         finite = finite_values(values)
@@ -263,9 +265,9 @@ def _fit_column(values: pl.Series, role: Role, config: RunConfig) -> Column:
         varying = tuple(part for part in _DATE_PARTS if part == "days" or np.ptp(parts[part]))
         offset = float(np.median(parts["days"]))
         return Column(name, role, dtype, offset, parts=varying, time_zone=zone)
-    if role == "text" and (text := TextEncoder.fit(folded(values), config.text, config.seed)):
-        return Column(name, role, dtype, text=text, folds=True)
-    counts = folded(values).drop_nulls().rename("level").value_counts()
+    if role == "text" and (text := TextEncoder.fit(normalised(values), config.text, config.seed)):
+        return Column(name, role, dtype, text=text, normalises=True)
+    counts = normalised(values).drop_nulls().rename("level").value_counts()
     commonest = counts.lazy().sort(["count", "level"], descending=[True, False])
     kept = commonest.head(config.preparation.max_categories).collect()  # sorts only those
     return Column(name, "category", dtype, levels=tuple(kept["level"]))

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from latentab.base.errors import quoted
 from latentab.data.kinds import as_text
 from latentab.data.spelling import zone_note
 from latentab.encoders.inputs import UNSEEN, Inputs
-from latentab.errors import quoted
 from latentab.preprocessing.columns import Columns
 
 _MAX_NAMED = 3

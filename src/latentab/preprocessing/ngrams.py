@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from latentab.config import TextSettings
+from latentab.config.sections import TextSettings
 
 # Saved vocabularies were made with these options, so they must never change.
 _NGRAMS: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (3, 4)}

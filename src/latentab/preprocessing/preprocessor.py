@@ -1,6 +1,5 @@
 """``Preprocessor``, which fits, saves and loads all the preprocessing for one encoder."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,17 +7,15 @@ from typing import Self
 import polars as pl
 import safetensors.numpy
 
-from latentab.config import RunConfig
+from latentab import formats
+from latentab.config import Learning
 from latentab.encoders import encoder_class
 from latentab.encoders.inputs import Inputs
-from latentab.errors import check_format
 from latentab.preprocessing.columns import Columns
 from latentab.preprocessing.scaled import ScaledView
 from latentab.preprocessing.text import cleaned
 from latentab.preprocessing.treatment import sample_of
 
-# Format 2 added each column's ``scale``, ``extent`` and ``folds``.
-FORMAT_VERSION = 2
 _FILE, _ARRAYS = "preparation.json", "preparation.safetensors"
 
 
@@ -30,7 +27,7 @@ class Preprocessor:
     scaled: ScaledView | None
 
     @classmethod
-    def fit(cls, train: pl.DataFrame, config: RunConfig) -> Self:
+    def fit(cls, train: pl.DataFrame, config: Learning) -> Self:
         columns = Columns.fit(train, config)
         if encoder_class(config.encoder).view == "typed":
             return cls(columns, None)
@@ -43,27 +40,21 @@ class Preprocessor:
 
     def save(self, folder: Path) -> None:
         arrays = self.columns.arrays()
-        stored = {
-            "format_version": FORMAT_VERSION,
-            "columns": self.columns.to_json(),
-            "scaled": self.scaled and self.scaled.to_json(),
-        }
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _FILE).write_text(json.dumps(stored))
+        scaled = self.scaled and self.scaled.to_json()
+        formats.write("preparation", folder / _FILE, columns=self.columns.to_json(), scaled=scaled)
         if arrays:
             (folder / _ARRAYS).write_bytes(safetensors.numpy.save(arrays))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        stored = json.loads((folder / _FILE).read_bytes())
-        check_format(folder / _FILE, stored["format_version"], FORMAT_VERSION)
+        stored = formats.read("preparation", folder / _FILE)
         scaled = stored["scaled"] and ScaledView.from_json(stored["scaled"])
         has_text = any("text" in column for column in stored["columns"]["columns"])
         arrays = safetensors.numpy.load((folder / _ARRAYS).read_bytes()) if has_text else {}
         return cls(Columns.from_json(stored["columns"], arrays), scaled)
 
 
-def _with_few_texts(train: pl.DataFrame, columns: Columns, config: RunConfig) -> pl.DataFrame:
+def _with_few_texts(train: pl.DataFrame, columns: Columns, config: Learning) -> pl.DataFrame:
     """Return the rows with each text column set to null outside a random sample.
 
     Encoding text is slow, and a sample is enough to estimate the ranges for scaling.

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.config import Roles
 from latentab.data.copies import Repeats, find_repeats
 from latentab.data.identity import row_hashes
 from latentab.data.kinds import kind_of
@@ -15,7 +15,7 @@ from latentab.readers.source import Source
 _CELLS_PER_READ = 4_000_000
 
 
-def repeats_in(source: Source, rows: Rows, config: RunConfig) -> Repeats:
+def repeats_in(source: Source, rows: Rows, config: Roles) -> Repeats:
     """Find the repeated rows of a table, without holding all of it in memory.
 
     ``rows`` holds the labels and groups of the same table, and need not hold its features.
@@ -29,7 +29,7 @@ def repeats_in(source: Source, rows: Rows, config: RunConfig) -> Repeats:
     return find_repeats(rows, hashes, (values for frame in frames for values in frame))
 
 
-def mark_copies(rows: Rows, config: RunConfig) -> tuple[Rows, Repeats]:
+def mark_copies(rows: Rows, config: Roles) -> tuple[Rows, Repeats]:
     """Return an in-memory table with ``Rows.copies`` filled in, and what was found."""
-    repeats = repeats_in(Source.of(rows.frame, config.data), rows, config)
+    repeats = repeats_in(Source.of(rows.frame, "the rows"), rows, config)
     return replace(rows, copies=repeats.copies), repeats

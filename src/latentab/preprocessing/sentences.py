@@ -14,8 +14,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.config import TextSettings
-from latentab.errors import InputError, require_extra
+from latentab.base.errors import InputError, require_extra
+from latentab.config.sections import TextSettings
 
 # Saved encoders contain the vector of this sentence, so it must never change.
 _PROBE = "A parcel of 12 books reached Köln two days late, and nobody minded."

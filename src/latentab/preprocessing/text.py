@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from latentab.config import TextSettings
+from latentab.base.errors import InputError
+from latentab.config.sections import TextSettings
 from latentab.data.kinds import as_text
-from latentab.errors import InputError
 from latentab.preprocessing.ngrams import Ngrams
 from latentab.preprocessing.sentences import Sentences
 from latentab.preprocessing.treatment import sample_of

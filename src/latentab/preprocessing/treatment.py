@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.data.kinds import kind_of, parse_iso
 from latentab.data.magnitudes import rescaled
-from latentab.data.spelling import folded
+from latentab.data.spelling import normalised
 from latentab.derived import category_names
 from latentab.derived.missing import cleaned_name
 
@@ -37,7 +37,7 @@ class Treatment:
     why: str
 
 
-def treatments(train: pl.DataFrame, names: list[str], config: RunConfig) -> dict[str, Treatment]:
+def treatments(train: pl.DataFrame, names: list[str], config: Learning) -> dict[str, Treatment]:
     """Decide the treatment of each named column from its values in the training rows."""
     categories = category_names(config)
     texts = {*config.text.columns, *map(cleaned_name, config.text.columns)}
@@ -69,12 +69,12 @@ def typical_words(text: pl.Series) -> float:
     return float(np.median(counts.to_numpy()))
 
 
-def _treatment(values: pl.Series, is_category: bool, is_text: bool, config: RunConfig) -> Treatment:
+def _treatment(values: pl.Series, is_category: bool, is_text: bool, config: Learning) -> Treatment:
     kind = kind_of(values.dtype)
     if kind == "other":
         return Treatment(None, f"its type is {values.dtype.base_type()}")
     if kind == "text" or is_category or is_text:
-        text = folded(values).drop_nulls()
+        text = normalised(values).drop_nulls()
         if text.is_empty():
             return Treatment(None, _ALL_NULL)
         if is_category:
@@ -87,7 +87,7 @@ def _treatment(values: pl.Series, is_category: bool, is_text: bool, config: RunC
     return Treatment("number", "true or false, as 1 or 0" if kind == "boolean" else "numbers")
 
 
-def _judge(text: pl.Series, config: RunConfig) -> Treatment:
+def _judge(text: pl.Series, config: Learning) -> Treatment:
     """Decide whether a column of strings contains dates, free text or categories."""
     # The first ten values show that most columns are not dates, which saves parsing the rest.
     if not (parse_iso(text.head(10)).has_nulls() or parse_iso(text.unique()).has_nulls()):

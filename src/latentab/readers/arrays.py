@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 from sklearn.utils import check_array
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 from latentab.readers.frames import Table, as_frame
 
 

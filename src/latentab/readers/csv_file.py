@@ -18,9 +18,9 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from latentab.config import CsvSettings
+from latentab.base.errors import InputError, is_disk_full, quoted
+from latentab.config.sections import CsvSettings
 from latentab.data.limits import check_width
-from latentab.errors import InputError, is_disk_full, quoted
 from latentab.readers.csv_layout import DIALECT, IF_A_TITLE, Layout, find_layout
 from latentab.readers.csv_typing import TextColumn, choose_readings
 from latentab.readers.hints import Hints

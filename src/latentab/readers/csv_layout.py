@@ -15,7 +15,7 @@ from typing import Any
 
 import duckdb
 
-from latentab.errors import InputError, quoted
+from latentab.base.errors import InputError, quoted
 
 SEPARATORS = ",;\t|"
 IF_A_TITLE = "If there are title lines above the header, add --set csv.skip_lines=N"

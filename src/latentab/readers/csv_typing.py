@@ -8,10 +8,10 @@ from typing import ClassVar
 
 import polars as pl
 
-from latentab.config import CsvSettings
+from latentab.base.errors import InputError, quoted
+from latentab.config.sections import CsvSettings
 from latentab.data.kinds import parse_iso
 from latentab.data.spelling import lacks_zone
-from latentab.errors import InputError, quoted
 from latentab.readers.written_dates import LIKE_A_DATE, formats_for, parse_dates
 from latentab.readers.written_numbers import LIKE_A_NUMBER, parse_numbers, unit_of
 
@@ -22,7 +22,7 @@ _ERRORS = ("#div/0!", "#ref!", "#value!", "#num!", "#name?", "#null!")
 
 
 @dataclass(frozen=True)
-class Reading:
+class Interpretation:
     """One way of reading every value of a column."""
 
     parse: Parse
@@ -71,12 +71,12 @@ def choose_readings(
     codes: Collection[str],
     text: Collection[str],
     needed: Collection[str],
-) -> list[Reading]:
+) -> list[Interpretation]:
     """A column that can be read in two ways follows the file's other columns, if they agree."""
     options = []
     for column in columns:
         if column.name in text:
-            options.append([Reading(_as_it_is)])
+            options.append([Interpretation(_as_it_is)])
         elif column.name in codes:
             options.append([_as_code(column)])
         else:
@@ -87,7 +87,7 @@ def choose_readings(
             own = usual
         own = [each for each in own if each.is_default] or own
         if column.name not in needed:
-            chosen.append(replace(own[0], note="") if len(own) == 1 else Reading(_as_it_is))
+            chosen.append(replace(own[0], note="") if len(own) == 1 else Interpretation(_as_it_is))
         elif len(own) > 1:
             raise InputError(_ambiguity(column, own))
         else:
@@ -95,30 +95,32 @@ def choose_readings(
     return chosen
 
 
-def iso_reading(column: TextColumn) -> Reading | None:
+def iso_reading(column: TextColumn) -> Interpretation | None:
     """Return the reading as year-first dates, if that fits. Times with offsets are put in UTC."""
     if not column.fits(parse_iso):
         return None
     if column.all(lacks_zone):
-        return Reading(_narrowed(column, parse_iso))
+        return Interpretation(_narrowed(column, parse_iso))
     is_mixed = any(lacks_zone(values).any() for values in column.present())
     note = f"column {column.name!r} has times with and without a zone. The latter are read in UTC."
-    return Reading(lambda text: parse_iso(text).dt.replace_time_zone("UTC"), note=note * is_mixed)
+    return Interpretation(
+        lambda text: parse_iso(text).dt.replace_time_zone("UTC"), note=note * is_mixed
+    )
 
 
-def _readings(column: TextColumn, settings: CsvSettings, separator: str) -> list[Reading]:
+def _readings(column: TextColumn, settings: CsvSettings, separator: str) -> list[Interpretation]:
     """Return every reading that fits the whole column. None fits a column of text."""
     if column.first and settings.date_format and (found := _dates(column, settings.date_format)):
         return [replace(found[0], parse=partial(_after_missing, found[0].parse))]
     if all(text.count() and _is_plain_integer(text).all() for text in column.batches()):
-        return [Reading(partial(_cast, dtype=pl.Int64), note=_serial_note(column))]
+        return [Interpretation(partial(_cast, dtype=pl.Int64), note=_serial_note(column))]
     if column.first is None:
-        return [Reading(lambda text: pl.Series(dtype=pl.Null).clear(len(text)))]
+        return [Interpretation(lambda text: pl.Series(dtype=pl.Null).clear(len(text)))]
     if column.all(_is_truth):
-        return [Reading(_to_truth)]
+        return [Interpretation(_to_truth)]
     if _keeps_its_digits(column):
         note = f"column {column.name!r} is read as text, since its numbers have leading zeros."
-        return [Reading(_as_it_is, note=note * bool(column.count_matching(r"^0\d+\.\d+$")))]
+        return [Interpretation(_as_it_is, note=note * bool(column.count_matching(r"^0\d+\.\d+$")))]
     found = _numbers(column, settings, separator) or _dates(column, None)
     if form := settings.date_format:  # a column in another format must at least keep its order
         opposite = "month" if form.find("%d") < form.find("%m") else "day"
@@ -145,9 +147,9 @@ def _keeps_its_digits(column: TextColumn) -> bool:
     return bool(is_too_long or column.count_matching(r"^0\d"))
 
 
-def _numbers(column: TextColumn, settings: CsvSettings, separator: str) -> list[Reading]:
+def _numbers(column: TextColumn, settings: CsvSettings, separator: str) -> list[Interpretation]:
     if column.fits(whole := partial(_cast, dtype=pl.Int64)):
-        return [Reading(whole)]
+        return [Interpretation(whole)]
     stated = "," if settings.decimal_comma else "." if settings.thousands_comma else None
     plain = partial(_cast, dtype=pl.Float64)
     if stated != "," and column.fits(plain):
@@ -156,9 +158,12 @@ def _numbers(column: TextColumn, settings: CsvSettings, separator: str) -> list[
         has_dots = column.count_matching(r"\.")
         note = _serial_note(column) or (_merging_note(column) if has_dots else "")
         if stated or not has_dots or not column.fits(dotted):
-            return [Reading(plain, "." if has_dots else "", note=note)]
+            return [Interpretation(plain, "." if has_dots else "", note=note)]
         if separator != ";":
-            return [Reading(plain, ".", note=note, is_default=True), Reading(dotted, ",")]
+            return [
+                Interpretation(plain, ".", note=note, is_default=True),
+                Interpretation(dotted, ","),
+            ]
     unit, found = unit_of(str(column.first)), []
     note = (
         f"column {column.name!r} is read as numbers, without their unit {unit.strip()!r}."
@@ -173,13 +178,13 @@ def _numbers(column: TextColumn, settings: CsvSettings, separator: str) -> list[
             if column.fits(
                 parse := partial(parse_numbers, decimal_mark=mark, unit=unit, dtype=dtype)
             ):
-                found.append(Reading(parse, mark, remedy, note))
+                found.append(Interpretation(parse, mark, remedy, note))
                 break
     has_marks = found and column.count_matching(r"\d[.,]|[.,]\d")
     return found if has_marks else [replace(each, habit="") for each in found[:1]]
 
 
-def _dates(column: TextColumn, form: str | None) -> list[Reading]:
+def _dates(column: TextColumn, form: str | None) -> list[Interpretation]:
     if form is None and (reading := iso_reading(column)):
         return [reading]
     if form is None and not pl.Series([column.first]).str.contains(LIKE_A_DATE)[0]:
@@ -188,7 +193,7 @@ def _dates(column: TextColumn, form: str | None) -> list[Reading]:
     century = f"column {column.name!r} has two-digit years, which are read as 1970 to 2069."
     fitting = [(order, own) for order, own in forms if column.fits(partial(parse_dates, form=own))]
     found = [
-        Reading(
+        Interpretation(
             _narrowed(column, partial(parse_dates, form=own)),
             order,
             f"csv.date_format={own}",
@@ -210,18 +215,18 @@ def _narrowed(column: TextColumn, parse: Parse) -> Parse:
     return (lambda text: parse(text).dt.date()) if is_daily else parse
 
 
-def _as_code(column: TextColumn) -> Reading:
+def _as_code(column: TextColumn) -> Interpretation:
     """Identifiers and categories become numbers only if every value keeps its exact spelling."""
     if column.first is not None:
         if column.all(_is_truth):
-            return Reading(_to_truth)
+            return Interpretation(_to_truth)
         for parse in (partial(_cast, dtype=dtype) for dtype in (pl.Int64, pl.Float64)):
             if all(parse(text).cast(pl.String).equals(text) for text in column.batches()):
-                return Reading(parse)
-    return Reading(_as_it_is)
+                return Interpretation(parse)
+    return Interpretation(_as_it_is)
 
 
-def _as_text(column: TextColumn) -> Reading:
+def _as_text(column: TextColumn) -> Interpretation:
     """Keep a column as text, unless nearly all of it looks like numbers or dates."""
     n_present = sum(map(len, column.present()))
     for pattern, what in ((LIKE_A_DATE, "dates"), (LIKE_A_NUMBER, "numbers")):
@@ -235,7 +240,7 @@ def _as_text(column: TextColumn) -> Reading:
                 f"column {column.name!r} is read as text, since {n_present - n_alike:,} of "
                 f"{n_present:,} values are not {what}, such as {values}."
             )
-            return Reading(_as_it_is, note=note)
+            return Interpretation(_as_it_is, note=note)
         remedy = "Correct them or leave them blank"
         if n_alike == n_present:
             remedy = "Write them all in one way" + ", or give it as csv.date_format" * (
@@ -247,7 +252,7 @@ def _as_text(column: TextColumn) -> Reading:
             f"column {column.name!r} looks like {what}, but not every value can be read as such: "
             f"{values} (first in data row {row}). {remedy}; {_IF_CODES}"
         )
-    return Reading(_as_it_is)
+    return Interpretation(_as_it_is)
 
 
 def _odd_ones(column: TextColumn, pattern: str, all_alike: bool) -> tuple[int, str]:
@@ -264,7 +269,7 @@ def _odd_ones(column: TextColumn, pattern: str, all_alike: bool) -> tuple[int, s
     return 1, quoted([column.first])
 
 
-def _ambiguity(column: TextColumn, readings: Sequence[Reading]) -> str:
+def _ambiguity(column: TextColumn, readings: Sequence[Interpretation]) -> str:
     def differing(values: pl.Series) -> pl.Series:
         return values.filter(readings[0].parse(values) != readings[1].parse(values))
 

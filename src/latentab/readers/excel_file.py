@@ -9,8 +9,8 @@ from zipfile import BadZipFile
 
 import openpyxl
 
-from latentab.config import CsvSettings
-from latentab.errors import InputError, quoted
+from latentab.base.errors import InputError, quoted
+from latentab.config.sections import CsvSettings
 from latentab.readers.csv_file import convert_csv
 from latentab.readers.hints import Hints
 

@@ -1,9 +1,10 @@
 """Finding a table's files. Those in a bucket, and a Delta table's rows, are copied here first."""
 
 import glob
+import hashlib
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,11 +12,11 @@ from tempfile import TemporaryDirectory
 from threading import RLock
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from latentab.errors import InputError, is_disk_full
-from latentab.places import Place, absolute, is_url, local_path
+from latentab.base.errors import InputError, is_disk_full
+from latentab.places.paths import Place, absolute, is_url, local_path
 
 if TYPE_CHECKING:
-    from latentab.bucket import Bucket
+    from latentab.places.bucket import Bucket
 
 T = TypeVar("T")
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -26,16 +27,48 @@ _copies: dict[str, OrderedDict[object, tuple[TemporaryDirectory[str], Any]]] = {
 _copying = RLock()
 
 
-def locate(place: Place) -> Found:
-    """Return the local path of a table, and its sorted files without hidden or marker files."""
+def locate(place: Place, only: Collection[str] | None = None) -> Found:
+    """Return the local path of a table, and its sorted files without hidden or marker files.
+
+    From a bucket, files that are not among ``only`` are left empty.
+    """
     if is_url(place):
-        return _from_bucket(str(place).rstrip("/"))
+        return _from_bucket(str(place).rstrip("/"), only)[0]
     path = local_path(place)
     return _from_delta(absolute(path), {}) if (path / _DELTA_LOG).is_dir() else (path, _files(path))
 
 
 def find_files(place: Place) -> list[Path]:
     return locate(place)[1]
+
+
+def file_states(place: str) -> dict[str, str]:
+    """Return, by name and in order, text for each file that changes whenever the file does.
+
+    A file of a folder is not opened. It is known by its size and time, or in a bucket by its tag.
+    """
+    (path, files), tags = (
+        _from_bucket(place.rstrip("/"), ()) if is_url(place) else (locate(place), {})
+    )
+    if files == [path]:
+        return {place: tags.get(path) or fingerprint_of(files)}
+    stats = ((file, file.stat()) for file in files)
+    return {name_in(path, f): tags.get(f) or f"{s.st_size} {s.st_mtime_ns}" for f, s in stats}
+
+
+def name_in(path: Path, file: Path) -> str:
+    """Return a file's name within a folder, or within the folder that a glob starts from."""
+    return str(file.relative_to(next(own for own in (path, *path.parents) if own in file.parents)))
+
+
+def fingerprint_of(files: Sequence[Path]) -> str:
+    """Return the SHA-256 of one file or, for several, the SHA-256 of their digests in order."""
+    digests = []
+    for path in files:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    joined = "".join(digests)
+    return joined if len(digests) == 1 else hashlib.sha256(joined.encode()).hexdigest()
 
 
 def skipped_in(path: Path, files: Sequence[Path]) -> list[str]:
@@ -99,8 +132,8 @@ def _up(folder: Path) -> list[Path]:
     return found
 
 
-def _from_bucket(url: str) -> Found:
-    from latentab.bucket import Bucket
+def _from_bucket(url: str, only: Collection[str] | None) -> tuple[Found, dict[Path, str]]:
+    from latentab.places.bucket import Bucket
 
     scheme, _, rest = url.partition("://")
     name, _, key = rest.partition("/")
@@ -112,13 +145,17 @@ def _from_bucket(url: str) -> Found:
         folder = re.split(r"(?:^|/)[^/]*[*?[]", key)[0]
         listed = bucket.listing(folder)
         if any(found.startswith(f"{key}/{_DELTA_LOG}/".lstrip("/")) for found in listed):
-            return _from_delta(url, bucket.options)
+            return _from_delta(url, bucket.options), {}
         tags = {found: listed[found]["e_tag"] for found in listed}
         for above in _up(Path("/", folder))[1:] if tags and folder else ():
             tags |= dict.fromkeys(_markers(bucket, f"{above}/".lstrip("/")))
         if not tags and (tag := bucket.tag(key) if key else None):
             tags = {key: tag["e_tag"]}
-    return copied(url, tuple(tags.items()), lambda root: _download(bucket, [*tags], key, root))
+
+    def download(root: Path) -> tuple[Found, dict[Path, str]]:
+        return _download(bucket, [*tags], key, root, only), {root / k: t for k, t in tags.items()}
+
+    return copied(url, (*tags.items(), None if only is None else tuple(only)), download)
 
 
 def _markers(bucket: "Bucket", above: str) -> list[str]:
@@ -129,15 +166,18 @@ def _markers(bucket: "Bucket", above: str) -> list[str]:
     return []
 
 
-def _download(bucket: "Bucket", keys: list[str], wanted: str, root: Path) -> Found:
+def _download(
+    bucket: "Bucket", keys: list[str], wanted: str, root: Path, only: Collection[str] | None
+) -> Found:
     """Lay the keys out as empty files, so that the rules for a local folder choose among them."""
     folders = {str(folder) for key in keys for folder in Path(key).parents}
     for key in set(keys) - folders:
         (root / key).parent.mkdir(parents=True, exist_ok=True)
         (root / key).touch()
     files = _files(root / wanted)
+    chosen = [file for file in files if only is None or name_in(root / wanted, file) in only]
     with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(lambda f: bucket.download(f.relative_to(root).as_posix(), f), files))
+        list(pool.map(lambda f: bucket.download(f.relative_to(root).as_posix(), f), chosen))
     return root / wanted, files
 
 

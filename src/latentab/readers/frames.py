@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
-from latentab.errors import InputError, quoted
+from latentab.base.errors import InputError, quoted
 
 if TYPE_CHECKING:
     import pandas

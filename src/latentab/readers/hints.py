@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from latentab.base.names import renaming_note, renamings
 from latentab.data.spelling import matching_names
-from latentab.names import renaming_note, renamings
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Hints:
     text: Collection[str] = ()
     """Columns that are left as text."""
     reserved: Collection[str] = ()
-    """Names that a column may not keep. See ``latentab.names``."""
+    """Names that a column may not keep. See ``latentab.base.names``."""
     needed: Collection[str] | None = None
     """The columns that will be used, or None for all. Any other stays text if it is ambiguous."""
     expected: Collection[str] = ()

@@ -13,8 +13,8 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from latentab.config import CsvSettings
-from latentab.errors import InputError, is_disk_full
+from latentab.base.errors import InputError, is_disk_full
+from latentab.config.sections import CsvSettings
 from latentab.readers.csv_typing import TextColumn, iso_reading
 from latentab.readers.hints import Hints
 

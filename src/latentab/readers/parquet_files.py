@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from latentab.base.errors import InputError, quoted
+from latentab.base.names import renamings
 from latentab.data.kinds import as_text, is_blank, kind_of
-from latentab.errors import InputError, quoted
-from latentab.names import renamings
 from latentab.readers.foreign_types import Footer, convert_file
 
 
@@ -166,12 +166,12 @@ def _common_type(name: str, runs: list[_Run]) -> pl.DataType:
         runs = [run for run in runs if not is_blank(run.column(name))] or runs[:1]
     common = runs[0].schema[name]
     for run in runs[1:]:
-        if (wider := _wider(common, run.schema[name])) is None:
+        if (both := wider(common, run.schema[name])) is None:
             raise InputError(
                 f"column {name!r} is {runs[0].schema[name]} in {runs[0].label}, but "
                 f"{run.schema[name]} in {run.label}. Write the parts with one type."
             )
-        common = wider
+        common = both
     return common
 
 
@@ -181,7 +181,7 @@ def _family(dtype: pl.DataType) -> object:
     return dtype.base_type() if kind == "other" or dtype in (pl.Duration, pl.Time) else kind
 
 
-def _wider(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
+def wider(one: pl.DataType, other: pl.DataType) -> pl.DataType | None:
     """Return a type that can represent the values of both types, or None if there is none."""
     if one == other:
         return one

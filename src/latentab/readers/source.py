@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from pyarrow import ArrowException
 
-from latentab.config import CsvSettings
+from latentab.base.errors import DamageError, InputError, did_you_mean, is_disk_full, quoted
+from latentab.config.sections import CsvSettings
 from latentab.data.kinds import is_blank
-from latentab.errors import DamageError, InputError, did_you_mean, is_disk_full, quoted
-from latentab.readers.fetching import copied, locate, skipped_in
+from latentab.readers.fetching import copied, fingerprint_of, locate, name_in, skipped_in
 from latentab.readers.hints import Hints
 from latentab.readers.other_formats import Convert, converter_for
 from latentab.readers.parquet_files import ParquetFiles
@@ -141,22 +141,25 @@ def open_source(
     reserved: Collection[str] = (),
     needed: Collection[str] | None = None,
     expected: Collection[str] = (),
+    only: Collection[str] | None = None,
 ) -> Source:
     """Open a table, which is read lazily. Another format is first converted to Parquet.
 
-    ``Hints`` describes the arguments that name columns.
+    ``Hints`` describes the arguments that name columns. ``only`` picks some of a folder's files,
+    by their names in ``file_states``.
     """
     label = label or str(location)
     hints = Hints({*code_columns}, {*text_columns}, {*reserved}, needed, expected)
     with blaming(label):
-        path, files = locate(location)
+        path, every = locate(location, only)
+        files = [file for file in every if only is None or name_in(path, file) in only]
         _check_files(path, files)
         if convert := converter_for(files[0]):
             parts, notes = _converted(files[0], convert, csv or CsvSettings(), hints)
             parquet = ParquetFiles(parts, None)
         else:
             parquet, notes = ParquetFiles(files, path if path.is_dir() else None), []
-            if skipped := skipped_in(path, files):
+            if skipped := skipped_in(path, every):
                 notes = [f"{len(skipped):,} files in the folder are skipped: {quoted(skipped)}."]
         rows = parquet.scan()
         changed, renaming = hints.renamed(rows.collect_schema(), parquet.renamed)
@@ -194,16 +197,6 @@ def _check_files(path: Path, files: Sequence[Path]) -> None:
                 f"it matches {len(files):,} files, but one such as {file.name} is read alone. "
                 "Give a single file, or convert the files to Parquet."
             )
-
-
-def fingerprint_of(files: Sequence[Path]) -> str:
-    """Return the SHA-256 of one file or, for several, the SHA-256 of their digests in order."""
-    digests = []
-    for path in files:
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    joined = "".join(digests)
-    return joined if len(digests) == 1 else hashlib.sha256(joined.encode()).hexdigest()
 
 
 @contextmanager

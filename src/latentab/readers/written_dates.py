@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 
 LIKE_A_DATE = (
     r"^(\d{1,4}[-/]\d\d?[-/]\d{1,4}|\d{4}\.\d\d?\.\d\d?|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentab.explanation.record import Explanation, Slice
-from latentab.feature_store.manifest import Evaluation, Gain
+from latentab.feature_store.manifest import Evaluation, GainRecord
 from latentab.report.numbers import change, score, signed_alike, span
 
 MAX_BARS, _MAX_SLICES = 15, 8
@@ -51,7 +51,7 @@ def gain_bars(evaluation: Evaluation) -> Bars:
     """The lifts, and then each candidate's gain over the best raw model."""
     signed = signed_alike(each.gain_over_raw for each in evaluation.scores)
 
-    def bar(label: str, gain: Gain, kind: str) -> Bar:
+    def bar(label: str, gain: GainRecord, kind: str) -> Bar:
         interval = span(gain.low, gain.high, signed)
         text = (
             change(gain.value, signed) + f" ({interval})" * bool(interval)
@@ -67,7 +67,7 @@ def gain_bars(evaluation: Evaluation) -> Bars:
     for each in evaluation.scores:
         roles = [key for key in ("champion", "best_raw") if getattr(evaluation, key) == each]
         marks = f" ({', '.join(roles).replace('_', ' ')})" if roles else ""
-        gain = Gain(value=each.gain_over_raw, low=each.gain_low, high=each.gain_high)
+        gain = GainRecord(value=each.gain_over_raw, low=each.gain_low, high=each.gain_high)
         bars.append(bar(each.title + marks, gain, "muted" if each.features == "raw" else "plain"))
     # One poor model must not squeeze all the others onto the line.
     reaches = [max(abs(x or 0) for x in (b.value, b.low, b.high)) for b in bars]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from latentab.feature_store.manifest import Evaluation, Gain
+from latentab.feature_store.manifest import Evaluation, GainRecord
 from latentab.report.numbers import change, signed, span
 
 
@@ -10,7 +10,7 @@ def ladder(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return each rung's test score, and its gain over the rung before. Empty without history."""
     if evaluation.history_lift is None:
         return []
-    rungs: list[tuple[str, float | None, Gain | None]] = [
+    rungs: list[tuple[str, float | None, GainRecord | None]] = [
         ("source columns", evaluation.without_history, None),
         ("with history", evaluation.best_raw.test, evaluation.history_lift),
         ("with learned columns", evaluation.best_learned.test, evaluation.lift),

@@ -10,13 +10,12 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from latentab.derived.derivation import history_columns
+from latentab.applying.loaded_version import LoadedVersion
 from latentab.explanation.record import ClassDiagnostics, Explanation
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan_some
 from latentab.learned.model import FeatureModel
 from latentab.learned.warm_start import lookups_of
-from latentab.loaded_version import LoadedVersion
 from latentab.models.metrics import METRICS
 from latentab.report import advice, bars, numbers, plots
 from latentab.report.images import data_url, diagnostic_figures
@@ -32,8 +31,8 @@ def render(version: Version) -> str:
     evaluation, found = manifest.evaluation, Explanation.load(version.explanation)
     metric = METRICS[evaluation.metric] if evaluation else None
     figures = {"map": _map(version, model), **diagnostic_figures(found)}
-    if metric and (history := manifest.performance_history):
-        figures["performance"] = plots.plot_performance(history, metric.title)
+    if metric and (series := manifest.performance_history):
+        figures["performance"] = plots.plot_performance(series, metric.title)
     if curves := manifest.curves:
         figures["curves"] = plots.plot_curves(curves)
     usage = evaluation.usage if evaluation else None
@@ -48,7 +47,7 @@ def render(version: Version) -> str:
         mistakes=_mistakes(found.classes) if found and found.classes else [],
         ladder=ladder(evaluation) if evaluation else [],
         gain_text=gain_text,
-        history=history_columns(loaded.derivation.histories),
+        history=loaded.derivation.history_columns,
         figures={name: data_url(figure) for name, figure in figures.items()},
         neighbours=list(_neighbours(model)),
         way=usage and usage_advice(usage),

@@ -118,19 +118,19 @@ def plot_errors(found: NumberDiagnostics) -> Figure:
     return figure
 
 
-def plot_performance(history: Sequence[Performance], metric: str) -> Figure:
+def plot_performance(series: Sequence[Performance], metric: str) -> Figure:
     """Draw the champion's score on each update's new labels, beside its score at training."""
     figure, axes = _panel("day of the update", metric)
-    axes.axhline(history[-1].at_training, color=_GREY, linestyle="--", label="at training")
-    values = np.array([[point.low, point.value, point.high] for point in history]).T
+    axes.axhline(series[-1].at_training, color=_GREY, linestyle="--", label="at training")
+    values = np.array([[point.low, point.value, point.high] for point in series]).T
     errors = np.abs(values[[0, 2]] - values[1])
-    places = range(len(history))
+    places = range(len(series))
     axes.errorbar(
         places, values[1], errors, fmt="o-", color=_BLUE, capsize=3, label="on new labels"
     )
-    named = places[:: -(-len(history) // 3)]
-    axes.set_xticks(named, [history[i].measured_at[:10] for i in named])
-    axes.set_xlim(-0.5, len(history) - 0.5)
+    named = places[:: -(-len(series) // 3)]
+    axes.set_xticks(named, [series[i].measured_at[:10] for i in named])
+    axes.set_xlim(-0.5, len(series) - 0.5)
     axes.legend(frameon=False)
     return figure
 

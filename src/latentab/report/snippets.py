@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from latentab.places import is_url
+from latentab.places.paths import is_url
 
 _WAYS = {
     "columns": "add the stored columns to LightGBM's features",

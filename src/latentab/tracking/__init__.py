@@ -1,5 +1,5 @@
 """Recording runs and models in MLflow."""
 
-from latentab.home import set_library_defaults
+from latentab.places.home import set_library_defaults
 
 set_library_defaults()

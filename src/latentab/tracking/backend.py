@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
-from latentab.errors import InputError
-from latentab.home import check_server, create_home, sqlite_url
+from latentab.base.errors import InputError
+from latentab.places.home import check_server, create_home, sqlite_url
 from latentab.tracking.relocation import ARTIFACTS, follow_home
 
 _DATABASES = ("mssql", "mysql", "postgresql", "sqlite")

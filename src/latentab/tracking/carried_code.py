@@ -13,8 +13,9 @@ from latentab.preprocessing.sentences import Sentences
 # model_script.py looks for the file by this name.
 CODE = "latentab.zip"
 _PACKAGES = (
-    *("data", "derived", "encoders", "evaluation", "feature_store"),
-    *("learned", "models", "preprocessing", "readers", "tracking"),
+    *("applying", "base", "config", "data", "derived", "encoders", "evaluation", "feature_store"),
+    *("formats", "inputs", "learned", "models", "places", "preprocessing", "readers", "runtime"),
+    "tracking",
 )
 _LIBRARIES = (
     *("filelock", "joblib", "lightgbm", "numpy", "pandas", "polars", "pyarrow", "pydantic"),
@@ -36,12 +37,14 @@ def code_archive() -> bytes:
     return packed.getvalue()
 
 
-def requirements(model: str | None, columns: Columns) -> tuple[str, ...]:
+def requirements(model: str | None, columns: Columns, reads_store: bool) -> tuple[str, ...]:
     """Return pinned requirements for a predictor of this kind, or with None for an encoder.
 
     latentab is not among them. No index carries it, so anyone could take the name there.
     """
     names = [*_LIBRARIES, *filter(None, [EXTRAS.get(str(model))])]
+    if reads_store:  # which may be in a bucket by the time that the model is served
+        names += ["boto3", "obstore"]
     if any(column.text and isinstance(column.text.fitted, Sentences) for column in columns.texts):
         names.append("sentence-transformers")
     pins = [f"mlflow-skinny=={_version('mlflow')}", *(f"{n}=={_version(n)}" for n in names)]

@@ -12,9 +12,13 @@ import mlflow
 import yaml
 from mlflow.entities import LoggedModelOutput
 
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.applying.store_link import LINK, StoreLink
+from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.files import files_in, share
-from latentab.loaded_version import LoadedVersion
+from latentab.feature_store.layout import VersionFolder
+from latentab.feature_store.manifest import Description
 from latentab.tracking.carried_code import CODE, code_archive, requirements
 from latentab.tracking.client import Run
 from latentab.tracking.serving import ARTIFACT
@@ -24,14 +28,18 @@ from latentab.tracking.signatures import signature_of
 class ModelLogger:
     """Logs models that have most of their files in common.
 
-    Each model holds all that it needs. Where MLflow keeps them on a local disk, a file is written
-    once and the other models get hard links to it.
+    Each holds its fitted parts, and the place of the store that has its logs and side tables. Where
+    MLflow keeps them on a local disk, a file is written once and the other models get hard links.
     """
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, link: StoreLink, derivation: Derivation) -> None:
         self._scratch, self._written = scratch, dict[Path, Path]()
         self._templates: dict[tuple[str, ...], Path] = {}
         (scratch / CODE).write_bytes(code_archive())
+        derivation.save(shared := VersionFolder(scratch / "shared"))
+        if derivation.inputs:
+            link.save(shared.path)
+        self._shared = files_in(shared.path)
 
     def log(self, run: Run, name: str, loaded: LoadedVersion, predictor: Path | None = None) -> str:
         """Log the encoder, or the predictor in that folder, and return the model's id.
@@ -45,7 +53,7 @@ class ModelLogger:
         is_local = place.scheme == "file"
         try:
             folder = Path(url2pathname(place.path) if is_local else mkdtemp(dir=self._scratch))
-            own = loaded.artifact_files(predictor)
+            own = loaded.artifact_files(predictor) | self._shared
             files = {f"artifacts/{ARTIFACT}/{inside}": path for inside, path in own.items()}
             files |= files_in(template) | {CODE: self._scratch / CODE}
             described = yaml.safe_load(files.pop("MLmodel").read_bytes())
@@ -81,7 +89,7 @@ class ModelLogger:
     def _template(self, loaded: LoadedVersion, predictor: Path | None) -> Path:
         """Return a saved model without its artifact and signature. Saving one is slow."""
         model, kind = loaded.model, Predictor.candidate_in(predictor).model if predictor else None
-        pins = requirements(kind, model.preprocessor.columns)
+        pins = requirements(kind, model.preprocessor.columns, LINK in self._shared)
         if pins not in self._templates:
             folder = Path(mkdtemp(dir=self._scratch))
             (folder / ARTIFACT).mkdir()
@@ -98,6 +106,9 @@ class ModelLogger:
 
 
 @contextmanager
-def logging_models() -> Iterator[ModelLogger]:
+def logging_models(
+    home: Path, description: Description, files: VersionFolder
+) -> Iterator[ModelLogger]:
+    link = StoreLink.to(home, description.name, description.space)
     with TemporaryDirectory() as scratch:
-        yield ModelLogger(Path(scratch))
+        yield ModelLogger(Path(scratch), link, Derivation.load(files))

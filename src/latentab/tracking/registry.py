@@ -8,10 +8,10 @@ from typing import Any
 import mlflow
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
-from latentab.errors import InputError
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.errors import InputError
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Manifest
-from latentab.loaded_version import LoadedVersion
 from latentab.tracking.backend import open_client, open_experiment
 from latentab.tracking.client import found_by, start_run
 from latentab.tracking.models import logging_models
@@ -90,12 +90,15 @@ def _logged_model(home: Path, client: Any, version: Version) -> Any:
     manifest = version.manifest
     kind = "champion" if manifest.evaluation else "encoder"
     model_id = manifest.mlflow.models[kind].removeprefix("models:/")
-    # An update in format 1 names its parent's model, even if it has newer calendars or side tables.
+    # An earlier version's model may lack files that this version has.
     found = found_by(client.get_logged_model, model_id)
     if found and found.source_run_id == manifest.mlflow.run_id:
         return found
     loaded, title = LoadedVersion.of(version), f"{manifest.name} v{manifest.version} ({kind})"
-    with start_run(home, manifest.name, title, {}) as run, logging_models() as logger:
+    with (
+        start_run(home, manifest.name, title, {}) as run,
+        logging_models(home, manifest, version) as logger,
+    ):
         model_id = logger.log(run, kind, loaded, version.champion if manifest.evaluation else None)
     return client.get_logged_model(model_id)
 

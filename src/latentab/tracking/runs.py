@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
+from latentab.applying.loaded_version import LoadedVersion
 from latentab.explanation.record import Explanation
 from latentab.feature_store.layout import MANIFEST, Version, VersionFolder
 from latentab.feature_store.manifest import (
@@ -19,8 +20,7 @@ from latentab.feature_store.manifest import (
     Score,
     TrackingRecord,
 )
-from latentab.loaded_version import LoadedVersion
-from latentab.places import is_url
+from latentab.places.paths import is_url
 from latentab.report.images import run_plots
 from latentab.report.ladder import ladder
 from latentab.tracking.backend import open_client, open_experiment, shown_uri
@@ -53,7 +53,7 @@ def log_run(
     identity, children = _identity(home, description), []
     with (
         start_main_run(home, description.name, "unpublished", identity) as run,
-        logging_models() as logger,
+        logging_models(home, description, staged) as logger,
     ):
         settings = {**description.config, "pretrain": description.encoder.settings}
         run.log_settings(settings)
@@ -71,7 +71,7 @@ def log_run(
             run.log_metrics(headline_metrics(evaluation))
             shared = {"encoder": description.encoder.name, **evaluation.boosting}
             if description.encoder.refitted:
-                loaded = LoadedVersion(staged.derived, scored_with, staged.champion)
+                loaded = LoadedVersion(staged, scored_with, staged.champion)
             for score, folder in zip(evaluation.scores, candidates, strict=True):
                 tags = identity | {"latentab.champion": str(score == evaluation.champion).lower()}
                 with run.child(score.title, tags) as child:
@@ -89,7 +89,7 @@ def log_update(
 ) -> TrackingRecord:
     """Log an update, before it is published. It keeps the models of the version before.
 
-    A model holds its events and side tables too. If any file has ``changed``, it is logged again.
+    They are logged again only if their files have ``changed``, as by a deletion.
     """
     _end_abandoned(home, description.name)
     tags = {"latentab.space": description.space, "latentab.made_by": description.made_by}
@@ -104,7 +104,7 @@ def log_update(
             _log_input(run, description)
         models = dict(base.models)
         if changed:
-            with logging_models() as logger:
+            with logging_models(home, description, changed) as logger:
                 models = _log_models(logger, run, changed, LoadedVersion.of(changed))
             for name, uri in models.items():
                 if trained := _training_run(run.client, base.models[name]):

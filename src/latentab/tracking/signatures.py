@@ -14,10 +14,10 @@ import polars as pl
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.names import given_name
 from latentab.data.spelling import matching_names
 from latentab.data.target import Target
-from latentab.loaded_version import LoadedVersion
-from latentab.names import given_name
 
 _loaded: set[tuple[str, ...]] = set()
 """The input columns of each model that this process has loaded."""

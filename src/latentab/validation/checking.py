@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from latentab.base.errors import did_you_mean, quoted
 from latentab.data.kinds import as_text, kind_of, parse_iso
-from latentab.errors import did_you_mean, quoted
 from latentab.readers.source import Source
 from latentab.validation.engine import Engine, Expectation, is_row_wise
 from latentab.validation.suite import PANDAS_TYPES, canonical, is_type

@@ -1,6 +1,5 @@
 """Measuring how far new rows and their embeddings have drifted from a reference sample."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,11 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtri
 
-from latentab.config import Limits, MonitorSettings
+from latentab import formats
+from latentab.config.sections import Limits, MonitorSettings
 from latentab.encoders.inputs import FIRST_LEVEL, UNSEEN
-from latentab.errors import check_format
 from latentab.learned.model import FeatureModel, Features
 
-FORMAT_VERSION = 1
 SAMPLE_ROWS = 10_000
 ACTIONS = ("warn", "retrain", "block")
 _N_BINS, _MIN_ROWS_FOR_SPREAD = 10, 30
@@ -93,13 +91,11 @@ class Profile:
         }
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"format_version": FORMAT_VERSION, **vars(self)}))
+        formats.write("profile", path, **vars(self))
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        stored = json.loads(path.read_bytes())
-        check_format(path, stored.pop("format_version"), FORMAT_VERSION)
-        return cls(**stored)
+        return cls(**formats.read("profile", path))
 
 
 def judge(measured: dict[str, dict[str, float]], settings: MonitorSettings) -> list[Reading]:

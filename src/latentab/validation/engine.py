@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from latentab.home import set_library_defaults
+from latentab.places.home import set_library_defaults
 
 set_library_defaults()
 
@@ -13,7 +13,7 @@ import polars as pl  # noqa: E402
 from great_expectations.data_context.types import base  # noqa: E402
 from great_expectations.expectations import expectation, expectation_configuration  # noqa: E402
 
-from latentab.errors import InputError  # noqa: E402
+from latentab.base.errors import InputError  # noqa: E402
 
 Expectation = dict[str, Any]
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError, check_format
+from latentab.config import Roles, RunConfig
 from latentab.data.kinds import Kind, as_number, kind_of
-from latentab.data.spelling import folded
+from latentab.data.spelling import normalised
 from latentab.data.target import MIN_LABELLED_ROWS
-from latentab.errors import InputError, check_format
 from latentab.preprocessing.columns import feature_names
 from latentab.readers.source import Source
 from latentab.validation.engine import Expectation, build
@@ -57,7 +57,7 @@ def infer_suite(source: Source, config: RunConfig) -> list[Expectation]:
     return suite
 
 
-def role_expectations(config: RunConfig, training: bool) -> list[Expectation]:
+def role_expectations(config: Roles, training: bool) -> list[Expectation]:
     """Return the expectations that the settings imply, such as that the id is unique.
 
     They are rebuilt from the config on every run, and are never read from the stored suite.
@@ -150,7 +150,7 @@ def canonical(values: pl.Series) -> pl.Series:
     kind = kind_of(values.dtype)
     if kind in ("number", "empty"):
         return as_number(values)
-    return folded(values) if kind == "text" or values.dtype == pl.Binary else values
+    return normalised(values) if kind == "text" or values.dtype == pl.Binary else values
 
 
 def _expect(what: str, severity: str = "critical", **kwargs: Any) -> Expectation:

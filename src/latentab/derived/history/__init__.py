@@ -1,6 +1,6 @@
 """The ``history`` step, which summarises the events that came before each row.
 
-``settings`` is what the user writes, and ``resolving`` turns that into a ``Definition``. ``log``
-reads and keeps the events, ``proposing`` lists the columns that could be made, and ``computing``
-makes them with the arithmetic in ``windows``. ``History`` in ``fitted`` is what a version saves.
+``resolving`` turns the user's settings into a ``Definition``, which is all that a version saves.
+``History`` in ``fitted`` joins one to its pinned log. ``proposing`` lists the columns that could be
+made, and ``computing`` makes them with the arithmetic in ``windows``.
 """

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from latentab.derived.history import windows
-from latentab.derived.history.definition import DAY, Definition, Feature
+from latentab.derived.history.definition import Definition, Feature
+from latentab.inputs.description import DAY
 
 _COUNTS = ("count", "distinct", "distinct_times", "active_days")
 # Exponentials can differ in their last digits between CPUs, which must not look like a correction.

@@ -1,18 +1,21 @@
 """A history step with every default filled in. A version stores this, so it needs no config."""
 
-from datetime import timedelta
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import polars as pl
 
-from latentab.config import Section
-from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
-from latentab.data.spelling import folded
-from latentab.derived.history.settings import HistorySettings
+from latentab.config.derive import Bounds, HistorySettings
+from latentab.config.fields import Section
+from latentab.data.kinds import as_number, as_text, kind_of
+from latentab.data.spelling import normalised, respelled
+from latentab.derived.join import Join
+from latentab.inputs.description import DAY, Input, in_ticks, joined_key, ticks
+from latentab.readers.source import Source, blaming
 
 Role = Literal["number", "category"]
-DAY = 86_400e6
-"""In ticks. A tick is a microsecond or, where the time column is numeric, that column's unit."""
+# A column of truth values becomes one of numbers if some delivery has it as 0 and 1.
+_TRUTHS = {"boolean": {"true": "true", "false": "false"}, "number": {"true": "1", "false": "0"}}
 
 
 class Feature(Section):
@@ -30,7 +33,8 @@ class Feature(Section):
 
 class Definition(Section):
     settings: HistorySettings
-    """With the name, the key, the time and the absolute paths filled in."""
+    """With the name, the key and the time filled in."""
+    lookups: list[Join] = []
     prefix: str
     row_time: str
     row_id: str | None
@@ -41,8 +45,8 @@ class Definition(Section):
     """The input that is the run's target, and so is known only after ``label_delay``."""
     label_delay: float = 0
     features: list[Feature] = []
-    folds: bool = False
-    """Whether space and Unicode form are ignored. Only steps saved in format 2 do not."""
+    normalises: bool = True
+    """Whether space and Unicode form are ignored in categories."""
 
     @property
     def name(self) -> str:
@@ -50,8 +54,59 @@ class Definition(Section):
 
     @property
     def label(self) -> str:
-        """The name of the step in messages."""
-        return f"derive step {self.name!r}"
+        return self.settings.label
+
+    @property
+    def is_own_past(self) -> bool:
+        return self.settings.table is None
+
+    @property
+    def reads(self) -> list[str]:
+        """The columns that every row must have."""
+        own = (self.row_id, *self.settings.filter) if self.is_own_past else ()
+        return [*self.settings.key, self.row_time, *filter(None, own)]
+
+    @property
+    def input(self) -> Input:
+        own = self.settings
+        shared: dict[str, Any] = {
+            "keys": own.side_key or own.key,
+            "row_keys": own.key,
+            "numeric_time": self.numeric_time,
+        }
+        if self.is_own_past:
+            rows: dict[str, Any] = {
+                "name": self.prefix,
+                "time": self.row_time,
+                "row_id": self.row_id,
+            }
+            return Input(role="rows", columns=list(self.inputs), **shared, **rows)
+        made = {f"{lookup.name}_{name}" for lookup in self.lookups for name in lookup.columns}
+        keys = [name for lookup in self.lookups for name in lookup.key]
+        dates = [each.date for each in self.lookups if each.date not in (None, own.time)]
+        read = dict.fromkeys((*self.inputs, *own.filter, *keys, *dates))
+        return Input(
+            **own.model_dump(include={"name", "table", "time", "event_id", "covers", "csv"}),
+            **shared,
+            role="log",
+            columns=[name for name in read if name not in made],
+            codes=[*keys, *own.categorical],
+        )
+
+    @property
+    def all_inputs(self) -> list[Input]:
+        """Its log, and then its lookups."""
+        in_rows = dict(zip(self.settings.side_key, self.settings.key, strict=False))
+        changes = (
+            {
+                "name": f"{self.name}.{lookup.name}",
+                "row_keys": [in_rows.get(name, name) for name in lookup.key],
+                "keeps_editions": not lookup.as_of,
+            }
+            for lookup in self.lookups
+        )
+        pairs = zip(self.lookups, changes, strict=True)
+        return [self.input, *(lookup.input.model_copy(update=own) for lookup, own in pairs)]
 
     @property
     def lag(self) -> float:
@@ -62,38 +117,48 @@ class Definition(Section):
         """The unit, in ticks, of the columns that hold a length of time."""
         return 1 if self.numeric_time else DAY
 
+    def keeping(self, features: list[Feature]) -> "Definition":
+        """Return the step with only these features, and only the inputs that they need."""
+        used = {feature.column for feature in features}
+        inputs = {name: role for name, role in self.inputs.items() if name in used}
+        return self.model_copy(update={"features": features, "inputs": inputs})
+
     def slot(self, column: str) -> str:
-        """Return the name under which a log keeps an input, which can clash with no other."""
+        """Return a name for an input that can clash with no other."""
         return f"value_{list(self.inputs).index(column)}"
 
-    def ticks(self, times: pl.Series) -> pl.Series:
-        """Convert times to ticks. A float holds microseconds exactly from 1685 to 2255."""
-        return as_number(times) if self.numeric_time else as_datetime(times).cast(pl.Float64)
+    def slots(self, columns: Mapping[str, pl.Series]) -> dict[str, pl.Expr]:
+        """Convert the summarised columns. An infinite number, or an absent column, is null."""
+        converted = {}
+        for name, role in self.inputs.items():
+            values = columns.get(name, pl.Series([None])).alias(name)
+            if role == "number":
+                values = as_number(values)
+                values = values.set(values.is_infinite().fill_null(False), None)
+            else:
+                values = normalised(values) if self.normalises else as_text(values)
+            converted[self.slot(name)] = pl.lit(values if name in columns else None, values.dtype)
+        return converted
 
-    def shown(self, tick: float) -> str:
-        """Return a time as it is written in messages."""
-        if self.numeric_time:
-            return f"{tick:.15g}"
-        text = pl.Series([int(tick)]).cast(pl.Datetime("us")).dt.strftime("%Y-%m-%d %H:%M")[0]
-        return text.removesuffix(" 00:00")
-
-    def spelled(self, values: pl.Series) -> pl.Series:
-        return folded(values) if self.folds else as_text(values)
-
-    def joined_key(self, frame: pl.DataFrame, columns: list[str]) -> pl.Series:
-        """Return a key of one or more columns as one text, which is null if any part is."""
-        values = (frame.get_column(name) for name in columns)
-        texts = (
-            self.spelled(as_datetime(v) if kind_of(v.dtype) == "datetime" else v) for v in values
-        )
-        parts = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
-        return parts.select(key=pl.concat_str(pl.all(), separator="\x1f")).to_series()
+    def keeps(self, columns: Mapping[str, pl.Series]) -> pl.Expr:
+        """Return a mask of the events that pass the filter."""
+        kept = pl.lit(True)
+        for name, wanted in self.settings.filter.items():
+            if isinstance(wanted, Bounds):
+                numbers = as_number(columns[name])
+                kept &= True if wanted.min is None else numbers >= wanted.min
+                kept &= True if wanted.max is None else numbers <= wanted.max
+            else:
+                words = _TRUTHS.get(kind_of(columns[name].dtype), {})
+                levels = pl.Series([words.get(v.lower(), v) for v in wanted], dtype=pl.String)
+                kept &= respelled(columns[name], levels).is_in(levels.implode())
+        return kept
 
     def placed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the ``key`` and the time ``at`` of the table's rows."""
-        key = self.joined_key(rows, self.settings.key)
-        return pl.DataFrame({"key": key, "at": self.ticks(rows.get_column(self.row_time))})
+        key = joined_key([rows.get_column(name) for name in self.settings.key])
+        return pl.DataFrame([key, ticks(rows.get_column(self.row_time), self.numeric_time)])
 
-
-def in_ticks(span: float | timedelta) -> float:
-    return span / timedelta(microseconds=1) if isinstance(span, timedelta) else span
+    def place(self, rows: Source) -> pl.DataFrame:
+        with blaming(rows.label):
+            return self.placed(rows.read([*self.settings.key, self.row_time]))

@@ -11,11 +11,11 @@ from typing import Any, get_args
 import numpy as np
 import polars as pl
 
-from latentab.derived.history.definition import DAY, Definition, Feature, in_ticks
+from latentab.base.errors import InputError, quoted
+from latentab.config.derive import Function
+from latentab.derived.history.definition import Definition, Feature
 from latentab.derived.history.fitted import History
-from latentab.derived.history.log import events_of
-from latentab.derived.history.settings import Function
-from latentab.errors import InputError, quoted
+from latentab.inputs.description import DAY, in_ticks
 
 _UNITS = {"d": DAY, "h": DAY / 24, "min": 60e6, "s": 1e6}
 # Whole weeks from 7 days up, so that a window holds every weekday equally often.
@@ -146,8 +146,8 @@ def _level_counts(history: History, placed: pl.DataFrame) -> dict[str, pl.DataFr
         name: [] for name, role in definition.inputs.items() if role == "category"
     }
     ends = placed.group_by("key").agg(end=pl.col("at").max())
-    for part in history.log.parts if found else ():
-        events = events_of(part, ends["key"]).join(ends, on="key")
+    for part in history.parts(ends["key"]) if found else ():
+        events = part.join(ends, on="key")
         for name, counts in found.items():
             wait = max(definition.lag, definition.label_delay * (name == definition.target))
             known = events.filter(pl.col("at") < pl.col("end") - wait)

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
-from pathlib import Path
 
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError, Warn, ignore, quoted
+from latentab.config import Roles
+from latentab.config.derive import HistorySettings
 from latentab.data.kinds import kind_of, parse_iso
 from latentab.data.target import Target
-from latentab.derived.base import Warn
-from latentab.derived.history.definition import Definition, Role, in_ticks
-from latentab.derived.history.reading import open_log
-from latentab.derived.history.settings import HistorySettings
-from latentab.errors import InputError, quoted
-from latentab.places import absolute
+from latentab.derived.history.definition import Definition, Role
+from latentab.derived.join import Join
+from latentab.inputs.description import Input, in_ticks
+from latentab.inputs.pinning import headers
+from latentab.places.paths import absolute
 from latentab.readers.source import UNTYPED_SUFFIXES, Source, blaming
 
 MAX_DEFAULT_COLUMNS = 40
@@ -23,20 +23,23 @@ _CODE_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|code)$|[a-z]I[dD]$")
 
 
 def resolve(
-    steps: Sequence[HistorySettings],
-    config: RunConfig,
+    config: Roles,
     rows: Source,
     features: Sequence[str],
     target: Target | None,
     warn: Warn,
+    planned: Sequence[Definition] = (),
 ) -> list[Definition]:
     """Return the steps' definitions, as yet without features.
 
-    ``features`` names the table's columns whose past is summarised by default.
+    ``features`` names the table's columns whose past is summarised by default. A log is opened
+    for its header, unless its step is ``planned`` already.
     """
-    names = [step.name or Path(step.table or "history").stem for step in steps]
-    definitions: list[Definition] = []
-    for step, name in zip(steps, names, strict=True):
+    names, definitions = [step.title for step in config.history_steps], list[Definition]()
+    for position, (step, name) in enumerate(zip(config.history_steps, names, strict=True)):
+        if planned and step.table:
+            definitions.append(planned[position])
+            continue
         with blaming(f"derive step {name!r}"):
             step = _with_key(step.model_copy(update={"name": name}), config, rows)
             shared = names.count(name) > 1 and step.key != [config.id]
@@ -44,28 +47,27 @@ def resolve(
             if any(other.prefix == prefix for other in definitions):
                 raise InputError("an earlier step has this name and key. Give it another name.")
             if step.table is None:
-                own = _own_past(step, config, rows, features, target)
+                lookups, inputs = list[Join](), _own_past(step, config, rows, features, target)
             else:
-                own = _from_log(step, config, rows, warn)
-            _check_spans(own[0], config, rows)
-        delay = in_ticks(config.label_delay or 0.0)
+                step, lookups, inputs = _from_log(step, config, rows, warn)
+            _check_spans(step, config, rows)
         definitions.append(
             Definition(
-                settings=own[0],
+                settings=step,
+                lookups=lookups,
                 prefix=prefix,
                 row_time=str(config.time),
                 row_id=config.id if step.table is None else None,
-                folds=True,
                 numeric_time=_is_numeric(rows, str(config.time)),
-                inputs=own[1],
-                target=config.target if config.target in own[1] else None,
-                label_delay=delay if config.target in own[1] else 0,
+                inputs=inputs,
+                target=config.target if config.target in inputs else None,
+                label_delay=in_ticks(config.label_delay or 0.0) if config.target in inputs else 0,
             )
         )
     return definitions
 
 
-def _with_key(step: HistorySettings, config: RunConfig, rows: Source) -> HistorySettings:
+def _with_key(step: HistorySettings, config: Roles, rows: Source) -> HistorySettings:
     if config.time is None:
         raise InputError("history needs each row's time, so give --time.")
     if config.groups.collapse:
@@ -83,11 +85,11 @@ def _with_key(step: HistorySettings, config: RunConfig, rows: Source) -> History
 
 def _own_past(
     step: HistorySettings,
-    config: RunConfig,
+    config: Roles,
     rows: Source,
     features: Sequence[str],
     target: Target | None,
-) -> tuple[HistorySettings, dict[str, Role]]:
+) -> dict[str, Role]:
     if step.time not in (None, config.time):
         raise InputError("without a table, the events' time is the one given as --time.")
     if config.label_delay is None and config.target in (step.columns or ()):
@@ -100,17 +102,20 @@ def _own_past(
     if target and target.task == "multiclass":
         categorical.add(target.column)
     offered = [*labels, *(name for name in features if name not in (*step.key, config.time))]
-    return step, _roles(step, rows, offered, categorical, lambda message: None)
+    return _roles(step, rows, offered, categorical, ignore)
 
 
 def _from_log(
-    step: HistorySettings, config: RunConfig, rows: Source, warn: Warn
-) -> tuple[HistorySettings, dict[str, Role]]:
-    log, keys = open_log(step), step.side_key or step.key
-    if not log.n_rows:
-        raise InputError(f"{log.label} has no events, so none can match a row of {rows.label}.")
+    step: HistorySettings, config: Roles, rows: Source, warn: Warn
+) -> tuple[HistorySettings, list[Join], dict[str, Role]]:
+    keys = step.side_key or step.key
+    codes = [*(name for lookup in step.lookups for name in lookup.key), *step.categorical]
+    given = step.model_dump(include={"name", "table", "time", "event_id", "csv"})
+    log = Input(role="log", keys=keys, codes=codes, **given).open()
     for name in keys:
         log.require(name, f"the key that links it to {rows.label}; side_key can name another")
+    if step.event_id:
+        log.require(step.event_id, "given as event_id")
     _check_key_types(step, rows, log)
     time = step.time or _time_column(step, config, rows, log)
     log.require(time, "given as the events' time")
@@ -124,8 +129,9 @@ def _from_log(
         for name in lookup.key:
             if name not in header:
                 log.require(name, f"the key of the lookup {lookup.table}")
-        lookups.append(lookup := lookup.resolved(config.model_copy(update={"time": time}), header))
-        header |= lookup.apply(header, lookup.reference(header, None), warn)
+        join = Join(**lookup.model_dump(exclude_unset=True))
+        lookups.append(join := join.resolved(config.model_copy(update={"time": time}), header))
+        header |= join.apply(header, headers(join.input), warn)
     if config.target in (step.columns or ()):
         raise InputError(
             f"{log.label} has a column {config.target!r}, like the target, and the target's past "
@@ -133,11 +139,10 @@ def _from_log(
         )
     if config.target in header and step.columns is None:
         warn(f"{log.label}: {config.target!r} has the target's name, so it is not summarised.")
-    offered = [name for name in header if name not in (*keys, time, config.target)]
-    codes = {*step.categorical, *(name for lookup in lookups for name in lookup.key)}
-    roles = _roles(step, Source.of(pl.DataFrame(header), log.label), offered, codes, warn)
+    offered = [name for name in header if name not in (*keys, time, step.event_id, config.target)]
+    roles = _roles(step, Source.of(pl.DataFrame(header), log.label), offered, set(codes), warn)
     table = absolute(str(step.table))
-    return step.model_copy(update={"table": table, "time": time, "lookups": lookups}), roles
+    return step.model_copy(update={"table": table, "time": time, "lookups": []}), lookups, roles
 
 
 def _roles(
@@ -169,7 +174,7 @@ def _roles(
     return {name: "category" if is_category(name) else "number" for name in names}
 
 
-def _time_column(step: HistorySettings, config: RunConfig, rows: Source, log: Source) -> str:
+def _time_column(step: HistorySettings, config: Roles, rows: Source, log: Source) -> str:
     """Return the log's only column of times, or the one that is named like the table's."""
     if config.time in log.schema:
         return str(config.time)
@@ -203,7 +208,7 @@ def _check_key_types(step: HistorySettings, rows: Source, log: Source) -> None:
             )
 
 
-def _check_spans(step: HistorySettings, config: RunConfig, rows: Source) -> None:
+def _check_spans(step: HistorySettings, config: Roles, rows: Source) -> None:
     numeric = _is_numeric(rows, str(config.time))
     for span in (step.lag, *step.windows):
         if span and isinstance(span, timedelta) == numeric:

@@ -14,7 +14,7 @@ from latentab.encoders.layers import PackedLinear
 from latentab.encoders.losses import label_loss
 from latentab.encoders.supervised import Supervised, SupervisedSettings
 from latentab.encoders.training.batches import Resident
-from latentab.encoders.training.loop import History, Options, build_and_train
+from latentab.encoders.training.loop import Options, Trace, build_and_train
 from latentab.encoders.training.memory import halving
 
 _MAX_PROBE_ROWS = 10_000
@@ -84,7 +84,7 @@ def fine_tune(
     validation: Examples | None,
     serving: tuple[int, ...],
     options: Options,
-) -> tuple[FineTuned, History]:
+) -> tuple[FineTuned, Trace]:
     """Fit a linear head on a copy of ``body``, and then train all the weights together.
 
     ``train`` must contain only labelled rows. Every member is trained on all of them: the outputs

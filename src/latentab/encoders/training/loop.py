@@ -21,7 +21,7 @@ from latentab.encoders.training.batches import Resident
 from latentab.encoders.training.checkpoint import Checkpoint
 from latentab.encoders.training.clock import Clock
 from latentab.encoders.training.memory import halving
-from latentab.encoders.training.step import CompiledStep, GraphedStep, Step
+from latentab.encoders.training.step import CompiledStep, GraphedStep, TrainingStep
 
 E = TypeVar("E", bound=Encoder)
 _MAX_VALIDATION_ROWS = 10_000
@@ -47,7 +47,7 @@ class Options:
 
 
 @dataclass
-class History:
+class Trace:
     """A record of one training."""
 
     checks: list[dict[str, float]] = field(default_factory=list)
@@ -71,8 +71,8 @@ def fit_encoder(
     validation: Examples | None,
     members: Members,
     options: Options,
-) -> tuple[Encoder, History]:
-    """Build and train an encoder, and return it with its history.
+) -> tuple[Encoder, Trace]:
+    """Build and train an encoder, and return it with its trace.
 
     The encoder stays on the device that it was trained on.
     """
@@ -98,17 +98,17 @@ def build_and_train(
     validation: Examples | None,
     members: Members,
     options: Options,
-) -> tuple[E, History]:
+) -> tuple[E, Trace]:
     """Train ``build(settings)``, and start again with half the batch if memory runs out."""
 
-    def attempt(size: int) -> tuple[E, History]:
+    def attempt(size: int) -> tuple[E, Trace]:
         n_halvings = (settings.batch_size // size).bit_length() - 1
         if n_halvings and options.checkpoint:
             # The checkpoint counts its steps in the old batch size.
             options.checkpoint.unlink(missing_ok=True)
         encoder = build(replace(settings, batch_size=size)).to(options.device)
-        history = _train(encoder, train, validation, members, options)
-        return encoder.requires_grad_(False), replace(history, n_halvings=n_halvings)
+        trace = _train(encoder, train, validation, members, options)
+        return encoder.requires_grad_(False), replace(trace, n_halvings=n_halvings)
 
     return halving(settings.batch_size, attempt)
 
@@ -146,7 +146,7 @@ def _train(
     validation: Examples | None,
     members: Members,
     options: Options,
-) -> History:
+) -> Trace:
     """Train an encoder in place, and leave each member with the weights of its chosen check."""
     rows = Resident(encoder, train, members.sees)
     generator = torch.Generator(rows.device).manual_seed(options.seed)
@@ -156,12 +156,12 @@ def _train(
     average = copy.deepcopy(encoder) if schedule.averaging else encoder
     parameters, averaged = tuple(encoder.parameters()), tuple(average.parameters())
     optimiser, keeper = encoder.optimiser(), _Keeper(averaged)
-    history, sums, n_summed, step, progress = History(), dict[str, Tensor](), 0, 0, 0.0
+    trace, sums, n_summed, step, progress = Trace(), dict[str, Tensor](), 0, 0, 0.0
     clock = Clock(options.time_budget)
     checkpoint = Checkpoint(options.checkpoint, [encoder, average, keeper, clock, *optimiser.parts])
     if saved := checkpoint.restore():
-        history.checks, progress = saved["checks"], saved["progress"]
-        history.resumed_at = step = int(history.checks[-1]["step"])
+        trace.checks, progress = saved["checks"], saved["progress"]
+        trace.resumed_at = step = int(trace.checks[-1]["step"])
         clock.cut_short = saved["cut_short"]
         # Use a new seed, so that the batches from the start of training are not repeated.
         generator.manual_seed(options.seed + step)
@@ -200,26 +200,26 @@ def _train(
         else:
             keeper.keep(check, np.ones_like(keeper.kept, dtype=bool))
             patience_left = True
-        history.checks.append(record)
+        trace.checks.append(record)
         sums, n_summed = {}, 0
         progress = progress if patience_left else 1.0
-        reached = {"checks": history.checks, "progress": progress, "cut_short": clock.cut_short}
+        reached = {"checks": trace.checks, "progress": progress, "cut_short": clock.cut_short}
         checkpoint.save(reached, last=progress == 1)
         options.on_progress(progress)
     keeper.restore(parameters)
     encoder.zero_grad()
-    history.kept, history.seconds, history.cut_short = (
+    trace.kept, trace.seconds, trace.cut_short = (
         keeper.kept.tolist(),
         clock.seconds,
         clock.cut_short,
     )
-    return history
+    return trace
 
 
-def _step_class(options: Options, device: torch.device) -> type[Step]:
+def _step_class(options: Options, device: torch.device) -> type[TrainingStep]:
     if device.type == "cuda":
-        return GraphedStep if options.cuda_graphs else Step
-    return CompiledStep if options.compile else Step
+        return GraphedStep if options.cuda_graphs else TrainingStep
+    return CompiledStep if options.compile else TrainingStep
 
 
 class _Keeper:

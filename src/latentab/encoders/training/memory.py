@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 
 T = TypeVar("T")
 _SMALLEST_BATCH = 8

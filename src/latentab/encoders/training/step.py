@@ -5,16 +5,16 @@ import threading
 import torch
 from torch import Tensor
 
+from latentab.base.errors import InputError
 from latentab.encoders.base import Batch, Encoder, Optimiser
 from latentab.encoders.devices import FLOAT, training_precision
-from latentab.errors import InputError
 
 _WARM_UP_STEPS = 3
 # torch can record only one graph at a time in a process.
 _recording = threading.Lock()
 
 
-class Step:
+class TrainingStep:
     """Trains an encoder on one batch at each call. Build it after restoring any checkpoint."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Step:
         return {name: term.detach() for name, term in terms.items()}
 
 
-class CompiledStep(Step):
+class CompiledStep(TrainingStep):
     """Computes the loss and its gradients with ``torch.compile``, which fuses small operations.
 
     Every batch has the same shape, so it is compiled once, at the first call.
@@ -77,7 +77,7 @@ class CompiledStep(Step):
             ) from error
 
 
-class GraphedStep(Step):
+class GraphedStep(TrainingStep):
     """Records a whole step as a CUDA graph, and replays the graph for later steps.
 
     A step of a small network is hundreds of tiny kernels, and Python takes longer to launch them

@@ -9,22 +9,28 @@ from typing import Any
 import polars as pl
 from pyarrow import parquet
 
+from latentab.applying.applier import Applied, Applier
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.errors import InputError
+from latentab.base.names import SOURCE_SUFFIX
 from latentab.config import RunConfig
+from latentab.data.limits import check_cells
 from latentab.derived.rows import DerivedRows
-from latentab.errors import InputError
+from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
-from latentab.loaded_version import LoadedVersion
-from latentab.names import SOURCE_SUFFIX
-from latentab.pipeline.commands.applier import Applied, Applier, Wanted
+from latentab.inputs.collection import PinnedInputs
+from latentab.inputs.pinning import pin
 from latentab.pipeline.commands.as_of import rows_as_of
 from latentab.pipeline.commands.out_file import writing_to
-from latentab.pipeline.request import config_for, load_version, open_input, replaced_tables
+from latentab.pipeline.commands.wanted import Wanted
+from latentab.pipeline.request import config_for, load_version, open_input
 from latentab.pipeline.state.ordered import mapped_in_order
 from latentab.pipeline.state.result import Warnings
-from latentab.places import Place, absolute
+from latentab.pipeline.stored.inputs import as_now, since
+from latentab.places.paths import Place, absolute
 from latentab.preprocessing.doubts import Doubts
-from latentab.progress import progress_bar
 from latentab.readers.source import blaming
+from latentab.runtime.progress import progress_bar
 
 _ROWS_AT_ONCE = 16_384
 
@@ -48,15 +54,17 @@ def apply_version(
     config, warn = config_for(manifest, data, overrides), Warnings()
     if wanted.predict and not manifest.evaluation:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
-    with writing_to(out, home, config.inputs) as draft:
-        version.check("encoder", "champion", "derived", "training_rows.npy")
-        applier = Applier.of(version, loaded := load_version(version, config), wanted)
-        derived = _derived(version, loaded, config, overrides, at, warn)
+    with writing_to(out, home, config.places) as draft:
+        version.check("encoder", "champion", "derived", "inputs", "training_rows.npy")
+        applier = wanted.applier(version, loaded := load_version(version, config))
+        derived = _derived(version, loaded, applier, config, overrides, at, warn)
         kept = None if not wanted.predict else {*config.key_columns, *config.stored_key}
         with progress_bar("Predicting" if wanted.predict else "Embedding") as advance:
-            total, writer = Applied(pl.DataFrame(), 0, Doubts()), None
+            total, writer = Applied({}, Doubts(), 0), None
             for batch, found in _applied(applier, derived, client):
-                table = _joined(batch, found.columns, kept).to_arrow()
+                table = _joined(
+                    batch, pl.DataFrame(found.columns, nan_to_null=not wanted.predict), kept
+                ).to_arrow()
                 writer = writer or parquet.ParquetWriter(draft, table.schema, **_encoding(table))
                 writer.write_table(table)
                 total.doubts.add(found.doubts)
@@ -71,7 +79,7 @@ def apply_version(
         "version": manifest.version,
         "path": absolute(out),
         "n_rows": total.doubts.n_rows,
-        "columns": total.columns.columns,
+        "columns": list(total.columns),
         "training_rows": total.n_training_rows,
         "warnings": list(warn),
     }
@@ -80,6 +88,7 @@ def apply_version(
 def _derived(
     version: Version,
     loaded: LoadedVersion,
+    applier: Applier,
     config: RunConfig,
     overrides: Mapping[str, Any],
     at: str | None,
@@ -92,16 +101,13 @@ def _derived(
         version.check("data")
         given = rows_as_of(given, at, version, loaded.needs, warn)
     loaded.require_columns(given, version.manifest.label)
-    if problem := loaded.derivation.missing_members(given):
-        warn(problem)
-    with TemporaryDirectory() as scratch:
-        paths = replaced_tables(config, overrides)
-        loaded.derivation = loaded.derivation.reread(paths, Path(scratch), warn)
-        derived = loaded.derive(given, warn)
-        derived.check_logs(
-            warn, "Give a newer log with --set derive.NAME.table=FILE, or run update."
-        )
-    return derived
+    inputs = loaded.inputs
+    wanted = as_now(loaded.derivation.sources, inputs, config, overrides)
+    with TemporaryDirectory() as folder:
+        if newer := [each for each in wanted if each.setting("table") in overrides]:
+            known = since(version, Deleted.of(version.feature_set), scratch := Path(folder))
+            inputs = PinnedInputs((*pin(newer, known, scratch, warn), *inputs))
+        return applier.derive(given, inputs, warn)
 
 
 def _applied(
@@ -112,12 +118,13 @@ def _applied(
     # Where the store holds one row a group, every member gets its group's values.
     groups = derived.one_per_member(names).read() if derived.derivation.group else None
 
-    def pieces() -> Iterator[tuple[pl.DataFrame, tuple[pl.DataFrame, int]]]:
+    def pieces() -> Iterator[tuple[pl.DataFrame, tuple[pl.DataFrame, list[str]]]]:
         n_done = 0
         for batch in source.batches():
             for piece in list(batch.iter_slices(_ROWS_AT_ONCE)) or [batch]:
                 own = piece if groups is None else groups.slice(n_done, len(piece))
-                yield piece, (pl.DataFrame([own.get_column(name) for name in names]), n_done)
+                check_cells(rows := pl.DataFrame([own.get_column(name) for name in names]), n_done)
+                yield piece, (rows, names)
                 n_done += len(piece)
 
     with blaming(source.label):

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from latentab.base.errors import InputError, Warn, quoted
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
 from latentab.data.spelling import respelled
-from latentab.derived.base import Warn, nearest_in_time
-from latentab.errors import InputError, quoted
+from latentab.derived.base import nearest_in_time
 from latentab.feature_store.layout import Version
 from latentab.readers.source import Source, blaming, open_source
 

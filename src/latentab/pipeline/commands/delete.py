@@ -1,4 +1,4 @@
-"""``delete``: removing entities from a feature set, and with ``--purge`` from all its history."""
+"""``delete``: removing entities from a feature set, and with ``--purge`` from every version."""
 
 import logging
 from collections.abc import Mapping
@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
+from latentab.base.errors import DamageError, InputError
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.spelling import respelled
-from latentab.errors import DamageError, InputError
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.publishing import ConflictError

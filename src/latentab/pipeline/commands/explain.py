@@ -7,16 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.errors import InputError
+from latentab.base.names import stored_name
+from latentab.config import Learning
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import sample_mask
-from latentab.errors import InputError
 from latentab.explanation.explaining import THOROUGH, explain_champion
 from latentab.explanation.record import Explanation
 from latentab.feature_store.layout import Version
-from latentab.loaded_version import LoadedVersion
-from latentab.names import stored_name
 from latentab.pipeline.stored.seen_rows import learned_from
 from latentab.pipeline.stored.weights import MIN_ROWS, usable_weights
 from latentab.readers.source import blaming, open_source
@@ -51,7 +51,7 @@ def explain_version(version: Version, slices: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _unlearned_rows(version: Version, loaded: LoadedVersion, config: RunConfig) -> Rows:
+def _unlearned_rows(version: Version, loaded: LoadedVersion, config: Learning) -> Rows:
     stored, target = open_source(version.data, label=version.manifest.label), loaded.model.target
     assert target is not None
     for name in config.slices:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError
+from latentab.config import Learning, Roles, RunConfig
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import TRAIN, sample_mask, split_method, split_rows
 from latentab.derived.rows import DerivedRows
-from latentab.errors import InputError
 from latentab.inspection.entities import find_repeated_entity
 from latentab.inspection.hints import Hint, find_hints, flags, sentences
 from latentab.inspection.template import config_text
@@ -69,7 +69,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
     dates = [column for column, found in treated.items() if found.role == "datetime"]
     if entity and entity.time:
         dates = list(dict.fromkeys([entity.time, *dates]))
-    check_out(path := out or Path(f"{name}.yaml"), home, config.inputs)
+    check_out(path := out or Path(f"{name}.yaml"), home, config.places)
     written = _write_new(path, config_text(config, hints, dates, path))
     if not written and out:
         raise InputError(f"{out} exists, and inspect overwrites nothing. Give another --out.")
@@ -116,11 +116,11 @@ def _sample(source: Source) -> pl.DataFrame:
     return pl.concat(parts, rechunk=True)
 
 
-def _derived(sample: Source, config: RunConfig) -> pl.DataFrame:
+def _derived(sample: Source, config: Roles) -> pl.DataFrame:
     return DerivedRows.declared(config, sample, lambda message: None).one_per_group().read()
 
 
-def _training_rows(rows: Rows, config: RunConfig, is_sample: bool) -> Rows:
+def _training_rows(rows: Rows, config: Learning, is_sample: bool) -> Rows:
     """Users act on hints, so hints must come only from the rows that a run would train on."""
     try:
         return rows.where(split_rows(rows, config) == TRAIN)

@@ -6,51 +6,54 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from latentab.config import RunConfig
+import numpy as np
+import polars as pl
+
+from latentab.config import Learning, Roles
 from latentab.data.target import Target
-from latentab.derived import history_steps
+from latentab.derived.history.fitted import History
 from latentab.derived.history.proposing import window_name
-from latentab.derived.rows import DerivedRows
-from latentab.pipeline.request import history_definitions
-from latentab.pipeline.steps.history import candidates, fitting_split, read_histories
+from latentab.inputs.description import shown
+from latentab.pipeline.request import derived_afresh
+from latentab.pipeline.steps.history import candidates, checked_histories, fitting_split
 from latentab.readers.source import Source
 
 log = logging.getLogger("latentab")
 
 
 def inspect_histories(
-    source: Source, target: Target | None, config: RunConfig
+    source: Source, target: Target | None, config: Learning
 ) -> list[dict[str, Any]]:
     """Read each log in full, and describe it with the columns that a run would choose from."""
-    if not history_steps(config):
+    if not config.history_steps:
         return []
-    warn, found = partial(log.warning, "%s"), []
-    table = DerivedRows.declared(config, source, lambda message: None).members
-    definitions = history_definitions(config, table, list(source.schema), target, warn)
-    codes, _ = fitting_split(table, target, config)
+    warn = partial(log.warning, "%s")
     with TemporaryDirectory() as scratch:
-        for history in read_histories(definitions, table, Path(scratch), warn):
-            definition, extent, placed = (
-                history.definition,
-                history.log.extent,
-                history.place(table),
-            )
-            features, times = candidates(history, table, codes, config), placed["at"].to_numpy()
-            windows = sorted({feature.window for feature in features if feature.window})
-            found.append(
-                {
-                    "name": definition.prefix,
-                    "table": definition.settings.table,
-                    "key": definition.settings.key,
-                    "time": definition.settings.time or definition.row_time,
-                    "n_events": extent.n_events,
-                    "match_rate": history.matched_share(placed, table.label),
-                    "event_times": [definition.shown(t or 0) for t in (extent.first, extent.last)],
-                    "row_times": [definition.shown(t) for t in (times.min(), times.max())],
-                    "inputs": definition.inputs,
-                    "windows": [window_name(definition, window) for window in windows],
-                    "candidates": [feature.name for feature in features],
-                    "selects": definition.settings.selects,
-                }
-            )
-    return found
+        rows, plan = derived_afresh(config, source, Path(scratch), warn)
+        codes, _ = fitting_split(rows.members, target, config)
+        histories = checked_histories(rows, plan, target, config, warn)
+        return [_described(history, rows.members, codes, config) for history in histories]
+
+
+def _described(history: History, table: Source, codes: np.ndarray, config: Roles) -> dict[str, Any]:
+    own, features = history.definition, candidates(history, table, codes, config)
+    windows, placed = sorted({each.window for each in features if each.window}), own.place(table)
+    times = pl.concat(events["at"] for events in history.parts())
+
+    def ends(times: pl.Series) -> list[str]:
+        return [shown(end(times.to_numpy()), own.numeric_time) for end in (np.nanmin, np.nanmax)]
+
+    return {
+        "name": own.prefix,
+        "table": own.settings.table,
+        "key": own.settings.key,
+        "time": own.settings.time or own.row_time,
+        "n_events": len(times),
+        "match_rate": history.matched_share(placed, table.label),
+        "event_times": ends(times),
+        "row_times": ends(placed["at"]),
+        "inputs": own.inputs,
+        "windows": [window_name(own, window) for window in windows],
+        "candidates": [feature.name for feature in features],
+        "selects": own.settings.selects,
+    }

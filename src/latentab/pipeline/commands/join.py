@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from latentab.config import CsvSettings, parse, with_overrides
-from latentab.errors import InputError
+from latentab.base.errors import InputError
+from latentab.config.fields import parse
+from latentab.config.loading import with_overrides
+from latentab.config.sections import CsvSettings
 from latentab.feature_store.joining import point_in_time
 from latentab.feature_store.layout import Version
 from latentab.pipeline.commands.out_file import writing_to
-from latentab.places import Place, absolute
+from latentab.places.paths import Place, absolute
 from latentab.readers.source import blaming, open_source
 
 log = logging.getLogger("latentab")
@@ -32,7 +34,7 @@ def join_file(
     source, manifest = open_source(data, csv, on, expected=[at]), version.manifest
     for note in source.notes:
         log.warning("%s", note)
-    with writing_to(out, home, [data, *manifest.settings.inputs]) as draft:
+    with writing_to(out, home, [data, *manifest.settings.places]) as draft:
         events = source.read()
         with blaming(source.label), version.explaining_damage():
             joined = point_in_time(version, events, on, at, **options)

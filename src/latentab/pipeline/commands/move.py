@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latentab.errors import DamageError, InputError
+from latentab.base.errors import DamageError, InputError
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.publishing import ConflictError

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from latentab.errors import InputError, did_you_mean
+from latentab.base.errors import InputError, did_you_mean
 from latentab.feature_store.layout import Version
 from latentab.learned.lookup import Lookup
 

@@ -10,9 +10,9 @@ from mimetypes import MimeTypes
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 from latentab.feature_store.stores import Store
-from latentab.places import Place, is_url, local_path
+from latentab.places.paths import Place, is_url, local_path
 
 _HOMES_OWN = re.compile(r"store|cache|work|sweeps|prefect|mlartifacts|mlflow\.db.*|\..*")
 # Besides those that Python's own table of file types has.
@@ -62,7 +62,7 @@ def _to_file(out: Path) -> Iterator[Path]:
 
 @contextmanager
 def _to_bucket(url: str) -> Iterator[Path]:
-    from latentab.bucket import Bucket
+    from latentab.places.bucket import Bucket
 
     folder, _, name = url.rpartition("/")
     (bucket := Bucket(folder)).listing(name)  # so that a missing bucket is named before the work

@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from latentab.applying.loaded_version import LoadedVersion
 from latentab.feature_store.files import describe_all
 from latentab.feature_store.layout import SUITE, FeatureSet, Version, VersionFolder
 from latentab.feature_store.publishing import known_checksums, with_manifest
-from latentab.loaded_version import LoadedVersion
 from latentab.pipeline.forgetting.scrubbing import Scrubber, without_quotes
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.announce import write_report

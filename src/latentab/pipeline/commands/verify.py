@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from latentab.errors import DamageError
+from latentab.base.errors import DamageError
 from latentab.feature_store import checking
 from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.pipeline.state.pending import Pending

@@ -12,14 +12,17 @@ import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
 
-from latentab.derived.derivation import Derivation
+from latentab.applying.loaded_version import LoadedVersion
 from latentab.explanation.record import Explanation
 from latentab.feature_store.files import share, share_folder
 from latentab.feature_store.layout import Version, VersionFolder
 from latentab.feature_store.manifest import Manifest
 from latentab.feature_store.scanning import scan
 from latentab.feature_store.storage import Records
-from latentab.loaded_version import LoadedVersion
+from latentab.inputs import segments
+from latentab.inputs.collection import recounted
+from latentab.inputs.pinned import PinnedInput
+from latentab.inputs.segments import Segment
 from latentab.models.neighbours import Neighbours
 from latentab.pipeline.forgetting.traces import Traces, deleted_rows, without_examples
 from latentab.pipeline.state.scratch import unique_name
@@ -47,6 +50,7 @@ class Scrubber:
             if not (source / name).exists():
                 raise version.damage(name, "is missing")
             share(source / name, staged.file(name))
+        version.check("derived", "inputs/inputs.json")
         loaded = LoadedVersion.of(staged)
         changed = self.folder(staged.path, manifest.files, loaded, manifest.space, version.check)
         parts = (*staged.parts, *staged.superseded_parts) if changed else ()
@@ -67,7 +71,9 @@ class Scrubber:
     ) -> bool:
         """Replace the files under ``root`` that need it. ``loaded`` reads the model among them."""
         changed = False
-        for name, rewrite in self._plan(files, loaded, self.traces.rows.get(space, [])):
+        for name, rewrite in dict(
+            self._plan(files, loaded, self.traces.rows.get(space, []))
+        ).items():
             own = {n.removeprefix(name): f.sha256 for n, f in files.items() if n.startswith(name)}
             if (key := (Path(name).suffix, *own.items())) not in self._done:
                 check(name)  # or a damaged file would get a fresh checksum
@@ -114,9 +120,15 @@ class Scrubber:
             rewrites |= {"validation/result.json": _findings, "manifest.json": _manifest}
         for pattern, rewrite in rewrites.items():
             yield from ((name, rewrite) for name in files if fnmatchcase(name, pattern))
-        for name in files:
-            if name.endswith("derived/derivation.json"):
-                yield name.removesuffix("derivation.json"), self._derivation
+        for pinned in loaded.inputs if loaded else ():
+            yield from ((s.file, partial(self._segment, pinned, s)) for s in pinned.all_segments)
+        yield from ((name, recounted) for name in files if name == "inputs/inputs.json")
+
+    def _segment(self, pinned: PinnedInput, segment: Segment, old: Path, new: Path) -> bool:
+        """The file keeps its layout, which a logged model's own code may depend on."""
+        if (theirs := pinned.of_deleted(segment, self.traces.deleted)).any():
+            segments.write(scan([old]).collect().filter(~theirs), new)
+        return theirs.any()
 
     def _rows(self, old: Path, new: Path) -> bool:
         if (theirs := deleted_rows(old, self.traces.deleted)).any():
@@ -147,13 +159,6 @@ class Scrubber:
         kept = [s for s in before.slices if not among(s.column, pl.Series([s.value])).any()]
         before.replace(slices=kept).save(new)
         return len(kept) < len(before.slices)
-
-    def _derivation(self, old: Path, new: Path) -> bool:
-        before = Derivation.load(old)
-        after = before.without(self.traces.deleted, self._scratch / unique_name())
-        if after is not before:
-            after.save(new)
-        return after is not before
 
 
 def without_quotes(manifest: Manifest) -> Manifest:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from latentab.errors import InputError, require_extra
-from latentab.home import create_home
+from latentab.base.errors import InputError, require_extra
+from latentab.places.home import create_home
 
 log = logging.getLogger("latentab")
 # Each worker may hold the whole memory budget.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from latentab.errors import InputError, is_disk_full
+from latentab.base.errors import InputError, is_disk_full
 
 
 @contextmanager

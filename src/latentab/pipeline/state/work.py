@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 
 from latentab.config import RunConfig
 from latentab.feature_store.layout import FeatureSet, default_name
-from latentab.home import create_home
 from latentab.pipeline.state.scratch import discard, scratch_folder, unique_name
-from latentab.places import is_url
+from latentab.places.home import create_home
+from latentab.places.paths import is_url
 
 log = logging.getLogger("latentab")
 

@@ -8,29 +8,35 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.errors import InputError, quoted
 from latentab.config import RunConfig
-from latentab.data.identity import KEY, batch_hashes, row_hashes
+from latentab.data.identity import KEY, batch_hashes
 from latentab.derived.derivation import Derivation
+from latentab.derived.groups import with_sizes
 from latentab.derived.rows import DerivedRows
-from latentab.errors import InputError, quoted
 from latentab.feature_store import publishing
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.files import share_folder
 from latentab.feature_store.layout import Version, VersionFolder
 from latentab.feature_store.manifest import Promotion
 from latentab.feature_store.scanning import scan
-from latentab.loaded_version import LoadedVersion
+from latentab.inputs.collection import PinnedInputs
+from latentab.inputs.editions import united
+from latentab.inputs.pinning import Since, pin
+from latentab.pipeline.forgetting.incoming import without_deleted
 from latentab.pipeline.forgetting.scrubbing import Scrubber, without_quotes
-from latentab.pipeline.forgetting.traces import Traces
+from latentab.pipeline.forgetting.traces import Traces, deleted_rows
 from latentab.pipeline.request import config_for, load_version
 from latentab.pipeline.state.result import Warnings, files_in_step
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.embed import stored_rows
 from latentab.pipeline.steps.successor import counted, share_fitted, successor_of, track_successor
 from latentab.pipeline.stored.absent import PLACES, remember_absent, with_absent_places
-from latentab.pipeline.stored.changes import widened
 from latentab.pipeline.stored.column_types import Types, retyped
-from latentab.pipeline.stored.newest import STAMP, ahead_of, earlier_rows, newest_rows, stamps
+from latentab.pipeline.stored.inputs import as_now, inputs_of, later_state
+from latentab.pipeline.stored.merging import merged, replaced
+from latentab.pipeline.stored.newest import STAMP, ahead_in, ahead_of, earlier_rows, stamps
 from latentab.pipeline.stored.parts import Parts
 from latentab.pipeline.stored.twins import folds_of_added
 from latentab.readers.source import Source, blaming, open_source
@@ -58,8 +64,10 @@ def publish_caught_up(
     loaded = load_version(clean, config)
     with blaming(f"{manifest.label} cannot take the rows of {source.manifest.label}"):
         types = _source_types(fitted, source, loaded)
-        table, ledger = _gather(source, rival, fitted, types, deleted, folder / "rows")
-        derivation, table = _derive(loaded, fitted, source, table, deleted, folder, warn)
+        table, ledger = _gather(
+            source, rival, _shared_derived(fitted, source), types, deleted, folder
+        )
+        inputs, table = _derive(fitted, source, rival, table, deleted, folder, warn)
     ledger = _restamped(ledger, table, _shared_derived(fitted, source))
     ledger = _with_splits(ledger, fitted, table, loaded)
     embed = partial(stored_rows, loaded.model)
@@ -70,7 +78,8 @@ def publish_caught_up(
     if config.keep_superseded:
         versions = [source, *filter(None, [rival])]
         _keep_corrected(versions, table, ledger, embed, staged, config, warn)
-    derivation.save(staged.derived)
+    (derivation := loaded.derivation).save(staged)
+    inputs.save(staged)
     share_fitted(clean, staged)
     remember_absent(staged, [_places_in(fitted).join(ledger, on=KEY, how="anti")])
     share_folder(clean.validation, staged.validation)
@@ -85,6 +94,7 @@ def publish_caught_up(
         columns=manifest.columns.replace(source=list(types)),
         data=source.manifest.data.replace(**counts, notes=[]),
         derivation=derivation.describe() if derivation else None,
+        inputs=inputs.records(PinnedInputs.load(source)),
         promotion=promotion,
         shortfall=promotion.shortfall if promotion else manifest.shortfall,
         warnings=warn,
@@ -132,49 +142,65 @@ def _shared_derived(fitted: Version, source: Version) -> list[str]:
 def _gather(
     source: Version,
     rival: Version | None,
-    fitted: Version,
+    shared: list[str],
     types: Types,
     deleted: Deleted,
     folder: Path,
 ) -> tuple[Source, pl.DataFrame]:
-    """Return the rows, and their stamps with a hash of the derived values that they had."""
-    shared, parts, ledgers = _shared_derived(fitted, source), Parts(folder), []
-    for rows in newest_rows(source, rival):
-        for name in set(deleted.hashes).intersection(rows.columns):
-            rows = rows.filter(~deleted.among(name, rows.get_column(name)))
-        own = retyped(rows[[name for name in types if name in rows]], types)
-        parts.write(pl.DataFrame([*widened(own, types), *map(rows.get_column, shared)]))
-        hashes = row_hashes(rows, shared) if shared else np.zeros(len(rows), np.uint64)
-        ledgers.append(rows[STAMP].with_columns(derived=hashes))
-    return open_source(folder, label=source.manifest.label), pl.concat(ledgers)
+    """Return the rows, and their stamps with a hash of the ``shared`` derived values they had."""
+
+    def ledger_of(version: Version) -> pl.DataFrame:
+        rows = open_source(version.data)
+        hashes = batch_hashes(rows.batches(shared)) if shared else np.zeros(rows.n_rows, np.uint64)
+        return rows.read(STAMP).with_columns(derived=hashes)
+
+    # Collapsed groups cannot be derived again, since the store lacks their members.
+    if source.manifest.settings.groups.collapse:
+        stored = scan(source.parts).collect_schema()
+        types = {**types, **{name: stored[name] for name in shared}}
+    changes, ledger = ahead_in(rival, source, types, folder / "typed"), ledger_of(source)
+    if rival:
+        theirs, places = ledger_of(rival), changes.places[changes.differs]
+        ledger = replaced(ledger, places, theirs.filter(changes.differs))
+        ledger = pl.concat([ledger, theirs.filter(changes.added)])
+    table = merged(source, changes, types, folder / "rows")
+    kept = ~np.concatenate([deleted_rows(part, deleted) for part in table.files])
+    return without_deleted(table, deleted), ledger.filter(kept)
 
 
 def _derive(
-    loaded: LoadedVersion,
     fitted: Version,
     source: Version,
+    rival: Version | None,
     table: Source,
     deleted: Deleted,
     folder: Path,
     warn: Warnings,
-) -> tuple[Derivation, Source]:
+) -> tuple[PinnedInputs, Source]:
     """Make the encoder's derived columns from the side tables and logs as they are now."""
-    ours, theirs = loaded.derivation, Derivation.load(source.derived)
-    if (
-        ours.group or theirs.group
-    ):  # the store lacks the groups' members, so nothing can be replayed
-        if ours.describe() != theirs.describe():
+    derivation = Derivation.load(fitted)
+    ours, theirs = (inputs_of(each, deleted, folder / "kept") for each in (fitted, source))
+    if derivation.group or Derivation.load(source).group:
+        if derivation.describe() != Derivation.load(source).describe():
             raise InputError("their groups are collapsed with different derived columns.")
-        return theirs.without(deleted, folder / "kept"), table
-    logs = {history.definition.name for history in ours.histories}
-    paths = {n: theirs.table_places.get(n) if n in logs else None for n in ours.table_places}
-    ours = ours.with_side_tables_of(theirs)
-    ours = ours.reread(paths, folder, warn, anew=fitted.manifest.deleted != deleted.digest)
-    own = table.only([name for name in table.schema if name not in ours.columns])
-    rows = DerivedRows.replayed(
-        ours.without(deleted, folder / "kept").without_own_past(), own, warn
-    )
-    return rows.derivation, rows.members
+        return theirs, table
+    pins = []
+    for own in ours.sources():
+        other = theirs.like(own.input, loosely=True) or own
+        pairs = [(other, open_source(source.data)), (own, open_source(fitted.data))]
+        pairs = sorted(pairs, key=lambda pair: -pair[0].read_at) if rival else pairs[:1]
+        latest = (
+            pairs[0][0]
+            if own.input.time or not rival
+            else united(pairs[0], pairs[1], folder / "kept")
+        )
+        pins.append(latest.but(input=latest.input.model_copy(update={"name": own.input.name})))
+    elsewhere = partial(later_state, source, deleted, folder / "kept")
+    known = Since(PinnedInputs(tuple(pins)), table, deleted, elsewhere)
+    wanted = as_now(derivation.sources, known.inputs, fitted.manifest.settings)
+    optional = [each.model_copy(update={"is_needed": False}) for each in wanted]
+    rows = DerivedRows.of(derivation, table, pin(optional, known, folder / "pinning", warn), warn)
+    return with_sizes(rows.inputs, table, derivation.grouped_by), rows.members
 
 
 def _restamped(ledger: pl.DataFrame, table: Source, shared: list[str]) -> pl.DataFrame:

@@ -10,13 +10,13 @@ import logging
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.config import Learning, Roles
 from latentab.evaluation.predictor import Predictor
 from latentab.learned.fitting import Choices, fit_features
 from latentab.models.base import Boosting
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.prepare import aids_for, for_one_fit
-from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.train import Trained
 
@@ -24,7 +24,7 @@ log = logging.getLogger("latentab")
 
 
 def rows_after(
-    seen: np.ndarray, among: np.ndarray, table: Table, splits: Splits, config: RunConfig
+    seen: np.ndarray, among: np.ndarray, table: Table, splits: Splits, config: Roles
 ) -> tuple[np.ndarray, float]:
     """Return a mask of the labelled rows ``among`` that are later than every ``seen`` row, and the
     time of the first."""
@@ -35,7 +35,12 @@ def rows_after(
 
 
 def fit_challenger(
-    table: Table, splits: Splits, first: Encoder, trained: Trained, start: float, config: RunConfig
+    table: Table,
+    splits: Splits,
+    first: Pretrained,
+    trained: Trained,
+    start: float,
+    config: Learning,
 ) -> Predictor:
     """Repeat the first fit's choices on the rows whose labels were known at ``start``."""
     rows = splits.sample(table, config)

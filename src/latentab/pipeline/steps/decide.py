@@ -5,23 +5,28 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig, step_name
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.errors import InputError, ignore
+from latentab.config import Learning
 from latentab.data.split import TEST, sample_mask
 from latentab.data.target import Target
+from latentab.derived.derivation import Derivation
 from latentab.derived.rows import DerivedRows
-from latentab.errors import InputError
 from latentab.evaluation.intervals import paired_bootstrap
+from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Promotion
-from latentab.loaded_version import LoadedVersion
+from latentab.inputs.collection import NO_INPUTS, PinnedInputs
+from latentab.inputs.pinning import pin
 from latentab.models.metrics import Metric, choose_metric
 from latentab.pipeline.state.result import StepResult
 from latentab.pipeline.steps.challenger import fit_challenger, rows_after
 from latentab.pipeline.steps.derive import Table
-from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.timing import time_for
 from latentab.pipeline.steps.train import Trained
+from latentab.pipeline.stored.inputs import as_now, since
 from latentab.pipeline.stored.seen_rows import seen_by
 from latentab.readers.source import Source
 
@@ -34,7 +39,7 @@ class Decided(StepResult):
 
 
 def decide(
-    table: Table, splits: Splits, encoder: Encoder, trained: Trained | None, config: RunConfig
+    table: Table, splits: Splits, encoder: Pretrained, trained: Trained | None, config: Learning
 ) -> Decided:
     """``encoder`` and ``trained`` are those from before any refit, which sees the test rows."""
     promotion = _promotion(table, splits, encoder, trained, config)
@@ -42,7 +47,7 @@ def decide(
 
 
 def _promotion(
-    table: Table, splits: Splits, encoder: Encoder, trained: Trained | None, config: RunConfig
+    table: Table, splits: Splits, encoder: Pretrained, trained: Trained | None, config: Learning
 ) -> Promotion:
     if config.require_lift and trained:
         if (verdict := trained.evaluation.verdict) != "helps":
@@ -73,9 +78,9 @@ def held_back(reason: str) -> Promotion:
 def _compare(
     table: Table,
     splits: Splits,
-    encoder: Encoder,
+    encoder: Pretrained,
     trained: Trained,
-    config: RunConfig,
+    config: Learning,
     current: Version,
     old: LoadedVersion,
 ) -> Promotion:
@@ -95,7 +100,7 @@ def _compare(
             is_cut = allowance.cut_short
     mask = sample_mask(unseen, _MAX_ROWS, config.seed)
     rows = splits.read(table, config, mask)
-    theirs = _as_derived_by(old, table, config).take(mask).filter(rows.labelled)
+    theirs = _as_derived_by(current, old, table).take(mask).filter(rows.labelled)
     rows = rows.where(rows.labelled)
     if len(rows) < _MIN_ROWS or (target.classes and not np.ptp(rows.labels)):
         raise InputError(
@@ -140,19 +145,31 @@ def weigh_loss(loss: float, shortfall: float, tolerance: float, told: str) -> Pr
     return Promotion(promoted=True, reason=reason, shortfall=max(shortfall + loss, 0))
 
 
-def _as_derived_by(old: LoadedVersion, table: Table, config: RunConfig) -> Source:
+def _as_derived_by(base: Version, old: LoadedVersion, table: Table) -> Source:
     """Return the run's rows with the derived columns that an earlier version expects.
 
-    It gets its logs as they are now. With its saved ones, it would lose for lack of new events.
+    It gets the run's own logs and side tables. With its older ones, it would lose for lack of news.
     """
-    given, ours = table.snapshot.source, LoadedVersion.of(table.files).derivation
+    snapshot, ours = table.snapshot, Derivation.load(table.files)
     if (ours.group, ours.lead) != (old.derivation.group, old.derivation.lead):
         raise InputError("their rows stand for different groups.")
-    old.require_columns(given, "that version")
-    paths = {step_name(step): step.get("table") for step in config.derive}
-    logs = {h.definition.name: paths.get(h.definition.name) for h in old.derivation.histories}
-    derivation = old.derivation.reread(logs, table.work.new_folder("logs"), lambda message: None)
-    return DerivedRows.replayed(derivation, given, lambda message: None).one_per_group()
+    old.require_columns(snapshot.source, "that version")
+    inputs, scratch, unread = NO_INPUTS, table.work.new_folder("compared"), []
+    for each in old.derivation.sources:
+        if (found := snapshot.inputs.like(each, loosely=True)) and {*each.columns} <= {
+            *found.columns
+        }:
+            inputs = inputs.swapped(
+                None, found.but(input=found.input.model_copy(update={"name": each.name}))
+            )
+        else:
+            unread.append(each)
+    if unread:
+        known = since(base, Deleted.of(table.work.feature_set), scratch)
+        wanted = as_now(unread, known.inputs, base.manifest.settings)[: len(unread)]
+        inputs = PinnedInputs((*inputs, *pin(wanted, known, scratch, ignore)))
+    inputs = inputs.with_gathered(old.inputs)
+    return DerivedRows.of(old.derivation, snapshot.source, inputs, ignore).one_per_group()
 
 
 def _aligned(predicted: pl.DataFrame, target: Target, metric: Metric) -> np.ndarray:

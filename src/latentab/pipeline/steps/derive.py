@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from latentab.budget import share
-from latentab.config import RunConfig
-from latentab.derived import history_steps
-from latentab.derived.derivation import history_columns
+from latentab.config import Learning
+from latentab.derived.derivation import Derivation
 from latentab.derived.rows import DerivedRows
+from latentab.feature_store.manifest import InputRecord
+from latentab.inputs.collection import NO_INPUTS, PinnedInputs
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.steps.history import with_history
 from latentab.pipeline.steps.snapshot import Snapshot
 from latentab.readers.source import Source, open_source
+from latentab.runtime.budget import share
 
 log = logging.getLogger("latentab")
 _TABLE, _MEMBERS = "table.parquet", "members.parquet"
@@ -27,6 +28,7 @@ class Table(StepResult):
 
     snapshot: Snapshot
     derivation: dict[str, Any] | None
+    inputs: list[InputRecord]
     derived_columns: list[str]
     dated_columns: list[str]
     """The derived columns that follow the calendar."""
@@ -44,17 +46,19 @@ class Table(StepResult):
         return open_source(path) if (path := self.folder / _MEMBERS).exists() else None
 
 
-def derive(snapshot: Snapshot, config: RunConfig) -> Table:
+def derive(snapshot: Snapshot, config: Learning) -> Table:
     folder, warn = snapshot.work.new_folder("derive"), Warnings()
-    rows = DerivedRows.declared(config, snapshot.source, warn)
-    if history_steps(config):
-        earlier = snapshot.base if snapshot.has_history else None
-        given = rows, snapshot.source, snapshot.target, earlier
+    plan, base = Derivation.of(snapshot.plan), snapshot.base
+    rows = DerivedRows.declared(config, snapshot.source, warn, plan, snapshot.inputs)
+    if plan.histories:
+        earlier = base if snapshot.keeps_rows else None
         with share(_HISTORY_SHARE):
-            rows = with_history(*given, config, folder, warn, snapshot.deleted)
-    if not (derivation := rows.derivation.without(snapshot.deleted, folder / "kept")):
-        return Table(snapshot.work, folder, warn, snapshot, None, [], [], [])
-    derivation.save(files_in_step(folder).derived)
+            rows = with_history(rows, plan, snapshot.target, earlier, config, warn)
+    rows.inputs.save(files := files_in_step(folder))
+    records = rows.inputs.records(PinnedInputs.load(base) if base and plan.sources else NO_INPUTS)
+    if not (derivation := rows.derivation):
+        return Table(snapshot.work, folder, warn, snapshot, None, records, [], [], [])
+    derivation.save(files)
     if derivation.columns:
         log.info("Derived %s columns", f"{len(derivation.columns):,}")
     if config.groups.pretrain_on_members:
@@ -65,5 +69,5 @@ def derive(snapshot: Snapshot, config: RunConfig) -> Table:
         log.info("Collapsed %s rows to %s groups", f"{rows.members.n_rows:,}", f"{table.n_rows:,}")
     table.rows.sink_parquet(folder / _TABLE, compression="lz4", row_group_size=125_000)
     columns, dated = list(derivation.columns), list(derivation.dated)
-    described, history = derivation.describe(), history_columns(derivation.histories)
-    return Table(snapshot.work, folder, warn, snapshot, described, columns, dated, history)
+    described, history = derivation.describe(), derivation.history_columns
+    return Table(snapshot.work, folder, warn, snapshot, described, records, columns, dated, history)

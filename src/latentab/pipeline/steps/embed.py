@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import Learning, Roles, RunConfig
 from latentab.data.split import SPLIT_NAMES, TEST, VALIDATION, sample_mask
 from latentab.encoders.devices import choose_device
 from latentab.learned.folds import NO_FOLD
@@ -15,13 +15,13 @@ from latentab.learned.model import FeatureModel
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.state.scratch import unique_name
 from latentab.pipeline.steps.derive import Table
-from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
-from latentab.pipeline.steps.spread import cluster
-from latentab.pipeline.stored.history import Past
+from latentab.pipeline.stored.inherited import Past
 from latentab.pipeline.stored.parts import Parts
-from latentab.progress import progress_bar
 from latentab.readers.source import blaming
+from latentab.runtime.progress import progress_bar
+from latentab.runtime.spread import cluster
 from latentab.validation.drift import SAMPLE_ROWS, Profile
 
 log = logging.getLogger("latentab")
@@ -33,7 +33,7 @@ class Embedded(StepResult):
     """The version's rows, and the profile that later rows' drift is measured against."""
 
 
-def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> Embedded:
+def embed(table: Table, splits: Splits, encoder: Pretrained, config: RunConfig) -> Embedded:
     folder = table.work.new_folder("embed-refitted" if encoder.record.refitted else "embed")
     files, source, warn = files_in_step(folder), table.source, Warnings()
     model = encoder.model_on(str(choose_device(config.device)))
@@ -70,7 +70,7 @@ def embed(table: Table, splits: Splits, encoder: Encoder, config: RunConfig) -> 
 
 
 def embed_part(
-    table: Table, encoder: Encoder, config: RunConfig, folder: Path, start: int, size: int
+    table: Table, encoder: Pretrained, config: Learning, folder: Path, start: int, size: int
 ) -> Path:
     """Embed one batch on a Dask worker, which loads the model for itself."""
     model = encoder.model_on(str(choose_device(config.device)))
@@ -93,7 +93,7 @@ def _write_part(table: Table, model: FeatureModel, folder: Path, start: int, siz
     return draft
 
 
-def _profile(table: Table, splits: Splits, model: FeatureModel, config: RunConfig) -> Profile:
+def _profile(table: Table, splits: Splits, model: FeatureModel, config: Roles) -> Profile:
     held_out = sample_mask(np.isin(splits.codes, (VALIDATION, TEST)), SAMPLE_ROWS, 0)
     rows = table.source.take(held_out, model.preprocessor.columns.names)
     # Columns that follow the calendar always drift, so they are not watched.

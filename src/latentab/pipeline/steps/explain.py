@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentab.budget import time_left
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.data.split import TEST, sample_mask
+from latentab.derived.derivation import Derivation
 from latentab.explanation.explaining import QUICK, explain_champion
-from latentab.loaded_version import LoadedVersion
 from latentab.pipeline.state.result import StepResult, files_in_step
 from latentab.pipeline.steps.derive import Table
-from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.train import Trained
 from latentab.readers.source import blaming
+from latentab.runtime.budget import time_left
 
 # With less of the time budget left, the importance and the slices are left to ``latentab explain``.
 _LEAST_SECONDS = 2
@@ -26,16 +26,16 @@ class Explained(StepResult):
 
 
 def explain(
-    table: Table, splits: Splits, encoder: Encoder, trained: Trained, config: RunConfig
+    table: Table, splits: Splits, encoder: Pretrained, trained: Trained, config: Learning
 ) -> Explained:
     """``encoder`` and ``trained`` are those from before any refit, which sees the test rows."""
-    derivation, labelled = LoadedVersion.of(table.files).derivation, np.zeros_like(splits.in_sample)
+    derivation, labelled = Derivation.load(table.files), np.zeros_like(splits.in_sample)
     labelled[splits.in_sample] = (sample := splits.sample(table, config)).labelled
     mask = sample_mask(labelled & (splits.codes == TEST), QUICK.rows, config.seed)
     effort = (
         QUICK if time_left() > _LEAST_SECONDS else replace(QUICK, max_columns=0, sliced_columns=0)
     )
-    with blaming(config.data):
+    with blaming(table.snapshot.label):
         for name in config.slices:
             table.source.require(name, "given as slices")
         if {*sample.frame.columns}.issuperset(also := [*config.slices, *derivation.needs]):

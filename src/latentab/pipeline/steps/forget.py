@@ -1,12 +1,13 @@
 """Publishing the current version without the entities that have been deleted."""
 
 import shutil
-from pathlib import Path
 
+from latentab.base.errors import InputError
 from latentab.derived.derivation import Derivation
-from latentab.errors import InputError
+from latentab.derived.groups import with_sizes
 from latentab.feature_store import publishing
 from latentab.feature_store.layout import Version, VersionFolder
+from latentab.inputs.collection import PinnedInputs
 from latentab.pipeline.forgetting.scrubbing import Scrubber, without_quotes
 from latentab.pipeline.state.result import files_in_step
 from latentab.pipeline.state.work import Work
@@ -23,7 +24,9 @@ def publish_without(work: Work, base: Version, scrubber: Scrubber) -> int | None
     base.check()
     staged = files_in_step(folder := work.new_folder("forget"))
     manifest = without_quotes(base.manifest)
-    changed = scrubber.version(base, staged) | _recount_groups(staged, folder)
+    changed = scrubber.version(base, staged) | _recount_groups(
+        staged, VersionFolder(folder / "new")
+    )
     if not (changed or (scrubber.messages and manifest.encode() != base.manifest.encode())):
         return None
     for own in (staged.data, staged.superseded):  # no two versions share a file's name
@@ -35,6 +38,7 @@ def publish_without(work: Work, base: Version, scrubber: Scrubber) -> int | None
         raise InputError(f"that would leave {manifest.name!r} with no rows.")
     description = successor_of(manifest, "delete").replace(
         **counts,
+        inputs=(inputs := PinnedInputs.load(staged)).records(inputs),
         deleted=scrubber.traces.deleted.digest,
         data=manifest.data.replace(added=0, changed=0, removed=manifest.n_rows - counts["n_rows"]),
     )
@@ -44,13 +48,17 @@ def publish_without(work: Work, base: Version, scrubber: Scrubber) -> int | None
     )
 
 
-def _recount_groups(staged: VersionFolder, scratch: Path) -> bool:
+def _recount_groups(staged: VersionFolder, scratch: VersionFolder) -> bool:
     """A group that has lost a member may come with fewer rows from now on."""
-    before = Derivation.load(staged.derived)
-    if before.sizes is None or before.group:
+    derivation = Derivation.load(staged)
+    if derivation.group or not derivation.grouped_by:
         return False
-    if (after := before.with_sizes_of(open_source(staged.data))) is not before:
-        after.save(scratch / "derived")
-        shutil.rmtree(staged.derived)
-        (scratch / "derived").rename(staged.derived)
-    return after is not before
+    before = PinnedInputs.load(staged)
+    after = with_sizes(before, open_source(staged.data), derivation.grouped_by)
+    if is_changed := after.differs_from(before):
+        derivation.save(scratch)
+        after.save(scratch)
+        for new in (scratch.derived, scratch.inputs):
+            shutil.rmtree(staged.file(new.name), ignore_errors=True)
+            new.rename(staged.file(new.name))
+    return is_changed

@@ -1,32 +1,31 @@
-"""The part of the derive step that reads the logs, and chooses and makes the history columns."""
+"""The part of the derive step that chooses and makes the history columns."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig, step_name
+from latentab.base.errors import InputError, Warn
+from latentab.base.names import BOOKKEEPING
+from latentab.config import Learning, Roles
 from latentab.data.rows import Rows, without_future_labels
 from latentab.data.split import TRAIN, VALIDATION, sample_mask, split_rows
 from latentab.data.target import Target
-from latentab.derived.base import Warn
 from latentab.derived.derivation import Derivation
-from latentab.derived.history.definition import DAY, Definition, Feature
-from latentab.derived.history.fitted import History
+from latentab.derived.history.definition import Definition, Feature
+from latentab.derived.history.fitted import History, with_own_past
 from latentab.derived.history.proposing import propose
 from latentab.derived.rows import DerivedRows
-from latentab.errors import InputError
-from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
+from latentab.inputs.description import DAY
 from latentab.learned.column_choice import choose_columns
-from latentab.names import BOOKKEEPING
 from latentab.pipeline.request import history_definitions
-from latentab.pipeline.steps.spread import cluster
 from latentab.readers.source import Source, blaming
+from latentab.runtime.spread import cluster
 
 log = logging.getLogger("latentab")
 # The candidates are made for a sample of the training and validation rows, no larger than this.
@@ -46,53 +45,47 @@ _BASIC = ("count", "since_last", "mean", "sum", "share")
 
 def with_history(
     rows: DerivedRows,
-    source: Source,
+    plan: Derivation,
     target: Target | None,
     earlier: Version | None,
-    config: RunConfig,
-    scratch: Path,
+    config: Learning,
     warn: Warn,
-    deleted: Deleted | None = None,
 ) -> DerivedRows:
     """Add the history steps to the rows' other derived columns.
 
     A retrain gives the ``earlier`` version, whose columns are kept if the steps are the same.
     """
-    table = rows.members
-    definitions = history_definitions(config, table, list(source.schema), target, warn)
-    histories = read_histories(definitions, table, scratch, warn)
-    if deleted:
-        histories = [h.without(deleted, scratch / f"kept-{i}") for i, h in enumerate(histories)]
+    table, histories = rows.members, checked_histories(rows, plan, target, config, warn)
+    definitions, inputs = [history.definition for history in histories], rows.inputs
     if (chosen := _inherited(definitions, earlier, config)) is None:
         codes, roles = fitting_split(table, target, config)
         offers = [candidates(history, table, codes, config) for history in histories]
         chosen = _choose(histories, offers, table, codes, roles, config)
-    histories = [h.keeping(own) for h, own in zip(histories, chosen, strict=True) if own]
-    made = [*table.read(rows.derivation.columns)] if rows.derivation.columns else []
-    for history in histories:
-        made.extend(history.columns(history.place(table), spread=cluster.get() or starmap))
-    names = [values.name.casefold() for values in made]
+    kept = [each.keeping(own) for each, own in zip(definitions, chosen, strict=True) if own]
+    derivation = rows.derivation.with_histories(kept, rows.given)
+    names = [name.casefold() for name in derivation.columns]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two steps make the column {twice[0]!r}. Give one of them another name.")
-    derivation = rows.derivation.with_histories(histories, source)
+    for definition in kept:
+        inputs = with_own_past(definition, inputs, table)
     growing = [f.name for own in chosen for f in own if f.window is None and f.function in _GROWING]
     derivation = replace(derivation, dated=[*derivation.dated, *growing])
-    (result := DerivedRows(source, derivation, pl.DataFrame(made))).check_logs(warn)
+    (result := replace(rows, derivation=derivation, inputs=inputs).finished()).check_logs(warn)
     return result
 
 
-def read_histories(
-    definitions: Sequence[Definition], table: Source, scratch: Path, warn: Warn
+def checked_histories(
+    rows: DerivedRows, plan: Derivation, target: Target | None, config: Roles, warn: Warn
 ) -> list[History]:
-    """Read each step's events, and refuse a log that matches no row."""
-    histories = []
-    for position, definition in enumerate(definitions):
-        with blaming(f"{definition.label} for {table.label}"):
-            histories.append(
-                history := History.read(definition, table, scratch / f"log-{position}", warn)
-            )
+    """Give each step its events, and refuse a log that matches no row."""
+    table, histories = rows.members, []
+    for definition in history_definitions(config, rows, target, warn, plan):
         with blaming(definition.label):
-            history.matched_share(placed := history.place(table), table.label)
+            histories.append(
+                history := History(definition, with_own_past(definition, rows.inputs, table))
+            )
+            history.check_events(history.log.segments if definition.lookups else [], warn)
+            history.matched_share(placed := definition.place(table), table.label)
         if _counts_days_early(history, placed):
             warn(
                 f"the events of {definition.name!r} have dates but no times, so they count from "
@@ -103,7 +96,7 @@ def read_histories(
 
 
 def fitting_split(
-    table: Source, target: Target | None, config: RunConfig
+    table: Source, target: Target | None, config: Learning
 ) -> tuple[np.ndarray, Rows]:
     """Return the split that the split step will make, with the columns that decide it.
 
@@ -123,13 +116,11 @@ def fitting_split(
         return split_rows(rows, config), rows
 
 
-def candidates(
-    history: History, table: Source, codes: np.ndarray, config: RunConfig
-) -> list[Feature]:
+def candidates(history: History, table: Source, codes: np.ndarray, config: Roles) -> list[Feature]:
     """Return the columns that a step could make, as its training and validation rows suggest."""
     definition = history.definition
     sample = sample_mask(codes <= VALIDATION, _MAX_ROWS, config.seed)
-    if not (features := propose(history, history.place(table).filter(sample))):
+    if not (features := propose(history, history.definition.place(table).filter(sample))):
         raise InputError(
             f"{definition.label}: no training row of {table.label} has an earlier event of its key "
             f"in {definition.settings.table or 'the table itself'}. Check the key, the lag and "
@@ -150,7 +141,7 @@ def _choose(
     table: Source,
     codes: np.ndarray,
     roles: Rows,
-    config: RunConfig,
+    config: Learning,
 ) -> list[list[Feature]]:
     """Return each step's columns: all that it offers, or those that help to predict the target."""
     pairs = list(zip(histories, offers, strict=True))
@@ -161,7 +152,9 @@ def _choose(
         mask = sample_mask((codes <= VALIDATION) & roles.labelled, n_rows, config.seed)
         frame, spread = table.take(mask), cluster.get() or starmap
         for history, own in pairs:
-            frame = frame.hstack(history.columns(history.place(table).filter(mask), own, spread))
+            frame = frame.hstack(
+                history.columns(history.definition.place(table).filter(mask), own, spread)
+            )
         rows, names = replace(roles.where(mask), frame=frame), [f.name for f in optional]
         wanted = choose_columns(rows, codes[mask] == TRAIN, names, limit, config)
         log.info("Chose %d of %s history columns", len(wanted), f"{len(optional):,}")
@@ -173,12 +166,12 @@ def _choose(
 
 
 def _inherited(
-    definitions: Sequence[Definition], earlier: Version | None, config: RunConfig
+    definitions: Sequence[Definition], earlier: Version | None, config: Learning
 ) -> list[list[Feature]] | None:
     """Return the earlier version's columns if its steps were the same, so the schema stays."""
     if earlier is None or _deciding(earlier.manifest.settings) != _deciding(config):
         return None
-    saved = {h.definition.prefix: h.definition for h in Derivation.load(earlier.derived).histories}
+    saved = {history.prefix: history for history in Derivation.load(earlier).histories}
     for definition in definitions:
         old = saved.get(definition.prefix)
         if old and not old.inputs.items() <= definition.inputs.items():
@@ -186,21 +179,21 @@ def _inherited(
     return [saved[each.prefix].features if each.prefix in saved else [] for each in definitions]
 
 
-def _deciding(config: RunConfig) -> object:
+def _deciding(config: Learning) -> object:
     """Return the settings that the choice of columns depends on, without the places of files."""
-
-    def placeless(step: dict) -> dict:
-        own = {"name": step_name(step), "lookups": list(map(placeless, step.get("lookups") or ()))}
-        return {**step, **own, "table": None}
-
+    unrelated = dict.fromkeys(("table", "covers", "event_id"), True)
+    places: Any = unrelated | {"lookups": {"__all__": unrelated}}
+    steps = [
+        (step.title, step.model_dump(exclude=places | {"name": True})) for step in config.steps
+    ]
     keys = {"target", "id", "time", "label_delay", "ignore", "categorical", "history"}
-    return list(map(placeless, config.derive)), config.model_dump(include=keys)
+    return steps, config.model_dump(include=keys)
 
 
 def _counts_days_early(history: History, placed: pl.DataFrame) -> bool:
     """Whether the events have only dates, while rows have times of day that no lag allows for."""
     definition, extent = history.definition, history.log.extent
-    if history.is_own_past or definition.numeric_time or definition.lag >= DAY:
+    if definition.is_own_past or definition.numeric_time or definition.lag >= DAY:
         return False
     ends = (extent.first, extent.last, extent.pause)
     return not any((end or 0) % DAY for end in ends) and bool((placed["at"] % DAY != 0).any())

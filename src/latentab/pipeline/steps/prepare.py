@@ -4,10 +4,10 @@ import logging
 from dataclasses import dataclass
 from functools import cached_property
 
-from latentab.config import RunConfig
+from latentab.base.errors import quoted
+from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.data.split import TRAIN
-from latentab.errors import quoted
 from latentab.evaluation.cross_validation import n_fits
 from latentab.feature_store.manifest import WarmStartRecord
 from latentab.inspection.entities import RepeatedEntity, find_repeated_entity
@@ -34,9 +34,9 @@ class Prepared(StepResult):
         return Preprocessor.load(self.folder)
 
 
-def prepare(table: Table, splits: Splits, config: RunConfig) -> Prepared:
+def prepare(table: Table, splits: Splits, config: Learning) -> Prepared:
     work, warn, train = table.work, Warnings(), splits.sample(table, config, TRAIN)
-    with blaming(config.data):
+    with blaming(table.snapshot.label):
         preprocessor = aids_for(table, config).prepare(train, config)
     preprocessor.save(folder := work.new_folder("prepare"))
     columns = preprocessor.columns
@@ -54,7 +54,7 @@ def prepare(table: Table, splits: Splits, config: RunConfig) -> Prepared:
     return Prepared(work, folder, warn, warm)
 
 
-def advice(train: Rows, config: RunConfig, entity: RepeatedEntity | None = None) -> list[str]:
+def advice(train: Rows, config: Learning, entity: RepeatedEntity | None = None) -> list[str]:
     """Return one sentence for each kind of hint, such as columns that look like leaks."""
     treated = treatments(train.frame, feature_names(train.frame.columns, config), config)
     hints = find_hints(train, treated, config)
@@ -64,13 +64,13 @@ def advice(train: Rows, config: RunConfig, entity: RepeatedEntity | None = None)
     return [entity.sentence, *sentences(others)]
 
 
-def aids_for(table: Table, config: RunConfig) -> Aids:
+def aids_for(table: Table, config: Learning) -> Aids:
     """Load what the encoder may learn from besides the training rows."""
     members = table.members.read() if table.members else None
     return Aids(members, warm_start.combine(_warm_sources(table, config)))
 
 
-def for_one_fit(table: Table, splits: Splits, config: RunConfig) -> RunConfig:
+def for_one_fit(table: Table, splits: Splits, config: Learning) -> Learning:
     """Return the config with one fit's share of the time budget. A run may fit several times."""
     if config.time_budget is None or config.target is None:
         return config
@@ -79,7 +79,7 @@ def for_one_fit(table: Table, splits: Splits, config: RunConfig) -> RunConfig:
     return config.model_copy(update={"time_budget": share})
 
 
-def _warm_sources(table: Table, config: RunConfig) -> list[warm_start.WarmSource]:
+def _warm_sources(table: Table, config: Learning) -> list[warm_start.WarmSource]:
     """Every step gets the same versions, even if ``current`` moves during the run."""
     pinned = config.model_copy(update={"warm_start": table.snapshot.warm_start})
     return warm_start.open_sources(pinned, table.work.home)

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.applying.loaded_version import LoadedVersion
+from latentab.config import Learning, Roles
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import SPLIT_NAMES, TRAIN, VALIDATION
@@ -20,7 +21,6 @@ from latentab.feature_store.manifest import EncoderRecord, WarmStartRecord
 from latentab.learned.fitting import Aids, Choices, Fitted, fit_features
 from latentab.learned.folds import NO_FOLD, FoldPlan, is_cross_fitted, plan_folds, uses_labels
 from latentab.learned.model import FeatureModel
-from latentab.loaded_version import LoadedVersion
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.prepare import Prepared, aids_for, for_one_fit
@@ -33,7 +33,7 @@ _FOLDS = "folds.npy"
 
 
 @dataclass(frozen=True)
-class Encoder(StepResult):
+class Pretrained(StepResult):
     record: EncoderRecord
     curves: list[dict[str, int | float]]
     """The losses at each check during training."""
@@ -51,7 +51,7 @@ class Encoder(StepResult):
         return np.load(self.folder / _FOLDS)
 
 
-def pretrain(table: Table, splits: Splits, prepared: Prepared, config: RunConfig) -> Encoder:
+def pretrain(table: Table, splits: Splits, prepared: Prepared, config: Learning) -> Pretrained:
     warn, is_train = Warnings(), splits.codes == TRAIN
     plan = _deal_folds(table, splits, is_train, config)
     train, validation = (splits.sample(table, config, code) for code in (TRAIN, VALIDATION))
@@ -59,7 +59,7 @@ def pretrain(table: Table, splits: Splits, prepared: Prepared, config: RunConfig
         _resuming(table, splits, config, "pretrain"),
         for_one_fit(table, splits, config),
     )
-    with blaming(config.data), time_for("pretrain", table, splits, config):
+    with blaming(table.snapshot.label), time_for("pretrain", table, splits, config):
         own = plan[splits.in_sample[is_train]]
         fitted = fit_features(prepared.preprocessor, train, validation, budgeted, aids, own)
     warm = _with_layers(prepared.warm_start, fitted.model, aids)
@@ -71,10 +71,10 @@ def pretrain(table: Table, splits: Splits, prepared: Prepared, config: RunConfig
         )
     _save(folder := table.work.new_folder("pretrain"), fitted.model, table, train, is_train, plan)
     _save_learned_keys(folder, table, splits, config, (TRAIN, VALIDATION))
-    return Encoder(table.work, folder, warn, record, fitted.history.checks)
+    return Pretrained(table.work, folder, warn, record, fitted.trace.checks)
 
 
-def refit(table: Table, splits: Splits, first: Encoder, config: RunConfig) -> Encoder:
+def refit(table: Table, splits: Splits, first: Pretrained, config: Learning) -> Pretrained:
     """Fit again on every row, for as long as the first fit trained."""
     warn, every = Warnings(), np.ones_like(splits.in_sample)
     plan, rows = _deal_folds(table, splits, every, config), splits.sample(table, config)
@@ -87,19 +87,19 @@ def refit(table: Table, splits: Splits, first: Encoder, config: RunConfig) -> En
     record = _describe(fitted, [rows], warm, config, warn, refitted=True)
     _save(folder := table.work.new_folder("refit"), fitted.model, table, rows, every, plan)
     _save_learned_keys(folder, table, splits, config, range(len(SPLIT_NAMES)))
-    return Encoder(table.work, folder, warn, record, first.curves)
+    return Pretrained(table.work, folder, warn, record, first.curves)
 
 
-def _deal_folds(table: Table, splits: Splits, mask: np.ndarray, config: RunConfig) -> FoldPlan:
+def _deal_folds(table: Table, splits: Splits, mask: np.ndarray, config: Learning) -> FoldPlan:
     """Give a fold to every masked row, also to one outside the sample. Without one, its values
     would come from a model that has seen labels from its group or its future."""
-    with blaming(config.data):
+    with blaming(table.snapshot.label):
         if splits.in_sample[mask].all():
             return plan_folds(splits.sample(table, config).where(mask[splits.in_sample]), config)
         return plan_folds(splits.read(table, config, mask, features=False), config)
 
 
-def _resuming(table: Table, splits: Splits, config: RunConfig, fit: str) -> Aids:
+def _resuming(table: Table, splits: Splits, config: Learning, fit: str) -> Aids:
     """A checkpoint is named after the split, so it is never scored on rows that it trained on."""
     name = f"{fit}-{hashlib.sha256(splits.codes.tobytes()).hexdigest()[:16]}.pt"
     return replace(aids_for(table, config), checkpoint=table.snapshot.checkpoints / name)
@@ -117,7 +117,7 @@ def _save(
 
 
 def _save_learned_keys(
-    folder: Path, table: Table, splits: Splits, config: RunConfig, codes: Sequence[int]
+    folder: Path, table: Table, splits: Splits, config: Roles, codes: Sequence[int]
 ) -> None:
     """Record whose labels were used. The stored rows cannot tell, once more labels have arrived."""
     used = splits.sample(table, config).labelled & np.isin(splits.codes[splits.in_sample], codes)
@@ -138,17 +138,17 @@ def _describe(
     fitted: Fitted,
     consulted: list[Rows],
     warm: WarmStartRecord | None,
-    config: RunConfig,
+    config: Learning,
     warn: Warnings,
     refitted: bool,
 ) -> EncoderRecord:
     """Tell the user how the fit went, and return the same for the manifest."""
-    model, history = fitted.model, fitted.history
+    model, trace = fitted.model, fitted.trace
     assert model.network is not None
-    network, epochs = model.network.encoder, history.checks[-1]["epoch"]
-    if history.resumed_at:
-        log.info("Training went on from its checkpoint at step %d", history.resumed_at)
-    if history.n_halvings:
+    network, epochs = model.network.encoder, trace.checks[-1]["epoch"]
+    if trace.resumed_at:
+        log.info("Training went on from its checkpoint at step %d", trace.resumed_at)
+    if trace.n_halvings:
         size = network.settings.batch_size
         warn(f"the device ran out of memory, so batches were cut to {size:,} rows.")
     log.info(
@@ -156,14 +156,14 @@ def _describe(
         "Refitted" if refitted else "Pretrained",
         config.encoder,
         epochs,
-        history.seconds,
-        ", as the time budget allowed" if history.cut_short else "",
+        trace.seconds,
+        ", as the time budget allowed" if trace.cut_short else "",
     )
     label_times: list[Any] = [
         _latest_label_time(config, consulted),
         warm and warm.latest_label_time,
     ]
-    losses = (check["validation_loss"] for check in history.checks if "validation_loss" in check)
+    losses = (check["validation_loss"] for check in trace.checks if "validation_loss" in check)
     sees_own_label = uses_labels(config) and not is_cross_fitted(config)
     return EncoderRecord(
         name=config.encoder,
@@ -180,14 +180,14 @@ def _describe(
         device=next(network.parameters()).device.type,
         epochs=round(epochs, 2),
         validation_loss=min(losses, default=None),
-        kept_checks=history.kept,
-        seconds=round(history.seconds, 1),
-        cut_short=history.cut_short,
-        resumed_at_step=history.resumed_at or None,
+        kept_checks=trace.kept,
+        seconds=round(trace.seconds, 1),
+        cut_short=trace.cut_short,
+        resumed_at_step=trace.resumed_at or None,
     )
 
 
-def _latest_label_time(config: RunConfig, consulted: list[Rows]) -> float | str | None:
+def _latest_label_time(config: Learning, consulted: list[Rows]) -> float | str | None:
     """Validation labels count, since they decided when to stop."""
     if config.time is None or not uses_labels(config):
         return None

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 from latentab.feature_store import publishing
 from latentab.feature_store.layout import Version
 from latentab.pipeline.state.pending import changing_pending

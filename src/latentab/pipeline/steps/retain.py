@@ -9,8 +9,8 @@ from typing import Any
 
 from mlflow import MlflowException
 
-from latentab.config import RetentionSettings
-from latentab.errors import DamageError
+from latentab.base.errors import DamageError
+from latentab.config.sections import RetentionSettings
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.upkeep import collect_garbage, unwanted_versions
 from latentab.pipeline.state.work import publishing_work

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from latentab.config import RunConfig
+from latentab.config import Learning, Roles
 from latentab.data.rows import Rows
 from latentab.data.split import TEST, TRAIN, VALIDATION, sample_mask
 from latentab.feature_store.manifest import MemoryRecord
@@ -17,7 +17,7 @@ _LEAST = 10
 
 
 def choose_sample(
-    source: Source, rows: Rows, split: np.ndarray, config: RunConfig, warn: Warnings
+    source: Source, rows: Rows, split: np.ndarray, config: Learning, warn: Warnings
 ) -> tuple[np.ndarray, MemoryRecord]:
     """Return a mask of the rows to load. ``rows`` has every row's label, and no features."""
     per_row = bytes_per_row(source, config, rows.target.n_outputs if rows.target else 0)
@@ -35,7 +35,7 @@ def choose_sample(
     )
 
 
-def bytes_per_row(source: Source, config: RunConfig, n_outputs: int) -> int:
+def bytes_per_row(source: Source, config: Roles, n_outputs: int) -> int:
     names = feature_names(list(source.schema), config)
     first = next(source.batches(names))
     as_read = first.estimated_size() / max(len(first), 1)

@@ -1,4 +1,5 @@
-"""The snapshot step: check the request, copy the input, and see whether the work has been done."""
+"""The snapshot step: check the request, copy its rows, pin its logs and side tables, and see
+whether the work has been done."""
 
 import hashlib
 import json
@@ -9,28 +10,28 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from latentab import __version__
-from latentab.config import RunConfig
+from latentab import __version__, formats
+from latentab.base.errors import DamageError
+from latentab.config import Learning, Roles, RunConfig
 from latentab.data.split import split_method
 from latentab.data.target import Target
-from latentab.derived import declared_steps, history_steps
-from latentab.derived.history.reading import files_fingerprint
-from latentab.derived.join import Join
-from latentab.errors import DamageError
 from latentab.feature_store.deleted import Deleted
-from latentab.feature_store.layout import SUITE, FeatureSet, Version
+from latentab.feature_store.layout import SUITE, FeatureSet, Version, VersionFolder
 from latentab.feature_store.manifest import DataRecord
 from latentab.feature_store.state import State
+from latentab.inputs.collection import NO_INPUTS, PinnedInputs
+from latentab.inputs.pinning import pin
 from latentab.pipeline.forgetting.incoming import without_deleted
-from latentab.pipeline.request import check_request, open_input
-from latentab.pipeline.state.result import StepResult
+from latentab.pipeline.request import check_request, open_input, planned
+from latentab.pipeline.state.result import StepResult, Warnings
 from latentab.pipeline.state.scratch import discard
 from latentab.pipeline.state.work import Work
-from latentab.pipeline.stored.history import with_stored_rows
+from latentab.pipeline.stored.inherited import with_stored_rows
+from latentab.pipeline.stored.inputs import since, with_roles
 from latentab.pipeline.warm_start import WarmSource, open_sources
-from latentab.places import absolute
-from latentab.readers.fetching import find_files
-from latentab.readers.source import Source, blaming, fingerprint_of, open_source
+from latentab.places.paths import absolute
+from latentab.readers.fetching import find_files, fingerprint_of
+from latentab.readers.source import Source, blaming, open_source
 
 log = logging.getLogger("latentab")
 _INPUT = "input.parquet"
@@ -57,18 +58,20 @@ class Snapshot(InputCopy):
     fingerprint: str
     suite_digest: str | None
     current: int | None
-    has_history: bool
+    keeps_rows: bool
     """Whether the current version's rows come before those of the input."""
     warm_start: list[str]
     """The config's warm start, with each version's number filled in."""
     checkpoints: Path
+    plan: dict[str, Any]
+    """The derivation as far as the tables' headers decide it."""
     deleted_digest: str | None = None
     base_is_damaged: bool = False
     read_at: str | None = None
 
-    @property
-    def deleted(self) -> Deleted:
-        return Deleted.of(self.work.feature_set)
+    @cached_property
+    def inputs(self) -> PinnedInputs:
+        return PinnedInputs.load(self.files)
 
     @property
     def base(self) -> Version | None:
@@ -77,7 +80,7 @@ class Snapshot(InputCopy):
         exists = not self.base_is_damaged and self.current in feature_set.numbers()
         return feature_set.find(self.current) if exists else None
 
-    def needs_challenger(self, config: RunConfig) -> bool:
+    def needs_challenger(self, config: Learning) -> bool:
         """Whether promotion needs a fit of its own. ``challenger.py`` says why it may."""
         wanted = config.refit and config.promotion.compare and split_method(config) == "time"
         return bool(wanted and self.base and self.base.manifest.encoder.refitted)
@@ -91,8 +94,8 @@ def for_retraining(config: RunConfig) -> RunConfig:
     return config
 
 
-def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> Snapshot:
-    """Copy the input. ``with_history`` puts the current version's rows before it.
+def take_snapshot(work: Work, config: RunConfig, retraining: bool = False) -> Snapshot:
+    """Copy the input. ``retraining`` puts the current version's rows before it.
 
     The result's ``work`` is a folder named after everything that decides the run's outcome. The
     later steps' results are cached in it, so only a run of the same work can find them.
@@ -101,37 +104,55 @@ def take_snapshot(work: Work, config: RunConfig, with_history: bool = False) -> 
     read_at = datetime.now(UTC).isoformat()
     current, deleted, source = feature_set.current(), Deleted.of(feature_set), None
     State.of(feature_set)  # so that damage is found now, and not after training
-    has_history = with_history and current is not None and not config.groups.collapse
-    damage = _damage_in(feature_set.version(current), fatal=has_history) if current else []
-    if has_history:
+    keeps_rows = retraining and current is not None and not config.groups.collapse
+    damage = _damage_in(feature_set.version(current), fatal=keeps_rows) if current else []
+    if keeps_rows:
         source = with_stored_rows(feature_set.find(current), open_input(config), config, arrival)
     if deleted:
         source = without_deleted(source or open_input(config), deleted)
     source, target = check_request(config, work.home, source)
     data = copy_input(source, config, arrival)
+    base, warn = None if damage or not current else feature_set.version(current), Warnings(damage)
+    plan, scratch = planned(config, source, warn)[0], arrival / "pinning"
+    wanted = with_roles(plan.sources, config)
+    inputs = (
+        pin(wanted, since(base, deleted, scratch), scratch, warn, not retraining)
+        if wanted
+        else NO_INPUTS
+    )
+    inputs.save(VersionFolder(arrival / "version"))
     warm, suite = open_sources(config, work.home), suite_digest(feature_set)
-    fingerprint = _fingerprint(open_source(arrival / _INPUT), config, warm)
+    fingerprint = _fingerprint(open_source(arrival / _INPUT), inputs, config, warm)
     # Checkpoints stay valid when the store changes, but finished steps do not.
     work = work.within(fingerprint[:16], spare=arrival)
-    circumstances = [current, has_history, feature_set.numbers()[-1:], suite, deleted.digest]
+    circumstances = [
+        formats.newest("manifest"),
+        current,
+        keeps_rows,
+        feature_set.numbers()[-1:],
+        suite,
+        deleted.digest,
+    ]
     checkpoints = work.folder / "checkpoints"
     work = work.within(_digest(circumstances)[:16], spare=checkpoints)
-    (folder := work.folder / "snapshot").mkdir(exist_ok=True)
-    (arrival / _INPUT).replace(folder / _INPUT)
-    discard(arrival)
+    for spent in (path for path in arrival.glob("*/") if path.name != "version"):
+        discard(spent)
+    discard(folder := work.folder / "snapshot")
+    arrival.rename(folder)
     return Snapshot(
         work,
         folder,
-        warnings=damage,
+        warnings=warn,
         label=config.data,
         data=data,
         target=target,
         fingerprint=fingerprint,
         suite_digest=suite,
         current=current,
-        has_history=has_history,
+        keeps_rows=keeps_rows,
         warm_start=[source.label for source in warm],
         checkpoints=checkpoints,
+        plan=plan.describe(),
         deleted_digest=deleted.digest,
         base_is_damaged=bool(damage),
         read_at=read_at,
@@ -183,19 +204,16 @@ def _damage_in(base: Version, fatal: bool) -> list[str]:
     return []
 
 
-def _fingerprint(rows: Source, config: RunConfig, warm: list[WarmSource]) -> str:
-    """Hash the rows, the settings and the side tables, but not the places where their files are."""
+def _fingerprint(rows: Source, inputs: PinnedInputs, config: Roles, warm: list[WarmSource]) -> str:
+    """Hash the rows, the settings and the inputs, but not the places where their files are."""
     elsewhere = {"data", "dask", "force", "derive", "warm_start", "append", "retention"}
     settings = config.model_dump(mode="json", exclude=elsewhere)
     del settings["monitor"]["retrain_cooldown"]  # it has no bearing on a run
     parts: list[Any] = [__version__, settings, rows.content_digest()]
-    for step in declared_steps(config):
-        parts.append(step.model_dump(mode="json", exclude={"table"}))
-        if isinstance(step, Join):
-            parts.append(fingerprint_of(find_files(step.table)))
-    for history in history_steps(config):
+    if steps := config.steps:
         places: Any = {"table": True, "lookups": {"__all__": {"table"}}}
-        parts += [history.model_dump(mode="json", exclude=places), files_fingerprint(history)]
+        parts += [[s.title, s.model_dump(mode="json", exclude=places)] for s in steps]
+        parts.append(inputs.digest())
     for source in warm:
         content = source.label if source.model else fingerprint_of(find_files(source.label))
         parts += [source.spaces, content]

@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import DamageError
+from latentab.config import Learning, Roles
 from latentab.data.identity import KEY, batch_hashes, key_columns, with_copies
 from latentab.data.rows import Rows, without_future_labels
 from latentab.data.split import SPLIT_NAMES, TEST, TRAIN, UNASSIGNED, split_method, split_rows
 from latentab.data.split_warnings import split_warnings
-from latentab.errors import DamageError
 from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.manifest import MemoryRecord, SplitRecord
 from latentab.feature_store.scanning import scan_in_place
@@ -52,7 +52,7 @@ class Splits(StepResult):
         """Return the ``_key`` and ``_copy`` columns."""
         return pl.read_parquet(self.folder / _KEYS, glob=False)
 
-    def sample(self, table: Table, config: RunConfig, split: int | None = None) -> Rows:
+    def sample(self, table: Table, config: Roles, split: int | None = None) -> Rows:
         """Return the sample's rows with their features, from one split or from all.
 
         They are read once, and later steps share them.
@@ -63,7 +63,7 @@ class Splits(StepResult):
     def read(
         self,
         table: Table,
-        config: RunConfig,
+        config: Roles,
         mask: np.ndarray,
         features: bool = True,
         also: Sequence[str] = (),
@@ -75,7 +75,7 @@ class Splits(StepResult):
         return rows.as_of(self.labels_as_of) if self.labels_as_of else rows
 
 
-def split(table: Table, config: RunConfig) -> Splits:
+def split(table: Table, config: Learning) -> Splits:
     work, source, warn = table.work, table.source, Warnings()
     keys = with_copies(
         batch_hashes(source.batches(key_columns(config, table.snapshot.source.schema)))
@@ -117,7 +117,7 @@ def split(table: Table, config: RunConfig) -> Splits:
 
 def _read_rows(
     table: Table,
-    config: RunConfig,
+    config: Roles,
     mask: np.ndarray | None,
     features: bool,
     also: Sequence[str] = (),
@@ -131,7 +131,7 @@ def _read_rows(
     return Rows.of(frame, config, table.snapshot.target)
 
 
-def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: RunConfig) -> np.ndarray:
+def _earlier_splits(keys: pl.DataFrame, feature_set: FeatureSet, config: Roles) -> np.ndarray:
     """Return the split that each key last had, in versions that were keyed and split alike.
 
     Older versions are searched too, since a key may be absent for a while and come back.

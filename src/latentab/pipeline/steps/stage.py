@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from latentab import __version__
-from latentab.config import RunConfig
+from latentab.config import Roles
 from latentab.feature_store.files import describe, share_folder
 from latentab.feature_store.layout import SUITE, VersionFolder
 from latentab.feature_store.manifest import ColumnsRecord, Description, LookupRecord
@@ -18,7 +18,7 @@ from latentab.pipeline.steps.embed import Embedded
 from latentab.pipeline.steps.explain import Explained
 from latentab.pipeline.steps.lookups import write_lookups
 from latentab.pipeline.steps.prepare import Prepared
-from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.train import Champion, Trained
 from latentab.pipeline.steps.validate import Validated
@@ -33,7 +33,7 @@ class Learned:
     table: Table
     splits: Splits
     prepared: Prepared
-    encoder: Encoder
+    encoder: Pretrained
     embedded: Embedded
     trained: Trained | None
     """None if there is no target."""
@@ -43,7 +43,7 @@ class Learned:
 class Fit:
     """The encoder that is to be published, with the rows and the champion that belong to it."""
 
-    encoder: Encoder
+    encoder: Pretrained
     embedded: Embedded
     champion: Champion | None
 
@@ -56,7 +56,7 @@ class Staged(StepResult):
 
 
 def stage(
-    learned: Learned, fit: Fit, decided: Decided, explained: Explained | None, config: RunConfig
+    learned: Learned, fit: Fit, decided: Decided, explained: Explained | None, config: Roles
 ) -> Staged:
     table, snapshot, encoder = learned.table, learned.table.snapshot, fit.encoder
     files = files_in_step(folder := table.work.new_folder("stage"))
@@ -68,12 +68,12 @@ def stage(
     if snapshot.target and evaluation:
         settings |= {"task": snapshot.target.task, "metric": evaluation.metric}
     schema, space = pl.read_parquet_schema(files.parts[0].read_bytes()), _space(files)
-    results = (*vars(learned).values(), *vars(fit).values())
+    results = (snapshot, *vars(learned).values(), *vars(fit).values())
     description = Description(
         name=table.work.name,
         made_by="run",
         latentab_version=__version__,
-        parent_version=snapshot.current if snapshot.has_history else None,
+        parent_version=snapshot.current if snapshot.keeps_rows else None,
         fingerprint=snapshot.fingerprint,
         suite_digest=snapshot.suite_digest or describe(files.validation / SUITE).sha256,
         deleted=snapshot.deleted_digest,
@@ -91,6 +91,7 @@ def stage(
         data=snapshot.data,
         validation=learned.validated.record,
         derivation=table.derivation,
+        inputs=table.inputs,
         split=learned.splits.record,
         memory=learned.splits.memory,
         encoder=encoder.record,
@@ -105,7 +106,7 @@ def stage(
 
 
 def _lookups(
-    files: VersionFolder, table: Table, encoder: Encoder, space: str
+    files: VersionFolder, table: Table, encoder: Pretrained, space: str
 ) -> dict[str, LookupRecord]:
     model = encoder.model
     if model.network is None or not model.network.encoder.publishes_vectors:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from latentab.config import RunConfig, load_config
-from latentab.errors import InputError
+from latentab.base.errors import InputError
+from latentab.config import Roles, RunConfig, load_config
 from latentab.feature_store.manifest import Score
-from latentab.home import create_home
 from latentab.models.metrics import METRICS
 from latentab.pipeline.request import check_request
 from latentab.pipeline.state.work import feature_set_of
-from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.train import Trained
+from latentab.places.home import create_home
 from latentab.tracking.backend import open_experiment
 from latentab.tracking.sweeps import Point, log_sweep
 
@@ -61,7 +61,7 @@ def plan_sweep(
 
 
 def score_point(
-    varied: dict[str, Any], encoder: Encoder, trained: Trained, config: RunConfig
+    varied: dict[str, Any], encoder: Pretrained, trained: Trained, config: Roles
 ) -> Point:
     settings = {**config.model_dump(mode="json"), "pretrain": encoder.record.settings}
     point = Point(varied, settings, trained.evaluation, encoder.record.epochs)

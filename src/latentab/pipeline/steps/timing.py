@@ -3,11 +3,11 @@
 from contextlib import AbstractContextManager
 from typing import Literal
 
-from latentab.budget import Allowance, share
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.evaluation.cross_validation import ENCODER_SHARE, n_fits
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.split import Splits
+from latentab.runtime.budget import Allowance, share
 
 Part = Literal["pretrain", "candidates", "extras", "folds", "challenger", "refit"]
 # What cannot be cut short: embedding each row, and explaining, logging and publishing at the end.
@@ -15,7 +15,7 @@ _SECONDS_A_ROW, _SECONDS_AT_THE_END = 2.5e-5, 6.0
 
 
 def time_for(
-    part: Part, table: Table, splits: Splits, config: RunConfig
+    part: Part, table: Table, splits: Splits, config: Learning
 ) -> AbstractContextManager[Allowance]:
     """Allow a part its share of the time that it and the parts after it have left."""
     refits, has_target = bool(config.refit), config.target is not None

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from latentab.budget import allowing, share, time_left, unlimited
-from latentab.config import RunConfig
+from latentab.config import Learning, Roles
 from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison, Contest, Trial
@@ -28,11 +27,12 @@ from latentab.pipeline.state.scratch import unique_name
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.embed import Embedded
 from latentab.pipeline.steps.prepare import aids_for, for_one_fit
-from latentab.pipeline.steps.pretrain import Encoder
+from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
-from latentab.pipeline.steps.spread import cluster
 from latentab.pipeline.steps.timing import time_for
 from latentab.readers.source import open_source
+from latentab.runtime.budget import allowing, share, time_left, unlimited
+from latentab.runtime.spread import cluster
 
 log = logging.getLogger("latentab")
 
@@ -41,7 +41,7 @@ log = logging.getLogger("latentab")
 class Champion(StepResult):
     """The model that ``predict`` uses."""
 
-    def load(self, encoder: Encoder) -> Predictor:
+    def load(self, encoder: Pretrained) -> Predictor:
         return Predictor.load(self.files.champion, encoder.model)
 
 
@@ -56,7 +56,7 @@ class Trained(Champion):
 
 
 def train(
-    table: Table, splits: Splits, encoder: Encoder, embedded: Embedded, config: RunConfig
+    table: Table, splits: Splits, encoder: Pretrained, embedded: Embedded, config: Learning
 ) -> Trained:
     folder, inputs = table.work.new_folder("train"), (table, splits, encoder, embedded, config)
     started, contest, trials = time.monotonic(), _contest(*inputs), None
@@ -102,11 +102,11 @@ def train(
 def refit_champion(
     table: Table,
     splits: Splits,
-    first: Encoder,
+    first: Pretrained,
     trained: Trained,
-    refitted: Encoder,
+    refitted: Pretrained,
     embedded: Embedded,
-    config: RunConfig,
+    config: Learning,
 ) -> Champion:
     """Fit the champion on every labelled row, with the choices that it made on validation rows."""
     earlier, boosting = trained.load(first), Boosting(**trained.evaluation.boosting)
@@ -123,9 +123,9 @@ def refit_champion(
 def try_candidate(
     table: Table,
     splits: Splits,
-    encoder: Encoder,
+    encoder: Pretrained,
     embedded: Embedded,
-    config: RunConfig,
+    config: Learning,
     candidate: Candidate,
     folder: Path,
     seconds: float,
@@ -151,7 +151,7 @@ def _read_trial(draft: Path, model: FeatureModel) -> Trial:
 
 
 def _contest(
-    table: Table, splits: Splits, encoder: Encoder, embedded: Embedded, config: RunConfig
+    table: Table, splits: Splits, encoder: Pretrained, embedded: Embedded, config: Learning
 ) -> Contest:
     rows, features = _stored_sample(table, splits, encoder, embedded, config)
     codes = splits.codes[splits.in_sample]
@@ -159,7 +159,7 @@ def _contest(
 
 
 def _stored_sample(
-    table: Table, splits: Splits, encoder: Encoder, embedded: Embedded, config: RunConfig
+    table: Table, splits: Splits, encoder: Pretrained, embedded: Embedded, config: Roles
 ) -> tuple[Rows, Features]:
     """Read the learned columns back from their files, so that we evaluate what we publish."""
     rows, model = splits.sample(table, config), encoder.model

@@ -4,8 +4,8 @@ import json
 import logging
 from dataclasses import asdict, dataclass
 
+from latentab.base.errors import InputError
 from latentab.config import RunConfig
-from latentab.errors import InputError
 from latentab.feature_store.layout import SUITE
 from latentab.feature_store.manifest import ValidationRecord
 from latentab.inspection.entities import find_repeated_entity

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
+from latentab.base.errors import InputError, quoted
 from latentab.data.identity import row_hashes
 from latentab.data.kinds import as_number, as_text, kind_of
-from latentab.data.spelling import folded, in_own_type, respelled, zone_note
-from latentab.errors import InputError, quoted
+from latentab.data.spelling import in_own_type, normalised, respelled, zone_note
 from latentab.feature_store.layout import VersionFolder
 from latentab.readers.source import Source, open_source
 
@@ -93,10 +93,10 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     if kind == "text":
         values = values.cast(pl.String) if kind_of(values.dtype) == "text" else as_text(values)
     elif kind_of(values.dtype) == "text" and (dtype.is_integer() or dtype.is_decimal()):
-        exact = folded(values).cast(dtype, strict=False)  # long ones would not survive a float
+        exact = normalised(values).cast(dtype, strict=False)  # long ones would not survive a float
         is_exact = as_number(exact).equals(as_number(values)) if dtype.is_decimal() else True
         values = (
-            exact if is_exact and exact.count() == folded(values).count() else as_number(values)
+            exact if is_exact and exact.count() == normalised(values).count() else as_number(values)
         )
     elif kind_of(values.dtype) == "text" or kind == kind_of(values.dtype) == "datetime":
         given, values = values, in_own_type(values, str(dtype))

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentab.config import RunConfig
-from latentab.errors import InputError, quoted
-from latentab.pipeline.stored.changes import Changes
+from latentab.base.errors import InputError, quoted
+from latentab.config import Roles
+from latentab.pipeline.stored.changes import LEFT_OUT, Changes
 from latentab.preprocessing.columns import feature_names
 from latentab.readers.source import Source
 
 
-def holds_only_labels(given: Source, config: RunConfig, stored: Sequence[str]) -> bool:
+def holds_only_labels(given: Source, config: Roles, stored: Sequence[str]) -> bool:
     """Whether the rows have the target but none of the features among the ``stored`` columns."""
     features = set(feature_names(list(stored), config)) - set(config.stored_key)
     has_target = config.target is not None and config.target in given.schema
@@ -32,4 +32,4 @@ def without_unmatched(changes: Changes, key: list[str], warn: Callable[[str], No
         f"{changes.n_added:,} labels match {problem}, and are left out. Send them again once their "
         "rows are in the store."
     )
-    return replace(changes, added=np.zeros_like(changes.added))
+    return replace(changes, places=np.where(changes.added, LEFT_OUT, changes.places))

@@ -10,6 +10,9 @@ import polars as pl
 from latentab.data.identity import KEY
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import scan, scan_in_place
+from latentab.pipeline.stored.changes import NEW, Changes
+from latentab.pipeline.stored.column_types import Types, in_stored_types
+from latentab.readers.source import Source, open_source
 
 STAMP = [*KEY, "_written_at"]
 
@@ -26,21 +29,26 @@ def ahead_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> tuple[np.ndarray, np.n
     return was.is_null().to_numpy(), (both["_written_at"] > was).fill_null(False).to_numpy()
 
 
-def newest_rows(source: Version, rival: Version | None) -> Iterator[pl.DataFrame]:
-    """Yield the rows of both versions, each key in the state that was written last."""
+def ahead_in(rival: Version | None, source: Version, types: Types, scratch: Path) -> Changes:
+    """Return, as changes to ``source``, the rows that ``rival`` has alone or in a later state."""
     if rival is None:
-        yield from (scan([part]).collect() for part in source.parts)
-        return
+        none = Source.of(pl.DataFrame(schema=types), source.manifest.label)
+        return Changes(none, np.zeros(0, int), np.zeros(0, bool), [])
     ours, theirs = stamps(source), stamps(rival)
     if rival.manifest.made_by == "run" and (read_at := rival.manifest.read_at):
         # A run stamps its rows after training, but knows of no correction since it read them.
         theirs = theirs.with_columns(
             pl.col("_written_at").clip(None, datetime.fromisoformat(read_at))
         )
-    wins = np.logical_or(*ahead_of(theirs, ours))
-    beaten = ~ahead_of(ours, theirs.filter(wins))[0]
-    yield from _marked(source.parts, ~beaten)
-    yield from _marked(rival.parts, wins)
+    numbered = ours.select(*KEY, place=pl.int_range(pl.len()))
+    places = theirs.join(numbered, on=KEY, how="left", maintain_order="left")["place"].fill_null(
+        NEW
+    )
+    rows = open_source(rival.data, label=source.manifest.label)
+    given = in_stored_types(
+        rows.only([name for name in types if name in rows.schema]), types, scratch
+    )
+    return Changes(given, places.to_numpy(), ahead_of(theirs, ours)[1], [])
 
 
 def earlier_rows(versions: Sequence[Version], kept: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -52,12 +60,3 @@ def earlier_rows(versions: Sequence[Version], kept: pl.DataFrame) -> Iterator[pl
         if len(own):
             known = pl.concat([known, own[STAMP]])
             yield scan([part]).collect()[own["row"]]
-
-
-def _marked(parts: Sequence[Path], mask: np.ndarray) -> Iterator[pl.DataFrame]:
-    start = 0
-    for part in parts:
-        rows = scan([part])
-        own = mask[start : (start := start + rows.select(pl.len()).collect().item())]
-        if own.any():
-            yield rows.collect().filter(own)

@@ -6,8 +6,10 @@ from pathlib import Path
 import polars as pl
 from pyarrow import parquet
 
+from latentab.feature_store.files import share
 from latentab.feature_store.scanning import scan
 from latentab.pipeline.state.scratch import unique_name
+from latentab.pipeline.stored.column_types import Types, retyped
 
 # So many small files at the end of a version are merged, or frequent updates would pile them up.
 _MAX_SMALL_PARTS, _SMALL_PART_BYTES = 32, 2**20
@@ -25,9 +27,17 @@ class Parts:
         self._count += 1
         return self._folder / f"{self._token}-{self._count - 1:06}.parquet"
 
-    def write(self, rows: pl.DataFrame) -> None:
-        for part in rows.iter_slices(self._most_rows or max(len(rows), 1)):
-            part.write_parquet(self.next())
+    def write(self, rows: pl.DataFrame, whole: bool = False) -> None:
+        for part in rows.iter_slices(self._most_rows) if self._most_rows and not whole else [rows]:
+            if len(part):
+                part.write_parquet(self.next())
+
+    def carry(self, part: Path, types: Types) -> None:
+        """Share a file of an earlier version, unless one of its columns gets a new type."""
+        if scan([part]).collect_schema().items() >= types.items():
+            share(part, self.next())
+        else:
+            self.write(retyped(scan([part]).collect(), types), whole=True)
 
     def take(self, draft: Path) -> None:
         """Move a finished file in."""

@@ -3,24 +3,20 @@
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import Roles
 from latentab.data.identity import lasting_columns, loose_hashes
 from latentab.feature_store.layout import Version
+from latentab.formats.tables import learned_keys
 from latentab.readers.source import Source, open_source
 
 
 def learned_from(version: Version, stored: pl.DataFrame) -> np.ndarray:
     """Return a mask of the version's own rows whose labels trained its models or stopped them."""
-    if version.learned_keys.exists():
-        # An update asks once for each file that it changes. numpy would sort the keys each time.
-        return stored["_key"].is_in(pl.Series(np.load(version.learned_keys)).implode()).to_numpy()
-    # Without that record, assume that every label was there at the time of training.
-    manifest, split = version.manifest, stored["_split"]
-    used = split != "new" if manifest.encoder.refitted else split.is_in(["train", "validation"])
-    return (used & stored.get_column(str(manifest.settings.target)).is_not_null()).to_numpy()
+    # An update asks once for each file that it changes. numpy would sort the keys each time.
+    return stored["_key"].is_in(pl.Series(learned_keys(version)).implode()).to_numpy()
 
 
-def seen_by(version: Version, table: Source, config: RunConfig) -> np.ndarray:
+def seen_by(version: Version, table: Source, config: Roles) -> np.ndarray:
     """Return a mask of the rows of another table that the version has learned from."""
     manifest, theirs = version.manifest, version.manifest.settings
     shared = set(manifest.columns.source) & set(table.schema)

@@ -9,19 +9,17 @@ import polars as pl
 
 from latentab.config import RunConfig
 from latentab.data.identity import KEY, batch_hashes, key_columns, with_copies
-from latentab.feature_store.files import share
 from latentab.feature_store.layout import VersionFolder
-from latentab.feature_store.scanning import scan
 from latentab.pipeline.state.result import StepResult, files_in_step
 from latentab.pipeline.steps.embed import stored_rows
 from latentab.pipeline.stored.absent import with_absent_places
-from latentab.pipeline.stored.changes import replaced, stored_among, widened
-from latentab.pipeline.stored.column_types import retyped
+from latentab.pipeline.stored.changes import stored_among
+from latentab.pipeline.stored.merging import merge
 from latentab.pipeline.stored.parts import Parts
 from latentab.pipeline.stored.seen_rows import learned_from
 from latentab.pipeline.stored.twins import folds_of_added
 from latentab.pipeline.update.match import Matched
-from latentab.pipeline.update.read import Batch
+from latentab.pipeline.update.read import Arrival
 from latentab.readers.source import blaming
 from latentab.validation.drift import SAMPLE_ROWS
 
@@ -43,85 +41,61 @@ class Written(StepResult):
         return _read(self.folder / _LABELLED)
 
 
-def embed(batch: Batch, matched: Matched, config: RunConfig) -> Written:
-    folder = batch.work.new_folder("embed")
-    writer = _Writer(batch, matched, config, files_in_step(folder))
-    with blaming(batch.label):
-        writer.revise()
-        writer.append()
+def embed(arrival: Arrival, matched: Matched, config: RunConfig) -> Written:
+    folder = arrival.work.new_folder("embed")
+    writer = _Writer(arrival, matched, config, files_in_step(folder))
+    with blaming(arrival.label):
+        writer.write()
     for name, frames in ((_SAMPLE, writer.samples), (_LABELLED, writer.labelled)):
         if frames:
             pl.concat(frames).write_parquet(folder / name, compression="lz4")
-    return Written(batch.work, folder, [], writer.n_non_finite / max(writer.n_rows, 1))
+    return Written(arrival.work, folder, [], writer.n_non_finite / max(writer.n_rows, 1))
 
 
 class _Writer:
     def __init__(
-        self, batch: Batch, matched: Matched, config: RunConfig, files: VersionFolder
+        self, arrival: Arrival, matched: Matched, config: RunConfig, files: VersionFolder
     ) -> None:
-        self.base, self.model, self.config = batch.base, batch.loaded.model, config
+        self.base, self.model, self.config = arrival.base, arrival.loaded.model, config
         self.changes, self.types = matched.changes, matched.types
-        stored = scan(self.base.parts).collect_schema()
-        # If a column's type changes, every file has to be written again.
-        self.new_types = {
-            name: dtype for name, dtype in self.types.items() if dtype != stored[name]
-        }
         self.data = Parts(files.data, config.rows_per_file)
         self.superseded = Parts(files.superseded, config.rows_per_file)
         self.now, self.n_rows = datetime.now(UTC), self.changes.n_added + self.changes.n_changed
         self.samples: list[pl.DataFrame] = []
         self.labelled: list[pl.DataFrame] = []
         self.n_non_finite, self.labels_only = 0, matched.labels_only
-        self.needs = list(batch.loaded.needs)
+        self.needs = list(arrival.loaded.needs)
 
-    def revise(self) -> None:
-        """Carry the stored rows over, replacing those that changed.
-
-        A changed row keeps its split and fold, so a training row is still embedded by the model
-        that never saw its label.
-        """
-        keep = self.config.keep_superseded
-        for part in self.base.superseded_parts if keep else ():
-            self._carry(part, self.superseded.next())
-        touched = set(self.changes.places["part"].unique())
-        for position, part in enumerate(self.base.parts):
-            if position not in touched:
-                self._carry(part, self.data.next())
-                continue
-            old = retyped(scan([part]).collect(), self.new_types)
-            places, rows = self.changes.in_part(position, old[:, : len(self.types)])
-            if self.labels_only:
-                fresh = rows.hstack(old[places][:, rows.width :]).with_columns(_written_at=self.now)
-            else:
-                fresh = self._embedded(rows, old[places].select(*KEY, "_split", "_fold"))
-            self._keep_labelled(fresh, old[places])
-            replaced(old, places, fresh).write_parquet(self.data.next())
-            if keep:
-                old[places].write_parquet(self.superseded.next())
+    def write(self) -> None:
+        for part in self.base.superseded_parts if self.config.keep_superseded else ():
+            self.superseded.carry(part, self.types)
+        self.unplaced = self._ledger() if self.changes.n_added else pl.DataFrame()
+        merge(self.base, self.changes, self.types, self.data, self._finished)
         self.superseded.merge_small()
+        if self.changes.n_added:
+            self.data.merge_small()
 
-    def append(self) -> None:
-        if not self.changes.n_added:
-            return
-        ledger, start = self._ledger(), 0
-        for rows in self.changes.given.marked_batches(self.changes.added):
-            if len(rows):
-                stored = self._embedded(widened(rows, self.types), ledger.slice(start, len(rows)))
-                self._keep_labelled(stored, None)
-                self.data.write(stored)
-                start += len(rows)
-        self.data.merge_small()
-
-    def _carry(self, part: Path, target: Path) -> None:
-        if self.new_types:
-            retyped(scan([part]).collect(), self.new_types).write_parquet(target)
+    def _finished(self, rows: pl.DataFrame, before: pl.DataFrame | None) -> pl.DataFrame:
+        """A changed row keeps its split and fold, so a training row is still embedded by the model
+        that never saw its label."""
+        if before is None:
+            stored, self.unplaced = (
+                self._embedded(rows, self.unplaced[: len(rows)]),
+                self.unplaced[len(rows) :],
+            )
+        elif self.labels_only:
+            stored = rows.hstack(before[:, rows.width :]).with_columns(_written_at=self.now)
         else:
-            share(part, target)
+            stored = self._embedded(rows, before.select(*KEY, "_split", "_fold"))
+        if before is not None and self.config.keep_superseded:
+            self.superseded.write(before, whole=True)
+        self._keep_labelled(stored, before)
+        return stored
 
     def _ledger(self) -> pl.DataFrame:
         """Return the added rows' keys, splits and folds."""
-        given, added = self.changes.given, self.changes.added
-        sent = [name for name in self.base.manifest.columns.source if name in given.schema]
+        sent, added = self.changes.sent, self.changes.added
+        given = self.changes.given.only(sent)
         own = batch_hashes(given.marked_batches(added, key_columns(self.config, sent)))
         earlier = stored_among(self.base, own, [])["_key"].to_numpy().view(np.uint64)
         keys = with_copies(np.concatenate([earlier, own])).tail(len(own))

@@ -1,33 +1,40 @@
-"""The match step: derive the incoming rows' columns, and find which rows are new or changed."""
+"""The match step: find the rows that are new or changed, or that a change in the inputs reaches."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError, quoted
+from latentab.config import Roles
+from latentab.data.identity import row_hashes
 from latentab.data.kinds import as_text
 from latentab.data.target import Target
+from latentab.derived.groups import missing_members, with_sizes
+from latentab.derived.history.fitted import History
+from latentab.derived.reach import reached, with_their_groups
 from latentab.derived.rows import DerivedRows
-from latentab.errors import InputError, quoted
+from latentab.feature_store.manifest import InputRecord
 from latentab.pipeline.request import check_text
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
-from latentab.pipeline.stored.changes import Changes
+from latentab.pipeline.stored.changes import NEW, Changes
 from latentab.pipeline.stored.column_types import in_stored_types, outgrown_types
-from latentab.pipeline.stored.history import merged_rows
 from latentab.pipeline.stored.labels import without_unmatched
-from latentab.pipeline.update.read import Batch, Unchanged
-from latentab.readers.source import Source, blaming
+from latentab.pipeline.stored.merging import overlaid, replaced, rows_at, widened
+from latentab.pipeline.update.read import Arrival, Unchanged
+from latentab.readers.source import Source, blaming, open_source
+
+log = logging.getLogger("latentab")
 
 
 @dataclass(frozen=True)
 class Matched(StepResult):
     changes: Changes
     types: dict[str, pl.DataType]
-    """As for ``Batch``, now that the derived columns are known too."""
-    derivation: dict[str, Any] | None
+    """As for ``Arrival``, now that the derived columns are known too."""
+    inputs: list[InputRecord]
     labels_only: bool
     """Whether nothing but labels changes, so that no row needs to be embedded."""
     silences: dict[str, float]
@@ -35,75 +42,112 @@ class Matched(StepResult):
     n_same: int
 
 
-def match(batch: Batch, config: RunConfig) -> Matched | Unchanged:
-    """Return ``Unchanged`` if the version has these rows already, and the same side tables."""
-    base, loaded, warn = batch.base, batch.loaded, Warnings()
-    folder, derivation = batch.work.new_folder("match"), batch.loaded.derivation
-    whole = _affects_other_rows(batch, warn)
-    labels_only, table, silences = batch.labels_only and not whole, batch.source, {}
-    with blaming(batch.label):
-        if not batch.labels_only and (problem := derivation.missing_members(batch.source)):
-            raise InputError(f"{problem} If members have really gone, use run.")
-        if whole:
-            table, n_same = _with_stored_rows(batch, config, folder / "merged", warn)
-            derivation = derivation.without_own_past()
-        if not labels_only:
-            derived = DerivedRows.replayed(derivation, table, warn)
-            derived.check_groups(config.target, warn)
-            for history in derivation.histories if batch.has_new_tables else ():
-                if not history.is_own_past:
-                    history.matched_share(history.place(derived.members), batch.label)
-            derivation, table, silences = (
-                derived.derivation,
-                derived.one_per_group(),
-                derived.silences(),
-            )
-        types = batch.types | outgrown_types(base, batch.types, table)
-        given = in_stored_types(table, types, folder / "typed")
-        changes = Changes.find(
-            base,
-            given,
-            config.stored_key,
-            base.manifest.columns.source,
-            batch.append and not whole,
-        )
-        n_same = n_same if whole else changes.n_same
-        if labels_only:
-            changes = without_unmatched(changes, config.stored_key, warn)
-        if not (changes.n_added or changes.n_changed or batch.has_new_tables):
+def match(arrival: Arrival, roles: Roles) -> Matched | Unchanged:
+    """Return ``Unchanged`` if the version has these rows already, and the same inputs."""
+    base, derivation, warn = arrival.base, arrival.loaded.derivation, Warnings()
+    folder, source, inputs = arrival.work.new_folder("match"), arrival.source, arrival.inputs
+    has_own_past = any(history.is_own_past for history in derivation.histories)
+    labels_only = arrival.labels_only and not (has_own_past or arrival.has_new_inputs)
+    types, derived = arrival.types, None
+    with blaming(arrival.label):
+        if not arrival.labels_only:
+            if problem := missing_members(inputs, source, derivation.grouped_by):
+                raise InputError(f"{problem} If members have really gone, use run.")
+            if derivation.group:
+                derived = _collapsed(arrival, roles, warn)
+                types = types | outgrown_types(base, types, source := derived.one_per_group())
+                source = in_stored_types(source, types, folder / "typed")
+        changes = Changes.find(base, source, roles.stored_key, arrival.append)
+        n_same = changes.n_same
+        if arrival.labels_only:
+            changes = without_unmatched(changes, roles.stored_key, warn)
+        if derivation and not (derivation.group or labels_only):
+            changes, derived, types = _derived(arrival, changes, folder, warn)
+        if not (changes.n_added or changes.n_changed or arrival.has_new_inputs):
             return Unchanged(n_same)
-        _check_labels(loaded.model.target, batch.source, warn)
-        if not labels_only:
-            check_text(given, loaded.model.preprocessor.columns.names)
-    derivation.save(files_in_step(folder).derived)
-    described = derivation.describe() if derivation else None
+        _check_labels(arrival.loaded.model.target, arrival.source, warn)
+        if not arrival.labels_only:
+            check_text(arrival.source, arrival.loaded.model.preprocessor.columns.names)
+    inputs = derived.inputs if derived else inputs
+    if not arrival.labels_only:
+        inputs = with_sizes(inputs, arrival.source, derivation.grouped_by)
+    derivation.save(files := files_in_step(folder))
+    inputs.save(files)
+    records, silences = inputs.records(arrival.loaded.inputs), derived.silences() if derived else {}
     return Matched(
-        batch.work, folder, warn, changes, types, described, labels_only, silences, n_same
+        arrival.work, folder, warn, changes, types, records, labels_only, silences, n_same
     )
 
 
-def _affects_other_rows(batch: Batch, warn: Warnings) -> bool:
-    """Whether the derived columns of stored rows that were not sent must be made again."""
-    derivation = batch.loaded.derivation
-    if batch.has_new_tables and derivation.group:
+def _collapsed(arrival: Arrival, roles: Roles, warn: Warnings) -> DerivedRows:
+    if arrival.has_new_inputs:
         warn(
             "a side table has changed, but only the groups that were sent get its new values, "
             "since the store does not hold the other groups' members."
         )
-        return False
-    return batch.has_new_tables or any(history.is_own_past for history in derivation.histories)
+    derived = DerivedRows.of(arrival.loaded.derivation, arrival.source, arrival.inputs, warn)
+    derived.check_groups(roles.target, warn)
+    return derived
 
 
-def _with_stored_rows(
-    batch: Batch, config: RunConfig, folder: Path, warn: Warnings
-) -> tuple[Source, int]:
-    """Return the source columns of every row that the new version will hold, and ``n_same``."""
-    names = batch.base.manifest.columns.source
-    changes = Changes.find(batch.base, batch.source, config.stored_key, names, batch.append)
-    if batch.labels_only:
-        changes = without_unmatched(changes, config.stored_key, warn)
-    types = {name: batch.types[name] for name in names}
-    return merged_rows(batch.base, changes, types, folder), changes.n_same
+def _derived(
+    arrival: Arrival, changes: Changes, folder: Path, warn: Warnings
+) -> tuple[Changes, DerivedRows, dict[str, pl.DataType]]:
+    """Derive the columns of the rows that may differ, and return the changes with those."""
+    base, derivation, before = arrival.base, arrival.loaded.derivation, arrival.loaded.inputs
+    stored, names = open_source(base.data), base.manifest.columns.source
+    types, marked = {name: arrival.types[name] for name in names}, np.zeros(stored.n_rows, bool)
+    # A group comes whole, so its rows that have not changed are needed too.
+    is_sent = (
+        changes.places >= 0
+        if derivation.grouped_by and not arrival.labels_only
+        else changes.differs
+    )
+    sent, given = changes.places[is_sent], changes.given.take(is_sent)
+    added, marked[sent] = _added(changes, types, folder / "added"), True
+    more = reached(derivation, before, arrival.inputs, stored) | (marked & arrival.labels_only)
+    while True:  # a row's new flag or own past reaches further rows in turn
+        marked |= with_their_groups(derivation, more, stored)
+        old = rows_at(base, places := np.flatnonzero(marked), arrival.types)
+        rows, own = old[:, : len(names)], places.searchsorted(sent)
+        rows = replaced(rows, own, overlaid(rows[own], given))
+        both = replace(
+            added, rows=pl.concat([rows.lazy(), added.rows]), n_rows=len(rows) + added.n_rows
+        )
+        derived = DerivedRows.begun(
+            derivation, both, arrival.inputs, (notes := list[str]()).append, Source.of(old, "")
+        )
+        if not (
+            more := reached(derivation, arrival.inputs, derived.inputs, stored) & ~marked
+        ).any():
+            break
+    for note in notes:
+        warn(note)
+    _check_logs(arrival, derived, stored, warn)
+    log.info("Computing the derived columns of %s rows", f"{both.n_rows:,}")
+    table = (derived := derived.finished()).members
+    all_types = arrival.types | outgrown_types(base, arrival.types, table)
+    table = in_stored_types(table, all_types, folder / "typed")
+    now = table.rows.head(len(old)).collect()
+    differs = np.append(row_hashes(now) != row_hashes(old), np.zeros(added.n_rows, bool))
+    places = np.append(places, np.full(added.n_rows, NEW))
+    return Changes(table, places, differs, changes.sent), derived, all_types
+
+
+def _added(changes: Changes, types: dict[str, pl.DataType], folder: Path) -> Source:
+    folder.mkdir()
+    for position, rows in enumerate(changes.given.marked_batches(changes.added)):
+        widened(rows, types).write_parquet(folder / f"{position:06}.parquet", compression="lz4")
+    return open_source(folder, label=changes.given.label)
+
+
+def _check_logs(arrival: Arrival, derived: DerivedRows, stored: Source, warn: Warnings) -> None:
+    for definition in (own for own in derived.derivation.histories if not own.is_own_past):
+        history = History(definition, arrival.inputs)
+        before = arrival.loaded.inputs.of(definition.input)
+        history.check_events(history.log.differences(before), warn)
+        if history.log.origin != before.origin:
+            history.matched_share(definition.place(stored), arrival.label)
 
 
 def _check_labels(target: Target | None, given: Source, warn: Warnings) -> None:

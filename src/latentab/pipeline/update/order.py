@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from latentab.config import RunConfig, step_name
+from latentab.config import Roles
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.publishing import ConflictError
 from latentab.feature_store.state import State
 from latentab.pipeline.forgetting.scrubbing import Scrubber
 from latentab.pipeline.forgetting.traces import Traces
-from latentab.pipeline.request import config_for
+from latentab.pipeline.request import SOURCE_SETTINGS, config_for
 from latentab.pipeline.state.pending import Pending, changing_pending
 from latentab.pipeline.state.work import Work, publishing_work
 from latentab.pipeline.steps.announce import announce
@@ -82,13 +82,14 @@ def update(
     }
 
 
-def refresh_overrides(feature_set: FeatureSet, config: RunConfig) -> dict[str, Any]:
+def refresh_overrides(feature_set: FeatureSet, config: Roles) -> dict[str, Any]:
     """Return the settings that a refresh takes from its config, and not from the version."""
-    known = {step_name(step) for step in feature_set.find(None).manifest.settings.derive}
+    known = {name for name, _ in feature_set.find(None).manifest.settings.source_steps}
     tables = {
-        f"derive.{step_name(step)}.table": step["table"]
-        for step in config.derive
-        if step.get("table") and step_name(step) in known
+        f"derive.{name}.{key}": value
+        for name, step in config.source_steps
+        for key, value in step.model_dump(include={*SOURCE_SETTINGS}).items()
+        if name in known and value
     }
     return config.model_dump(mode="json", include={"append", "csv", "device", "monitor"}) | tables
 
@@ -99,12 +100,12 @@ def _publish_changes(
     """Return the new version's number, if there is one, and how many rows were stored already."""
     base = _current_without_deleted(work)
     config = config_for(base.manifest, data, overrides, monitored=True)
-    if isinstance(batch := step(read)(work, base, config, overrides), Unchanged):
+    if isinstance(arrival := step(read)(work, base, config, overrides), Unchanged):
         if config.append and not config.stored_key:
             log.warning("these files are what version %d was given, so none is added.", base.number)
-        return None, batch.n_same
-    validated = step(validate)(batch, config, batch.labels_only)
-    matched = step(match)(batch, config)
+        return None, arrival.n_same
+    validated = step(validate)(arrival, config, arrival.labels_only)
+    matched = step(match)(arrival, config)
     if matched.n_same and not config.stored_key:
         log.info(
             "%s rows equal stored ones, and count as sent again. If they are new, use --append.",
@@ -112,15 +113,15 @@ def _publish_changes(
         )
     if isinstance(matched, Unchanged):
         return None, matched.n_same
-    written = step(embed)(batch, matched, config)
-    monitored = step(monitor)(batch, matched, written, config)
-    staged = step(stage)(batch, validated, matched, written, monitored)
-    tracked = step(track)(batch, staged)
+    written = step(embed)(arrival, matched, config)
+    monitored = step(monitor)(arrival, matched, written, config)
+    staged = step(stage)(arrival, validated, matched, written, monitored)
+    tracked = step(track)(arrival, staged)
     if scheduled and monitored.wants_retrain:
         # Before publishing, since the next refresh will find no new rows and measure no drift.
         with changing_pending(work.feature_set) as pending:
             pending.retrain_wanted = True
-    return step(publish)(batch, staged, tracked), matched.n_same
+    return step(publish)(arrival, staged, tracked), matched.n_same
 
 
 def _current_without_deleted(work: Work) -> Version:

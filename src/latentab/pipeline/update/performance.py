@@ -6,25 +6,25 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.config import Learning
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
 from latentab.evaluation.intervals import metric_interval
 from latentab.feature_store.manifest import Performance
 from latentab.models.metrics import METRICS, choose_metric
 from latentab.pipeline.stored.weights import MIN_ROWS, usable_weights
-from latentab.pipeline.update.read import Batch
+from latentab.pipeline.update.read import Arrival
 from latentab.report.numbers import score
 
 
 def measure_performance(
-    batch: Batch, labelled: pl.DataFrame | None, config: RunConfig
+    arrival: Arrival, labelled: pl.DataFrame | None, config: Learning
 ) -> Performance | None:
     """Return None if the rows are too few for an interval, or the metric is undefined on them."""
-    evaluation = batch.base.manifest.evaluation
+    evaluation = arrival.base.manifest.evaluation
     if labelled is None or len(labelled) < MIN_ROWS or evaluation is None:
         return None
-    champion, target = batch.loaded.champion, batch.loaded.model.target
+    champion, target = arrival.loaded.champion, arrival.loaded.model.target
     assert champion is not None
     assert target is not None
     rows = Rows.of(labelled, usable_weights(labelled, config), target)

@@ -1,4 +1,4 @@
-"""The read step: copy the incoming rows, in the columns and types that the version stores."""
+"""The read step: pin the logs and side tables, and copy the rows in the version's own types."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from typing import Any
 
 import polars as pl
 
+from latentab.applying.loaded_version import LoadedVersion
 from latentab.config import RunConfig
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import scan
-from latentab.loaded_version import LoadedVersion
+from latentab.inputs.collection import PinnedInputs
+from latentab.inputs.pinning import pin
 from latentab.pipeline.forgetting.incoming import without_deleted
-from latentab.pipeline.request import load_version, open_input, replaced_tables
+from latentab.pipeline.request import load_version, open_input
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.snapshot import InputCopy, copy_input
@@ -22,12 +24,14 @@ from latentab.pipeline.stored.column_types import (
     outgrown_types,
     without_extras,
 )
+from latentab.pipeline.stored.inputs import as_now, since
 from latentab.pipeline.stored.labels import holds_only_labels
-from latentab.readers.source import blaming, fingerprint_of
+from latentab.readers.fetching import fingerprint_of
+from latentab.readers.source import blaming
 
 
 @dataclass(frozen=True)
-class Batch(InputCopy):
+class Arrival(InputCopy):
     base: Version
     """The version that the rows are added to."""
     loaded: LoadedVersion
@@ -35,8 +39,9 @@ class Batch(InputCopy):
     """The types in which the new version will store the source and derived columns."""
     labels_only: bool
     """Whether the rows have only a key and a label, which is added to a stored row."""
-    has_new_tables: bool
-    """Whether a side table or a log differs from the version's. ``loaded`` has the new ones."""
+    inputs: PinnedInputs
+    """As they are now. ``loaded`` has the version's."""
+    has_new_inputs: bool
     deleted_digest: str | None
     append: bool
     """As in the config, unless the version was given these very files."""
@@ -52,23 +57,19 @@ class Unchanged:
 
 def read(
     work: Work, base: Version, config: RunConfig, overrides: Mapping[str, Any]
-) -> Batch | Unchanged:
-    """Return ``Unchanged`` if the version was made from the same files, read in the same way.
-
-    Side tables and logs are read again, as they are now.
-    """
+) -> Arrival | Unchanged:
+    """Return ``Unchanged`` if the version was made from the same files, read in the same way."""
     manifest = base.manifest
     source, deleted = open_input(config, manifest.types), Deleted.of(work.feature_set)
     base.check()
     loaded, folder, warn = load_version(base, config), work.new_folder("read"), Warnings()
-    saved, same_deleted = loaded.derivation, manifest.deleted == deleted.digest
-    paths = dict.fromkeys(saved.table_places) | replaced_tables(config, overrides)
-    fresh = saved.reread(paths, folder, warn, anew=not same_deleted)
-    loaded.derivation = fresh.without(deleted, folder / "kept")
-    has_new_tables = not loaded.derivation.has_tables_of(saved)
-    read_alike = config.csv == manifest.settings.csv and not has_new_tables and same_deleted
+    known, scratch = since(base, deleted, folder / "kept"), folder / "pinning"
+    wanted = as_now(loaded.derivation.sources, known.inputs, config, overrides)
+    inputs = pin(wanted, known, scratch, warn).with_gathered(known.inputs)
+    has_new_inputs = inputs.differs_from(loaded.inputs)
+    read_alike = config.csv == manifest.settings.csv and manifest.deleted == deleted.digest
     is_resent = fingerprint_of(source.files) == manifest.data.fingerprint
-    if read_alike and is_resent:
+    if read_alike and is_resent and not has_new_inputs:
         return Unchanged(without_deleted(source, deleted).n_rows)
     stored = scan(base.parts).collect_schema()
     types = {name: stored[name] for name in (*manifest.columns.source, *manifest.columns.derived)}
@@ -85,5 +86,12 @@ def read(
         types |= outgrown_types(base, types, source)
         source = in_stored_types(source, types, folder / "typed")
     data = copy_input(without_deleted(source, deleted), config, folder)
-    state = types, labels_only, has_new_tables, deleted.digest, config.append and not is_resent
-    return Batch(work, folder, warn, config.data, data, base, loaded, *state)
+    state = (
+        types,
+        labels_only,
+        inputs,
+        has_new_inputs,
+        deleted.digest,
+        config.append and not is_resent,
+    )
+    return Arrival(work, folder, warn, config.data, data, base, loaded, *state)

@@ -10,18 +10,18 @@ from latentab.pipeline.steps.validate import Validated
 from latentab.pipeline.update.embed import Written
 from latentab.pipeline.update.match import Matched
 from latentab.pipeline.update.monitor import Monitored
-from latentab.pipeline.update.read import Batch
+from latentab.pipeline.update.read import Arrival
 
 # The report plots these. MLflow keeps them all.
-_MAX_HISTORY = 100
+_MAX_SCORES = 100
 
 
 def stage(
-    batch: Batch, validated: Validated, matched: Matched, written: Written, monitored: Monitored
+    arrival: Arrival, validated: Validated, matched: Matched, written: Written, monitored: Monitored
 ) -> Staged:
     """The encoder and the models are those of the version that is updated."""
-    base, manifest, changes = batch.base, batch.base.manifest, matched.changes
-    files = files_in_step(folder := batch.work.new_folder("stage"))
+    base, manifest, changes = arrival.base, arrival.base.manifest, matched.changes
+    files = files_in_step(folder := arrival.work.new_folder("stage"))
     for result in (validated, matched, written):
         share_folder(result.files.path, files.path)
     share_fitted(base, files)
@@ -29,33 +29,34 @@ def stage(
     split = manifest.split.replace(rows=counts)
     if base.absent_folds.exists():  # some of the added rows may have their old split
         split = counted(manifest, files)["split"]
-    history = [*manifest.performance_history, *filter(None, [monitored.performance])]
+    series = [*manifest.performance_history, *filter(None, [monitored.performance])]
     description = successor_of(manifest, "update").replace(
-        deleted=batch.deleted_digest,
+        deleted=arrival.deleted_digest,
         n_rows=manifest.n_rows + changes.n_added,
         types=manifest.types | {name: str(dtype) for name, dtype in matched.types.items()},
-        data=batch.data.replace(added=changes.n_added, changed=changes.n_changed),
+        data=arrival.data.replace(added=changes.n_added, changed=changes.n_changed),
         validation=validated.record,
-        derivation=matched.derivation,
+        derivation=derivation.describe() if (derivation := arrival.loaded.derivation) else None,
+        inputs=matched.inputs,
         split=split,
         monitor=monitored.readings,
         performance=monitored.performance,
-        performance_history=history[-_MAX_HISTORY:],
-        warnings=[*batch.warnings, *validated.warnings, *matched.warnings, *monitored.warnings],
+        performance_history=series[-_MAX_SCORES:],
+        warnings=[*arrival.warnings, *validated.warnings, *matched.warnings, *monitored.warnings],
     )
-    return Staged(batch.work, folder, [], description)
+    return Staged(arrival.work, folder, [], description)
 
 
-def track(batch: Batch, staged: Staged) -> TrackingRecord:
-    return track_successor(batch.work.home, staged.description, staged.files, batch.base)
+def track(arrival: Arrival, staged: Staged) -> TrackingRecord:
+    return track_successor(arrival.work.home, staged.description, staged.files, arrival.base)
 
 
-def publish(batch: Batch, staged: Staged, tracked: TrackingRecord) -> int:
+def publish(arrival: Arrival, staged: Staged, tracked: TrackingRecord) -> int:
     return publishing.publish(
-        batch.work.feature_set,
+        arrival.work.feature_set,
         staged.files,
         staged.description,
         tracked,
-        replaces=batch.base.number,
-        checked=[batch.base],
+        replaces=arrival.base.number,
+        checked=[arrival.base],
     )

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from latentab.errors import InputError
-from latentab.places import is_url, local_path
+from latentab.base.errors import InputError
+from latentab.places.paths import is_url, local_path
 
 STORE_VARIABLE = "LATENTAB_STORE"
 _LIBRARY_DEFAULTS = {

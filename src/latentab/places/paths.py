@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 
 _SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss")
 Place = str | os.PathLike[str]

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from latentab import budget
 from latentab.data.split import split_rows
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.evaluation.verdict import Lift
 from latentab.models.metrics import METRICS
+from latentab.runtime import budget
 from support import config_of, rows_of, table
 
 
@@ -47,7 +47,7 @@ def test_every_kind_of_model_stops_in_time_and_says_so(clock):
     with budget.allowing(1000):
         fitted, comparison = fit_and_compare(rows, split_rows(rows, config), config)
     assert 900 < clock.seconds < 1200
-    assert (fitted.history.cut_short, comparison.n_resamples) == (True, 200)
+    assert (fitted.trace.cut_short, comparison.n_resamples) == (True, 200)
     boosted = [t for t in comparison.trials if "boost" in t.predictor.candidate.model]
     assert all(trial.cut_short for trial in [*boosted, comparison.plain_raw])
     assert (

@@ -1,43 +1,46 @@
-"""A version's fitted parts in memory. Everything that applies a version to rows goes through it."""
+"""A version's fitted parts in memory."""
 
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from latentab.derived.base import Warn
 from latentab.derived.derivation import Derivation
-from latentab.derived.rows import DerivedRows
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.files import files_in
 from latentab.feature_store.layout import VersionFolder
+from latentab.inputs.collection import PinnedInputs
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import NETWORK_FILES
 from latentab.learned.scorer import SCORER_FILES
 from latentab.readers.source import Source
 
-# An MLflow model's files are the feature model's, with these two folders among them.
-_DERIVED, _PREDICTOR = "derived", "predictor"
+# An MLflow model's files are the feature model's, with this folder and the derivation among them.
+_PREDICTOR = "predictor"
 
 
 class LoadedVersion:
-    """The derivation, the feature model and the champion. Each is read when it is first used."""
+    """The derivation, its inputs, the feature model and the champion, each read when first used."""
 
-    def __init__(self, derived: Path, encoder: Path, champion: Path, device: str = "cpu") -> None:
-        self._derived, self._encoder, self._champion = derived, encoder, champion
-        self._device = device
+    def __init__(
+        self, files: VersionFolder, encoder: Path, champion: Path, device: str = "cpu"
+    ) -> None:
+        self._files, self._encoder, self._champion, self._device = files, encoder, champion, device
 
     @classmethod
     def of(cls, version: VersionFolder, device: str = "cpu") -> Self:
-        return cls(version.derived, version.encoder, version.champion, device)
+        return cls(version, version.encoder, version.champion, device)
 
     @classmethod
     def from_artifact(cls, folder: Path) -> Self:
-        """Open the files that ``artifact_files`` lists."""
-        return cls(folder / _DERIVED, folder, folder / _PREDICTOR)
+        return cls(VersionFolder(folder), folder, folder / _PREDICTOR)
 
     @cached_property
     def derivation(self) -> Derivation:
-        return Derivation.load(self._derived)
+        return Derivation.load(self._files)
+
+    @cached_property
+    def inputs(self) -> PinnedInputs:
+        return PinnedInputs.load(self._files)
 
     @cached_property
     def model(self) -> FeatureModel:
@@ -58,15 +61,12 @@ class LoadedVersion:
         for name in self.needs:
             given.require(name, f"which {label} needs")
 
-    def derive(self, given: Source, warn: Warn) -> DerivedRows:
-        return DerivedRows.replayed(self.derivation, given, warn)
-
     def artifact_files(self, predictor: Path | None) -> dict[str, Path]:
-        """Return, by name, the files of an MLflow model: the encoder, or else that predictor."""
+        """Return, by name, the fitted files of an MLflow model of the encoder or a predictor."""
         files = files_in(self._encoder)
         if predictor:
             candidate = Predictor.candidate_in(predictor)
             unused = NETWORK_FILES * candidate.is_raw + SCORER_FILES * (not candidate.needs_trees)
             files = {name: path for name, path in files.items() if not name.startswith(unused)}
             files |= {f"{_PREDICTOR}/{name}": path for name, path in files_in(predictor).items()}
-        return files | {f"{_DERIVED}/{n}": path for n, path in files_in(self._derived).items()}
+        return files

@@ -1,6 +1,6 @@
 """The package's exceptions and warnings, and helpers for writing and classifying errors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 from itertools import islice
@@ -8,6 +8,8 @@ from typing import Any, Self
 
 _NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "disk is full")
 _MLFLOW_HICCUPS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
+Warn = Callable[[str], None]
+"""Tells the user of something."""
 
 
 class InputError(ValueError):
@@ -39,6 +41,10 @@ class DamageError(InputError):
 
 class LeakWarning(UserWarning):
     """Features may leak labels or future events into a model that is trained on them."""
+
+
+def ignore(message: str) -> None:
+    """A ``Warn`` for work whose warnings are given elsewhere."""
 
 
 def quoted(values: Iterable[object], limit: int = 5) -> str:

@@ -1,13 +1,13 @@
-"""A shortcut for a few rows, for which polars' cost for each call would be most of the time.
+"""Turning a pandas or polars frame into a model's inputs.
 
-It takes only values that need no interpreting: plain numbers, and categories that are spelled
-exactly as in training. A column with anything else goes through ``Column``, as in any table.
+For a few rows, polars' cost for each call would be most of the time. So their plain numbers, and
+their categories that are spelled exactly as in training, are converted in Python.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -16,13 +16,14 @@ from latentab.data.identity import plain_hashes, row_hashes
 from latentab.encoders.inputs import MISSING, Inputs
 from latentab.preprocessing.columns import Column, Columns
 from latentab.preprocessing.doubts import Doubts
+from latentab.readers.frames import Table, as_frame, cells_of
 
-MAX_ROWS = 16
+_FEW = 16
 _EXACT, _EMPTY = 2**52, pl.DataFrame()
 
 
 @dataclass(frozen=True)
-class FewRows:
+class TypedRows:
     columns: Columns
     typed: Inputs
     plain: dict[str, list[Any]]
@@ -30,19 +31,19 @@ class FewRows:
     others: pl.DataFrame
 
     @classmethod
-    def read(
-        cls,
-        columns: Columns,
-        cells: Mapping[str, Sequence[Any]],
-        series: Callable[[str], pl.Series],
-    ) -> "FewRows":
-        """``cells`` has each column's values as Python objects, and ``series`` gives it whole."""
+    def read(cls, columns: Columns, table: Table, names: Sequence[str]) -> Self:
+        """``names`` are those of the table's columns."""
+        is_whole = len(distinct := set(names)) == len(names) and distinct.issuperset(columns.names)
+        if not (is_whole and 0 < len(table) <= _FEW):
+            frame = as_frame(table, names, set(columns.names))
+            return cls(columns, columns.transform(frame), {}, frame)
+        cells = dict(zip(names, cells_of(table), strict=True))
         numbers: list[Any] = []
         codes: list[Any] = []
         plain, others = {}, []
         for column in columns.columns:
             if (values := _plain(column, cells[column.name])) is None:
-                others.append(whole := series(column.name))
+                others.append(whole := as_frame(table, names, [column.name]).to_series())
                 if column.role == "category":
                     codes.append(column.codes(whole))
                 else:
@@ -53,16 +54,13 @@ class FewRows:
             else:
                 plain[column.name] = values
                 numbers.append([math.nan if v is None else v - column.offset for v in values])
-        n_rows = len(cells[columns.names[0]])
-        return cls(
-            columns,
-            columns.inputs(numbers, codes, n_rows),
-            plain,
-            pl.DataFrame(others) if others else _EMPTY,
-        )
+        typed = columns.inputs(numbers, codes, len(table))
+        return cls(columns, typed, plain, pl.DataFrame(others) if others else _EMPTY)
 
     def hashes(self) -> np.ndarray:
         """Return what ``Columns.hashes`` would."""
+        if not self.plain:
+            return self.columns.hashes(self.others)
         total = plain_hashes(self.plain, len(self.typed))
         if own := [c for c in self.columns.columns if c.name not in self.plain]:
             total += row_hashes(pl.DataFrame([c.canonical(self.others[c.name]) for c in own]))

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from latentab import InputError
-from latentab.config import join_commas, load_config, split_commas
+from latentab.config import load_config
+from latentab.config.fields import join_commas, split_commas
 from latentab.learned.network import encoder_settings
 from support import ROOT, config_of
 

@@ -3,9 +3,8 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latentab.applying import read_rows
-from latentab.derived.derivation import Derivation
 from latentab.preprocessing.columns import Columns
+from latentab.preprocessing.typed_rows import TypedRows
 from support import config_of, table
 
 COLUMNS = Columns.fit(table(), config_of(categorical=["size, cm"]))
@@ -18,7 +17,7 @@ def test_the_shortcut_for_a_few_rows_gives_what_a_whole_table_does(cells, as_pan
     frame = table(len(own), seed=1).with_columns(own)
     sent = frame.to_pandas() if as_pandas else frame
     found, expected = (
-        read_rows(sent, frame.columns, COLUMNS, Derivation(), print),
+        TypedRows.read(COLUMNS, sent, frame.columns),
         COLUMNS.transform(frame),
     )
     assert np.array_equal(found.typed.numbers, expected.numbers, equal_nan=True)

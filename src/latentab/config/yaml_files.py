@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2_000_000, 20, 100_000
 
@@ -14,7 +14,7 @@ MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2_000_000, 20, 100_000
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for pydantic to type, so a column may be named ``no`` or ``010``."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [(tag, rule) for tag, rule in rules if tag.endswith((":null", ":merge"))]
         for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from obstore import exceptions, store
 
-from latentab.errors import InputError
+from latentab.base.errors import InputError
 
 Tag = dict[str, Any]
 """Identifies one content of an object, for a conditional write."""

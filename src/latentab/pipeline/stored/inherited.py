@@ -10,24 +10,24 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.config import RunConfig
+from latentab.base.errors import InputError
+from latentab.config import Roles, RunConfig
 from latentab.data.identity import KEY, batch_hashes
-from latentab.errors import InputError
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan
 from latentab.pipeline.state.result import Warnings
-from latentab.pipeline.stored.changes import Changes, replaced, widened
+from latentab.pipeline.stored.changes import Changes
 from latentab.pipeline.stored.column_types import (
-    Types,
     in_stored_spelling,
     in_stored_types,
     outgrown_types,
-    retyped,
     without_extras,
 )
 from latentab.pipeline.stored.labels import holds_only_labels, without_unmatched
+from latentab.pipeline.stored.merging import merged
 from latentab.preprocessing.columns import feature_names
-from latentab.readers.source import Source, blaming, fingerprint_of, open_source
+from latentab.readers.fetching import fingerprint_of
+from latentab.readers.source import Source, blaming, open_source
 
 log = logging.getLogger("latentab")
 
@@ -51,34 +51,19 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
         # A refresh may have appended these very files already.
         append = config.append and fingerprint_of(given.files) != manifest.data.fingerprint
         typed = in_stored_types(given, schema, scratch / "cast")
-        changes = Changes.find(base, typed, key, list(schema), append)
+        changes = Changes.find(base, typed, key, append)
         notes = list(given.notes)
         if labels_only:
             changes = without_unmatched(changes, key, notes.append)
-    merged = merged_rows(base, changes, schema, scratch / "merged")
+    table = merged(base, changes, schema, scratch / "merged")
     log.info(
         "Took %s rows from version %d, and %s new ones; it had %s of those given already",
         f"{manifest.n_rows:,}",
         manifest.version,
-        f"{changes.added.sum():,}",
+        f"{changes.n_added:,}",
         f"{changes.n_same:,}",
     )
-    return replace(merged, files=given.files, notes=notes)
-
-
-def merged_rows(base: Version, changes: Changes, schema: Types, folder: Path) -> Source:
-    """Write the version's source columns, with the changes applied, to a new folder."""
-
-    def parts() -> Iterator[pl.DataFrame]:
-        for position, part in enumerate(base.parts):
-            old = retyped(pick(scan([part]), list(schema), "").collect(), schema)
-            yield replaced(old, *changes.in_part(position, old))
-        yield from (widened(rows, schema) for rows in changes.given.marked_batches(changes.added))
-
-    folder.mkdir()
-    for position, rows in enumerate(parts()):
-        rows.write_parquet(folder / f"{position:06}.parquet", compression="lz4")
-    return open_source(folder, label=changes.given.label)
+    return replace(table, files=given.files, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -92,7 +77,7 @@ class Past:
     """A mask of the stored rows that the run's rows replace with other values."""
 
     @classmethod
-    def of(cls, base: Version | None, table: Source, keys: pl.DataFrame, config: RunConfig) -> Self:
+    def of(cls, base: Version | None, table: Source, keys: pl.DataFrame, config: Roles) -> Self:
         now = pl.repeat(datetime.now(UTC), len(keys), eager=True).alias("_written_at")
         if base is None or base.manifest.split.key != config.stored_key:
             return cls(now)

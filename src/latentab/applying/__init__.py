@@ -1,0 +1,1 @@
+"""Applying a stored version to rows, for the commands, ``Embedder`` and the MLflow models."""

@@ -1,0 +1,1 @@
+"""What every other package may use: the errors, and the names that columns may have."""

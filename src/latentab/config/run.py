@@ -1,0 +1,178 @@
+"""The settings of a run, in three layers. A function takes the narrowest that it can work with."""
+
+from operator import attrgetter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ByteSize, Field, model_validator
+
+from latentab.base.errors import check_format, did_you_mean
+from latentab.config import sections
+from latentab.config.derive import AnyStep, HistorySettings, SourceSettings, StepSettings
+from latentab.config.durations import Span, is_negative
+from latentab.config.fields import ColumnName, ColumnNames, Names, Section
+
+FORMAT_VERSION = 1
+# Unlike the other settings that name columns, these may name derived ones.
+COLUMN_LISTS = ("ignore", "categorical", "known_in_advance", "text.columns", "slices")
+_NEED_A_TARGET = (
+    "task",
+    "target_transform",
+    "balance_classes",
+    "metric",
+    "weight",
+    "require_lift",
+    "refit",
+    "label_delay",
+    "model_settings",
+    "slices",
+    "threshold",
+    "costs",
+)
+
+Task = Literal["binary", "multiclass", "regression"]
+Transform = Literal["log", "log1p"]
+
+
+class Roles(Section):
+    """What the table's columns mean, which are derived, and how its rows are split."""
+
+    target: ColumnName | None = None
+    task: Task | None = None
+    target_transform: Transform | None = None
+    id: ColumnName | None = None
+    time: ColumnName | None = None
+    label_delay: Span | None = None
+    """How long after a row's time its label becomes known."""
+    group: ColumnName | None = None
+    weight: ColumnName | None = None
+    ignore: ColumnNames = []
+    categorical: ColumnNames = []
+    known_in_advance: ColumnNames = []
+    derive: list[AnyStep] = []
+    groups: sections.GroupSettings = sections.GroupSettings()
+    split: sections.SplitSettings = sections.SplitSettings()
+    seed: int = Field(default=0, ge=0, lt=2**30)
+
+    @property
+    def steps(self) -> list[StepSettings]:
+        return [step for step in self.derive if step.enabled]
+
+    @property
+    def history_steps(self) -> list[HistorySettings]:
+        return [step for step in self.steps if isinstance(step, HistorySettings)]
+
+    @property
+    def source_steps(self) -> list[tuple[str, SourceSettings]]:
+        """The steps and lookups that read a table, each with its name in ``--set derive.NAME``."""
+        own = [(s.title, s) for s in self.steps if isinstance(s, SourceSettings) and s.table]
+        return own + [(f"{s.title}.{e.title}", e) for s in self.history_steps for e in s.lookups]
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The id and time columns. Empty without an id: a row's values then identify it."""
+        return list(dict.fromkeys(filter(None, (self.id, self.time)))) if self.id else []
+
+    @property
+    def stored_key(self) -> list[str]:
+        """The key of a stored row: the group if groups are collapsed, else ``key_columns``."""
+        return [self.group] if self.group and self.groups.collapse else self.key_columns
+
+
+class Learning(Roles):
+    """Everything that decides what is fitted, and how it is judged."""
+
+    balance_classes: float = Field(default=0, ge=0, le=1)
+    history: sections.HistoryChoiceSettings = sections.HistoryChoiceSettings()
+    encoder: str = "auto"
+    warm_start: Names = []
+    warm_start_is_label_free: bool = False
+    models: Annotated[Names, Field(min_length=1)] = ["lightgbm", "xgboost"]
+    metric: Annotated[str, AfterValidator(lambda v: v.lower().replace("-", "_"))] | None = None
+    model_settings: dict[str, dict[str, Any]] = {}
+    """For each model, parameters for its library; ``models/own_settings.py`` checks them."""
+    threshold: sections.Threshold | None = None
+    costs: sections.Costs | None = None
+    calibrate: bool = True
+    non_negative: bool = True
+    """Whether predictions stay at 0 or above if every training label does."""
+    slices: ColumnNames = []
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    cuda_graphs: bool = False
+    compile: bool = False
+    time_budget: float | None = Field(default=None, gt=0)
+    total_time_budget: float | None = Field(default=None, gt=0)
+    memory_budget: ByteSize = Field(default=ByteSize(1_500_000_000), ge=1_000_000)
+    refit: bool | None = None
+    """If this is not set, only a retrain that splits by time is refitted."""
+    preparation: sections.PreparationSettings = sections.PreparationSettings()
+    text: sections.TextSettings = sections.TextSettings()
+    pretrain: dict[str, Any] = {}
+    """The chosen encoder's own settings; its module declares them."""
+    cross_fit: sections.CrossFitSettings = sections.CrossFitSettings()
+    boosting: sections.BoostingSettings = sections.BoostingSettings()
+    fine_tune: sections.FineTuneSettings = sections.FineTuneSettings()
+    evaluation: sections.EvaluationSettings = sections.EvaluationSettings()
+    require_lift: bool = False
+    promotion: sections.PromotionSettings = sections.PromotionSettings()
+
+
+class RunConfig(Learning):
+    """Every setting of a run: also where its data is, and how its versions are published."""
+
+    format_version: int = FORMAT_VERSION
+    data: str
+    name: str | None = None
+    dask: str | None = None
+    force: bool = False
+    append: bool = False
+    """Without a key: whether the rows are all new, even those that equal a stored one."""
+    keep_superseded: bool = True
+    rows_per_file: int | None = Field(default=None, ge=100)
+    retention: sections.RetentionSettings = sections.RetentionSettings()
+    csv: sections.CsvSettings = sections.CsvSettings()
+    validation: sections.ValidationSettings = sections.ValidationSettings()
+    monitor: sections.MonitorSettings = sections.MonitorSettings()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_format("The config", self.format_version, FORMAT_VERSION)
+        if self.target is None:
+            for key in _NEED_A_TARGET:
+                if getattr(self, key):
+                    raise ValueError(f"{key} needs a target")
+        for role, column in self.named_columns:
+            if column == self.target and role not in ("target", "categorical"):
+                raise ValueError(f"column {column!r} cannot be both the target and {role}")
+        if both := [name for name in self.text.columns if name in self.categorical]:
+            raise ValueError(f"column {both[0]!r} cannot be both categorical and in text.columns")
+        if self.threshold is not None and self.costs is not None:
+            raise ValueError("give threshold or costs, not both")
+        if unused := [name for name in self.model_settings if name not in self.models]:
+            raise ValueError(
+                f"model_settings has {unused[0]!r}, which is not in models. "
+                + did_you_mean(unused[0], self.models)
+            )
+        if self.groups.collapse and self.group is None:
+            raise ValueError("groups.collapse needs a group")
+        if self.warm_start and self.encoder != "entity":
+            raise ValueError(f"warm_start needs the entity encoder, not {self.encoder}")
+        if self.split.gap is not None and (self.time is None or self.split.column):
+            raise ValueError("split.gap needs a split by time")
+        if self.label_delay is not None and self.time is None:
+            raise ValueError("label_delay is counted from each row's time, so it needs --time")
+        if is_negative(self.label_delay):
+            raise ValueError("label_delay cannot be negative")
+        return self
+
+    @property
+    def named_columns(self) -> list[tuple[str, str]]:
+        """A (setting, column) pair for every column that the config mentions."""
+        named = [(key, getattr(self, key)) for key in ("target", "id", "time", "group", "weight")]
+        named += [("split.column", self.split.column), ("groups.lead", self.groups.lead)]
+        named += [(key, column) for key in COLUMN_LISTS for column in attrgetter(key)(self)]
+        return [(key, column) for key, column in named if column is not None]
+
+    @property
+    def places(self) -> list[str]:
+        """Where the data, the side tables, the logs and their lookups are."""
+        return [self.data, *(str(step.table) for _, step in self.source_steps)]

@@ -1,0 +1,181 @@
+"""The sections of a config, such as ``split`` and ``monitor``."""
+
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from latentab.config.durations import Duration, Span, is_negative
+from latentab.config.fields import ColumnName, ColumnNames, Section
+
+# A log has stopped if it is silent for more than this many times its longest pause.
+USUAL_SILENCE = 2
+
+
+class CsvSettings(Section):
+    separator: Annotated[
+        Annotated[str, Field(pattern="^[ -~\t]$")] | None,
+        BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
+    ] = None
+    decimal_comma: bool = False
+    thousands_comma: bool = False
+    """Whether ``3,716`` is a whole number, and ``3.716`` is not."""
+    skip_lines: int = Field(default=0, ge=0)
+    encoding: str = "utf8"
+    date_format: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.decimal_comma and self.thousands_comma:
+            raise ValueError("a comma cannot mark both decimals and thousands")
+        return self
+
+
+class ValidationSettings(Section):
+    max_columns: int = Field(default=200, ge=0)
+    max_categories: int = Field(default=100, ge=0)
+
+
+class SplitSettings(Section):
+    validation: float = Field(default=0.15, gt=0, lt=1)
+    test: float = Field(default=0.20, gt=0, lt=1)
+    column: ColumnName | None = None
+    max_train_rows: int | None = Field(default=None, ge=20)
+    gap: Span | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test shares leave no training rows")
+        if is_negative(self.gap):
+            raise ValueError("the gap cannot be negative")
+        return self
+
+
+class GroupSettings(Section):
+    collapse: bool = False
+    lead: ColumnName | None = None
+    pretrain_on_members: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.lead or self.pretrain_on_members) and not self.collapse:
+            raise ValueError("lead and pretrain_on_members need groups.collapse")
+        return self
+
+
+class PreparationSettings(Section):
+    max_levels: int = Field(default=32, ge=2)
+    max_categories: int = Field(default=20_000, ge=1)
+
+
+class TextSettings(Section):
+    """How free text becomes numbers. docs/inspecting.md says which columns count as free text."""
+
+    columns: ColumnNames = []
+    """Columns to read as free text, whatever they look like."""
+    detect: bool = True
+    """Whether other columns that look like free text are read as such, or stay categories."""
+    model: str | None = None
+    """A sentence-transformers model, by name or folder, in place of the n-gram encoder."""
+    dimensions: int = Field(default=30, ge=1, le=1024)
+    """The most numbers that one column becomes."""
+    sample_rows: int = Field(default=5_000, ge=20)
+    """The most training values that a column's encoder is fitted on."""
+    max_terms: int = Field(default=10_000, ge=10)
+    """The most character n-grams that the string encoder keeps for a column."""
+    max_characters: int = Field(default=1_000, ge=10)
+    """A longer value is read up to here."""
+
+
+class HistoryChoiceSettings(Section):
+    max_columns: int = Field(default=60, ge=1)
+    """The most columns that are chosen from all the history steps together."""
+
+
+class CrossFitSettings(Section):
+    enabled: bool = True
+    folds: int = Field(default=5, ge=2, le=20)
+
+
+class BoostingSettings(Section):
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    max_rounds: int | None = Field(default=None, ge=1)
+    patience: int | None = Field(default=None, ge=1)
+
+
+class FineTuneSettings(Section):
+    epochs: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
+    patience: int | None = Field(default=6, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+
+
+class EvaluationSettings(Section):
+    resamples: int = Field(default=1000, ge=100)
+    small_table_rows: int = Field(default=1000, ge=0)
+    folds: int = Field(default=5, ge=2)
+    repeats: int | None = Field(default=None, ge=1)
+
+    def repeats_for(self, n_columns: int) -> int:
+        """By default 2, but 1 for a table so wide that each fit is slow however few its rows."""
+        return self.repeats or (2 if n_columns <= 2000 else 1)
+
+
+class Costs(Section):
+    """What each kind of wrong decision costs, in any one unit."""
+
+    false_positive: float = Field(default=1, gt=0)
+    false_negative: float = Field(default=1, gt=0)
+
+
+Threshold = (
+    Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "macro_f1", "accuracy", "balanced_accuracy"]
+)
+Limit = Annotated[float, Field(ge=0)] | None
+
+
+class Limits(Section):
+    """The limits for one action (warn, retrain or block), taken when a value exceeds its limit."""
+
+    input_drift: Limit = None
+    embedding_drift: Limit = None
+    unseen_share: Limit = None
+    non_finite_share: Limit = None
+    collapsed_share: Limit = None
+    performance_drop: Limit = None
+    log_silence: Limit = None
+
+
+class WarnLimits(Limits):
+    input_drift: Limit = 0.25
+    embedding_drift: Limit = 0.25
+    unseen_share: Limit = 0.1
+    collapsed_share: Limit = 0.25
+    performance_drop: Limit = 0
+    log_silence: Limit = USUAL_SILENCE
+
+
+class BlockLimits(Limits):
+    non_finite_share: Limit = 0
+
+
+class MonitorSettings(Section):
+    warn: WarnLimits = WarnLimits()
+    block: BlockLimits = BlockLimits()
+    retrain: Limits = Limits()
+    retrain_cooldown: Duration = Field(default=timedelta(days=1), ge=timedelta(0))
+    """After drift has started a retrain, how long it waits before it starts another."""
+    ignore: ColumnNames = []
+
+
+class PromotionSettings(Section):
+    compare: bool = True
+    tolerance: Limit = None
+
+
+class RetentionSettings(Section):
+    """What scheduled flows keep. A version stays if either setting asks for it."""
+
+    versions: int | None = Field(default=None, ge=1)
+    age: Duration | None = Field(default=None, ge=timedelta(0))

@@ -1,0 +1,55 @@
+"""Finding the stored rows whose derived columns a change in the inputs can reach."""
+
+import numpy as np
+import polars as pl
+
+from latentab.data.spelling import normalised
+from latentab.derived.base import reached_by
+from latentab.derived.derivation import Derivation
+from latentab.derived.history.definition import Definition
+from latentab.derived.workspace import Workspace
+from latentab.inputs.collection import PinnedInputs
+from latentab.inputs.description import Input, ticks
+from latentab.inputs.pinned import PinnedInput
+from latentab.readers.source import Source
+
+
+def reached(
+    derivation: Derivation, before: PinnedInputs, after: PinnedInputs, stored: Source
+) -> np.ndarray:
+    """Return a mask of the ``stored`` rows, which have their derived columns as of ``before``."""
+
+    def changes(wanted: Input) -> pl.DataFrame:
+        old, new = (own.like(wanted) or PinnedInput.empty(wanted) for own in (before, after))
+        return new.changes(old)
+
+    mask, work = np.zeros(stored.n_rows, bool), Workspace(stored)
+    for step in derivation.steps:
+        if step.input and len(found := changes(step.input)):
+            mask |= step.reached(work, after.of(step.input), found).to_numpy()
+        work.pass_over(step)
+    for history in derivation.histories:
+        log, *lookups = history.all_inputs
+        if len(found := changes(log)):
+            later = np.flatnonzero(_is_later(history, stored, found))
+            rows = stored.read([*history.settings.key, history.row_time])[later]
+            mask[later] |= reached_by(history.placed(rows), found).to_numpy()
+        for lookup in lookups:
+            # A new edition reaches no stored event. Any other change may reach every later row.
+            is_edition = not lookup.time and len(after.of(lookup).editions) > 1
+            if not is_edition and len(found := changes(lookup)):
+                mask |= _is_later(history, stored, found)
+    return mask
+
+
+def with_their_groups(derivation: Derivation, mask: np.ndarray, stored: Source) -> np.ndarray:
+    """A group's aggregates need all of its rows."""
+    if derivation.grouped_by is None or not mask.any():
+        return mask
+    groups = normalised(stored.read([derivation.grouped_by]).to_series())
+    return mask | groups.is_in(groups.filter(mask).implode()).fill_null(False).to_numpy()
+
+
+def _is_later(history: Definition, stored: Source, changes: pl.DataFrame) -> np.ndarray:
+    times = ticks(stored.read([history.row_time]).to_series(), history.numeric_time)
+    return (times >= changes["at"].min()).fill_null(False).to_numpy()

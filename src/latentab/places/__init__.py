@@ -1,0 +1,1 @@
+"""Where things are: paths and URLs, the home folder, and buckets."""
