@@ -58,7 +58,7 @@ class InputRecord(Record):
 
     name: str
     role: str
-    keys: list[str]
+    key: list[str]
     location: str
     n_rows: int
     changed_keys: int

@@ -210,20 +210,24 @@ def test_a_label_that_arrives_or_changes_reaches_only_rows_that_could_know_it(
     assert result["changed"] == later.sum() + 1
 
 
-def test_a_changed_side_table_corrects_its_rows(shop, cli, read, trained, tmp_path):
-    plans = tmp_path / "plans.csv"
+def test_a_side_table_corrects_stored_rows_only_if_it_covers_all_time(
+    shop, cli, read, trained, tmp_path
+):
+    plans, always = tmp_path / "plans.csv", ("--set", "derive.plans.covers=all")
     pl.DataFrame({"plan": ["basic", "pro"], "fee": [5, 12]}).write_csv(plans)
     data, n_pro = trained / "shop.parquet", (OLD["plan"] == "pro").sum()
-    assert cli("update", "shop", data, "--set", f"derive.plans.table={plans}")["changed"] == n_pro
+    assert cli("update", "shop", data, "--set", f"derive.plans.table={plans}")["changed"] == 0
+    assert cli("update", "shop", data, *always)["changed"] == n_pro
     pl.DataFrame({"plan": ["basic", "pro"], "fee": [6, 12]}).write_csv(plans)
-    assert cli("update", "shop", data)["changed"] == len(OLD) - n_pro
+    assert cli("update", "shop", data, *always)["changed"] == len(OLD) - n_pro
     assert sorted(read()["plans_fee"].unique()) == [6, 12]
     plans.unlink()
     assert "the saved copy is used" in cli("update", "shop", data)["stderr"]
 
 
 def test_a_log_that_has_stopped_warns_or_blocks(shop, cli, write):
-    stopped = with_log(write(LINES.filter(pl.col("time") < OLD["day"].max()), "lines"))
+    cut = write(LINES.filter(pl.col("time") < OLD["day"].max()), "lines")
+    stopped = (*with_log(cut), "--set", "derive.lines.covers=all")
     rows, limit = write(NEXT, "next"), ("--set", "monitor.block.log_silence=3")
     assert "stopped growing" in cli("update", "shop", rows, *stopped, *limit, status=2)["error"]
     assert len(cli("versions", "shop")["versions"]) == 1
@@ -232,10 +236,11 @@ def test_a_log_that_has_stopped_warns_or_blocks(shop, cli, write):
     whole = with_log(write(LINES, "lines"))
     readings = {r["name"]: r for r in cli("update", "shop", rows, *whole, *limit)["monitor"]}
     assert readings["log_silence"]["action"] is None
-    cut = with_log(write(LINES.filter(pl.col("time") > START), "lines"))
-    assert "no longer goes back to" in cli("update", "shop", rows, *cut)["stderr"]
+    trimmed = with_log(write(LINES.filter(pl.col("time") > START), "lines"))
+    assert cli("update", "shop", rows, *trimmed)["skipped"]
     strangers = with_log(write(LINES.with_columns(pl.col("customer") + 1000), "lines"))
-    assert "no event in" in cli("update", "shop", rows, *strangers, status=2)["error"]
+    assert "derive.lines.covers" in cli("update", "shop", rows, *strangers, status=2)["error"]
+    assert "no event in" in cli("update", "shop", rows, *strangers, *stopped[2:], status=2)["error"]
 
 
 def test_a_retrain_keeps_the_chosen_columns_and_rows_need_no_id(cli, write, read, tmp_path):
@@ -257,7 +262,6 @@ def test_a_retrain_keeps_the_chosen_columns_and_rows_need_no_id(cli, write, read
     [
         (pl.col("customer").cast(pl.String), "has type String"),
         (pl.col("customer") + 1000, "no event in"),
-        (pl.col("time").cast(pl.String).replace(f"{LINES['time'][9]}.000000", "soon"), "'soon'"),
         (pl.col("time").dt.epoch("s"), "--set derive.lines.time=COLUMN"),
         (pl.col("time").alias("paid_at"), "It could be 'time', 'paid_at'"),
         (pl.col("time") + timedelta(1000), "no training row"),
@@ -268,6 +272,13 @@ def test_a_faulty_log_is_refused_with_the_names_of_both_files(cli, write, home, 
     error = cli("run", write(OLD), *FLAGS, "--events", events, status=2)["error"]
     assert all(part in error for part in (cause, "shop.parquet", "lines.parquet")), error
     assert not list(home.glob("store/shop/v*"))
+
+
+def test_a_time_that_cannot_be_read_is_named_with_its_log(cli, write):
+    times = pl.col("time").cast(pl.String).replace(f"{LINES['time'][9]}.000000", "soon")
+    events = write(LINES.with_columns(times), "lines")
+    error = cli("run", write(OLD), *FLAGS, "--events", events, status=2)["error"]
+    assert all(part in error for part in ("lines.parquet", "'time'", "'soon'"))
 
 
 def test_an_empty_log_is_called_empty(cli, write):

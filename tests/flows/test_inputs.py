@@ -88,11 +88,13 @@ def test_a_retrain_scores_the_champion_with_the_side_table_as_it_is_now(cli, wri
     risk = everything.select("customer", on="day", risk=rng.normal(size=len(everything)))
     everything = everything.with_columns(y=risk["risk"] + rng.normal(0, 0.3, len(risk)) > 0)
     step = {"kind": "join", "table": "risks.parquet", "key": "customer", "as_of": "on"}
-    job = job_file(derive=[step], promotion__compare=True, refit=False, **ROLES)
+    job = job_file(derive=[step], refit=False, **ROLES)
     write(everything[: 14 * 60]), write(risk[: 14 * 60], "risks")
     assert cli("run", job)["champion"]["test"] > 0.9
     write(everything[14 * 60 :]), write(risk[14 * 60 :], "risks")
-    assert cli("retrain", job)["promotion"]["current_score"] > 0.9
+    assert (
+        cli("retrain", job, "--set", "promotion.compare=true")["promotion"]["current_score"] > 0.9
+    )
 
 
 def test_rows_and_events_keep_the_side_values_that_they_were_stored_with(

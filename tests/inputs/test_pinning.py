@@ -36,7 +36,7 @@ class Store:
     def __init__(self, folder, **described):
         self.folder, self.inputs, self.n_pins, self.warnings = folder, NO_INPUTS, 0, []
         self.described = {"role": "log", "name": "lines", "time": "time", "columns": ["amount"]}
-        self.described |= {"keys": ["customer"], "row_keys": ["customer"], **described}
+        self.described |= {"key": ["customer"], "row_keys": ["customer"], **described}
         self.deleted = Deleted()
 
     def send(self, frame, name="lines.parquet", **settings):
@@ -227,7 +227,7 @@ def test_deleted_entities_stay_out_until_they_are_let_back_in(store, tmp_path):
     store.deleted = Deleted().changed("customer", pl.Series([3]))
     store.inputs = store.inputs.without(store.deleted, tmp_path / "kept")
     store.send(pl.concat([LOG, WEEK]))
-    assert "3" not in store.pinned.keys
+    assert "3" not in store.pinned.known_keys
     store.deleted = store.deleted.changed("customer", pl.Series([3]), undo=True)
     assert store.read(tmp_path / "lines.parquet") == 1
     store.holds(LOG, WEEK)

@@ -117,8 +117,10 @@ def test_a_purge_leaves_an_entity_in_no_file(
 
     embed_into("before")
     before = holders(home, either_store, GONE, MAIL)
-    for kind in ("superseded", "step-0", "step-1", "history-0", "history-1", "lookups", "suite"):
+    for kind in ("superseded", "lookups", "suite"):
         assert any(kind in name for name in before), kind
+    segments = [name for name in before if "v0001" in name and "/inputs/" in name]
+    assert len(segments) == len(steps)
     assert len(knn_rows(home)) > 3
     others = FeatureStore(home).read("shop", 1).filter(~theirs).collect()
 

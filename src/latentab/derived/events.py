@@ -118,7 +118,7 @@ class Flag(FlagSettings, DatedStep):
     def input(self) -> Input:
         keys = list(filter(None, [self.by]))
         return Input(
-            role="rows", name=f"flag {self.column}", keys=keys, row_keys=keys, time=self.date
+            role="rows", name=f"flag {self.column}", key=keys, row_keys=keys, time=self.date
         )
 
     def resolved(self, config: Roles, columns: Columns) -> Self:
@@ -161,7 +161,7 @@ class Flag(FlagSettings, DatedStep):
         return reached_by(self._rows(columns, pinned), since)
 
     def _rows(self, columns: Columns, pinned: PinnedInput) -> pl.DataFrame:
-        key = respelled(columns[self.by], pinned.keys) if self.by else pl.lit("")
+        key = respelled(columns[self.by], pinned.known_keys) if self.by else pl.lit("")
         return ticks(columns[str(self.date)]).to_frame().with_columns(key=key)["key", "at"]
 
 

@@ -50,7 +50,7 @@ def leads(source: Source, group: str, lead: str | None) -> np.ndarray:
 
 
 def _described(group: str) -> Input:
-    return Input(role="rows", name="group sizes", keys=[group], row_keys=[group])
+    return Input(role="rows", name="group sizes", key=[group], row_keys=[group])
 
 
 def _sizes(source: Source, group: str) -> pl.DataFrame:

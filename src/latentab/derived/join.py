@@ -37,7 +37,7 @@ class Join(JoinSettings, Step):
             **self.model_dump(include={"table", "columns", "covers", "csv", "date_keys"}),
             role="side table",
             name=self.title,
-            keys=self.side_key or self.key,
+            key=self.side_key or self.key,
             row_keys=self.key,
             time=self.as_of,
         )
@@ -72,7 +72,7 @@ class Join(JoinSettings, Step):
     ) -> dict[str, pl.Series]:
         """``known_at`` says when each row was first stored, if the side table has no record."""
         rows, values = (
-            self._key(columns, pinned.keys, pinned.input).to_frame(),
+            self._key(columns, pinned.known_keys, pinned.input).to_frame(),
             [f".{n}" for n in self.columns],
         )
         where = KEY.is_in(rows["key"].unique().implode())
@@ -104,7 +104,7 @@ class Join(JoinSettings, Step):
         return {f"{self.name}_{name}": found[f".{name}"] for name in self.columns}
 
     def reached(self, columns: Columns, pinned: PinnedInput, changes: pl.DataFrame) -> pl.Series:
-        known = pl.concat([pinned.keys, changes["key"]])
+        known = pl.concat([pinned.known_keys, changes["key"]])
         rows = self._key(columns, known, pinned.input).to_frame()
         if not self.as_of:
             is_tied = editions.known_at(pinned, columns)
@@ -118,6 +118,6 @@ class Join(JoinSettings, Step):
             as_text(as_datetime(columns[own]))
             if theirs in side.date_keys
             else respelled(columns[own], key_part(known, position, len(self.key)))
-            for position, (own, theirs) in enumerate(zip(self.key, side.keys, strict=True))
+            for position, (own, theirs) in enumerate(zip(self.key, side.key, strict=True))
         ]
         return joined(parts, len(columns[self.reads[0]]))

@@ -51,7 +51,7 @@ def _held_tables(stored: Document, folder: Path) -> Iterator[Document]:
 
 
 def _from_rows(name: str, keys: list[str], time: str | None, path: Path, rows: Any) -> Document:
-    described = {"role": "rows", "name": name, "keys": keys, "row_keys": keys, "time": time}
+    described = {"role": "rows", "name": name, "key": keys, "row_keys": keys, "time": time}
     return {"input": described, "segments": [_segment(path, rows)]}
 
 
@@ -68,7 +68,7 @@ def _side_table(step: Document, path: Path) -> Document:
         rows = rows.with_columns(id=pl.concat_str("key", "at", separator="\x1f"))
     described = {
         **{name: step[name] for name in ("name", "table", "columns")},
-        **{"role": "side table", "keys": keys, "row_keys": step["key"], "time": step["as_of"]},
+        **{"role": "side table", "key": keys, "row_keys": step["key"], "time": step["as_of"]},
         "date_keys": [n for n, v in zip(keys, parts, strict=True) if v.dtype == pl.Datetime],
     }
     return {"input": described, "segments": [_segment(path, rows)]}
@@ -87,7 +87,7 @@ def _log(history: Document, paths: list[Path]) -> Document:
             if not (own := normalised(keys.str.replace_all(r"\s*\x1f\s*", "\x1f"))).equals(keys):
                 segments[-1]["data"] = _scan(path).collect().with_columns(key=own)
     described = {"role": "log", "name": step["name"], "table": step.get("table")}
-    described |= {"keys": step.get("side_key") or step["key"], "row_keys": step["key"]}
+    described |= {"key": step.get("side_key") or step["key"], "row_keys": step["key"]}
     described |= {"time": step.get("time"), "numeric_time": definition["numeric_time"]}
     if not described["table"]:
         described |= {"role": "rows", "name": definition["prefix"], "time": definition["row_time"]}

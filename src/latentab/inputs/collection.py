@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -24,9 +23,9 @@ from latentab.inputs.segments import Segment
 _DESCRIPTION = "inputs.json"
 
 
-@dataclass(frozen=True)
 class PinnedInputs:
-    pins: tuple[PinnedInput, ...] = ()
+    def __init__(self, pins: Iterable[PinnedInput] = ()) -> None:
+        self.pins = tuple(pins)
 
     def __iter__(self) -> Iterator[PinnedInput]:
         return iter(self.pins)
@@ -59,7 +58,7 @@ class PinnedInputs:
         return type(self)((*(pin for pin in self if pin is not old), new))
 
     def sources(self) -> Self:
-        return type(self)(tuple(pin for pin in self if pin.input.table))
+        return type(self)(pin for pin in self if pin.input.table)
 
     def with_gathered(self, other: "PinnedInputs") -> Self:
         """Return these logs and side tables, with what ``other`` has gathered from its rows."""
@@ -70,7 +69,7 @@ class PinnedInputs:
         return any(old is None or pin.differences(old) for pin, old in earlier)
 
     def without(self, deleted: Deleted, scratch: Path) -> Self:
-        return type(self)(tuple(pin.without(deleted, scratch) for pin in self))
+        return type(self)(pin.without(deleted, scratch) for pin in self)
 
     def in_memory(self) -> Self:
         """Return a copy that no longer needs the folder that it was loaded from."""
@@ -78,7 +77,7 @@ class PinnedInputs:
         def loaded(own: list[Segment]) -> list[Segment]:
             return [Segment.of(segments.scan([each]).collect()) for each in own]
 
-        return type(self)(tuple(pin.with_lists(loaded) for pin in self))
+        return type(self)(pin.with_lists(loaded) for pin in self)
 
     def digest(self) -> str:
         """Hash the rows, whatever their order, their segments and the times of their reading."""
@@ -92,7 +91,7 @@ class PinnedInputs:
         """Describe the logs and side tables for the manifest."""
         return [
             InputRecord(
-                **pin.input.model_dump(include={"name", "role", "keys"}),
+                **pin.input.model_dump(include={"name", "role", "key"}),
                 location=str(pin.input.table),
                 n_rows=pin.n_rows,
                 read_at=pin.read_at / 1e6,
@@ -135,7 +134,7 @@ class PinnedInputs:
                 for s in own
             ]
 
-        return cls(tuple(PinnedInput(**record).with_lists(located) for record in records))
+        return cls(PinnedInput(**record).with_lists(located) for record in records)
 
     def lacking(self, wanted: Iterable[Input]) -> str:
         """Name those of these inputs, or of their columns, that are not here."""

@@ -57,7 +57,7 @@ class Delivery:
         source = wanted.open(unread if settled else None)
         for note in source.notes:
             warn(f"{source.label}: {note}")
-        for name in filter(None, (*wanted.keys, wanted.time, wanted.event_id, *wanted.columns)):
+        for name in filter(None, (*wanted.key, wanted.time, wanted.event_id, *wanted.columns)):
             source.require(name, f"which the step {wanted.name!r} needs")
         names = [n for n in dict.fromkeys((*wanted.columns, *before.columns)) if n in source.schema]
         with blaming(source.label):
@@ -87,7 +87,7 @@ def _batches(
     wanted: Input, source: Source, names: list[str], files: list[int], warn: Warn
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows in the layout of a segment, without those that have no key or no time."""
-    read = list(filter(None, (*wanted.keys, wanted.time, wanted.event_id, *names)))
+    read = list(filter(None, (*wanted.key, wanted.time, wanted.event_id, *names)))
     sizes = [parquet.read_metadata(f).num_rows for f in source.files] if len(files) > 1 else []
     ends, n_done, n_timeless = np.cumsum(sizes[:-1]), 0, 0
     for batch in source.batches(read, min(_BATCH_CELLS // len(read), segments.PART_ROWS)):
@@ -145,7 +145,7 @@ def _unique(wanted: Input, rows: pl.DataFrame) -> pl.DataFrame:
             " + ".join(filter(None, [*key.split(SEPARATOR), *(shown(t, False) for t in time)]))
             for key, *time in twice.select(match).unique(maintain_order=True).head(4).rows()
         )
-        names = " + ".join(map(repr, filter(None, (*wanted.keys, wanted.time))))
+        names = " + ".join(map(repr, filter(None, (*wanted.key, wanted.time))))
         raise InputError(
             f"{len(twice):,} rows differ but share their {names}, such as {quoted(examples, 3)}, "
             "so the join would multiply rows."

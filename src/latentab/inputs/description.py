@@ -27,7 +27,7 @@ class Input(Section):
     name: str
     """That of its step. A lookup's is ``STEP.LOOKUP``."""
     table: str | None = None
-    keys: list[str] = []
+    key: list[str] = []
     row_keys: list[str] = []
     """The keys' names in the feature set's rows."""
     date_keys: list[str] = []
@@ -51,14 +51,14 @@ class Input(Section):
     @property
     def shape(self) -> tuple[object, ...]:
         """Two inputs can stand for each other only if this is equal."""
-        return self.role, self.keys, self.time
+        return self.role, self.key, self.time
 
     def setting(self, key: str) -> str:
         return f"derive.{self.name}.{key}"
 
     def open(self, only: Collection[str] | None = None) -> Source:
         """Open the source, or ``only`` those of its files."""
-        codes = {*self.keys, *self.codes, *filter(None, [self.event_id])} - set(self.date_keys)
+        codes = {*self.key, *self.codes, *filter(None, [self.event_id])} - set(self.date_keys)
         expected = (*self.columns, *filter(None, [self.time]))
         try:
             return open_source(str(self.table), self.csv, codes, expected=expected, only=only)
@@ -69,11 +69,11 @@ class Input(Section):
 
     def key_of(self, columns: Mapping[str, pl.Series]) -> pl.Series:
         """Return the key of the source's rows. A side table's stays as it is spelled."""
-        parts = [as_datetime(columns[n]) if n in self.date_keys else columns[n] for n in self.keys]
+        parts = [as_datetime(columns[n]) if n in self.date_keys else columns[n] for n in self.key]
         if self.role == "log":
             return joined_key(parts)
         return joined(
-            [as_text(part) for part in parts], len(columns[str(self.time or self.keys[0])])
+            [as_text(part) for part in parts], len(columns[str(self.time or self.key[0])])
         )
 
 

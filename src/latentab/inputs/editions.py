@@ -3,6 +3,7 @@
 A stored row keeps the edition that was the latest when it was first stored, and so does an event.
 """
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from latentab.inputs.description import Input, joined_key, ticks
 from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.segments import KEY, Segment, unmatched
 from latentab.readers.source import Source
+
+_KNOWN = pl.col("known_at")
 
 
 def merged(
@@ -74,9 +77,20 @@ def united(
     if not first[0].differences(second[0]):
         return first[0]
     ours, theirs = (closed(pin, rows, scratch) for pin, rows in (first, second))
-    known_at = pl.col("known_at")
-    lacking = (known_at > ours.editions[0]) & ~known_at.is_in(ours.editions.implode())
-    added = [Segment.of(rows, scratch) for rows in theirs.parts(where=lacking) if len(rows)]
+    lacking = [t for t in theirs.editions if t > ours.editions[0] and t not in ours.editions]
+    forked = min(lacking, default=math.inf) <= _KNOWN
+    keys = pl.concat(pin.read(["key"], forked) for pin in (ours, theirs)).unique()
+    added = []
+    # From the fork on, each edition states every key that either version has changed.
+    for pin, times in (
+        (theirs, lacking),
+        (ours, ours.editions.to_frame().filter(forked)["known_at"]),
+    ):
+        for time in times:
+            state = latest(pin.read(None, KEY.is_in(keys["key"].implode()) & _KNOWN.le(time)))
+            rows = keys.join(state, on="key", how="left")
+            rows = rows.with_columns(pl.col("gone").fill_null(True), known_at=time)
+            added.append(Segment.of(rows, scratch))
     ledgers = {each.file: each for each in (*ours.stored_rows, *theirs.stored_rows)}
     return ours.revised(added).but(stored_rows=[*ledgers.values()], files=[])
 

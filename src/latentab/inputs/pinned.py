@@ -127,7 +127,7 @@ class PinnedInput(Section):
             yield self.read(columns, keys & where, between)
 
     @cached_property
-    def keys(self) -> pl.Series:
+    def known_keys(self) -> pl.Series:
         """Every key that it has had."""
         found = (rows.select("key").unique().collect() for rows in stored.scans(self.segments))
         return pl.concat([pl.DataFrame(schema={"key": pl.String}), *found])["key"].unique().sort()

@@ -50,7 +50,7 @@ def pin(
         if key not in done:
             done[key] = _pinned(shared, before, since, now, scratch, warn, afresh)
         pins.append(done[key].but(input=each.model_copy(update={"table": done[key].input.table})))
-    return PinnedInputs(tuple(pins))
+    return PinnedInputs(pins)
 
 
 def headers(wanted: Input) -> PinnedInput:
@@ -62,7 +62,7 @@ def headers(wanted: Input) -> PinnedInput:
 
 def _paired(wanted: Sequence[Input], pins: PinnedInputs) -> Iterable[tuple[Input, PinnedInput]]:
     claimed = [id(pins.like(each)) for each in wanted]
-    others = PinnedInputs(tuple(pin for pin in pins if id(pin) not in claimed))
+    others = PinnedInputs(pin for pin in pins if id(pin) not in claimed)
     for each in wanted:
         yield each, pins.like(each) or others.like(each, loosely=True) or PinnedInput(input=each)
 

@@ -70,7 +70,7 @@ class Definition(Section):
     def input(self) -> Input:
         own = self.settings
         shared: dict[str, Any] = {
-            "keys": own.side_key or own.key,
+            "key": own.side_key or own.key,
             "row_keys": own.key,
             "numeric_time": self.numeric_time,
         }

@@ -89,7 +89,7 @@ class History:
         """Return the share of rows whose key has events, and refuse a log that matches none."""
         settings, table = self.definition.settings, self.log.input.table
         found = (events["key"].unique() for events in self.parts())
-        theirs = pl.concat(found) if settings.filter or self.log.removed else self.log.keys
+        theirs = pl.concat(found) if settings.filter or self.log.removed else self.log.known_keys
         if n_matched := placed["key"].is_in(theirs.implode()).sum():
             return int(n_matched) / len(placed)
         if table and not self.log.n_rows:

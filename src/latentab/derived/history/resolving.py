@@ -111,7 +111,7 @@ def _from_log(
     keys = step.side_key or step.key
     codes = [*(name for lookup in step.lookups for name in lookup.key), *step.categorical]
     given = step.model_dump(include={"name", "table", "time", "event_id", "csv"})
-    log = Input(role="log", keys=keys, codes=codes, **given).open()
+    log = Input(role="log", key=keys, codes=codes, **given).open()
     for name in keys:
         log.require(name, f"the key that links it to {rows.label}; side_key can name another")
     if step.event_id:

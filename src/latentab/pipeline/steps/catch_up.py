@@ -196,7 +196,7 @@ def _derive(
         )
         pins.append(latest.but(input=latest.input.model_copy(update={"name": own.input.name})))
     elsewhere = partial(later_state, source, deleted, folder / "kept")
-    known = Since(PinnedInputs(tuple(pins)), table, deleted, elsewhere)
+    known = Since(PinnedInputs(pins), table, deleted, elsewhere)
     wanted = as_now(derivation.sources, known.inputs, fitted.manifest.settings)
     optional = [each.model_copy(update={"is_needed": False}) for each in wanted]
     rows = DerivedRows.of(derivation, table, pin(optional, known, folder / "pinning", warn), warn)

@@ -66,8 +66,8 @@ def match(arrival: Arrival, roles: Roles) -> Matched | Unchanged:
         if not (changes.n_added or changes.n_changed or arrival.has_new_inputs):
             return Unchanged(n_same)
         _check_labels(arrival.loaded.model.target, arrival.source, warn)
-        if not arrival.labels_only:
-            check_text(arrival.source, arrival.loaded.model.preprocessor.columns.names)
+        if not labels_only:
+            check_text(changes.given, arrival.loaded.model.preprocessor.columns.names)
     inputs = derived.inputs if derived else inputs
     if not arrival.labels_only:
         inputs = with_sizes(inputs, arrival.source, derivation.grouped_by)
