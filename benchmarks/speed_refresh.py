@@ -48,7 +48,7 @@ def lines(first: int, n_days: int, late: float = 0) -> pl.DataFrame:
 
 
 def rows(first: int, n_days: int) -> pl.DataFrame:
-    """Each customer gets a row every 40 days, at the end of a day. Busier ones are likelier to buy."""
+    """Each customer gets a row every 40 days, at midnight. Busier ones are likelier to buy."""
     a_day = N_CUSTOMERS // DAYS_A_ROW
     number = np.arange(first * a_day, (first + n_days) * a_day)
     customer, day = number % N_CUSTOMERS, pl.Series((number // a_day + 1) * DAY, dtype=pl.Datetime)

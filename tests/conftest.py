@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -34,6 +35,7 @@ for name in [
 ]:
     del os.environ[name]
 set_library_defaults()
+NO_PARAMETERS = SimpleNamespace(params={})
 PREFECT_PORT = free_port()
 PREFECT_HOME = Path(tempfile.mkdtemp(prefix="latentab-tests-"))
 os.environ.update(
@@ -49,6 +51,14 @@ def pytest_configure(config):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         # Not in pyproject.toml, where it would stop pytest on a host without pytest-xdist.
         config.option.dist = "worksteal"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        in_a_bucket = "bucket" in map(str, getattr(item, "callspec", NO_PARAMETERS).params.values())
+        if in_a_bucket or {"prefect_server", "s3_endpoint", "page"} & set(item.fixturenames):
+            item.add_marker("server")
 
 
 def pytest_collection_finish():

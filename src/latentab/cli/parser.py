@@ -124,7 +124,7 @@ def build_parser() -> argparse.ArgumentParser:
             applying.add_argument("--interval", type=float, metavar="SHARE", help=bounds)
         applying.add_argument("--device", metavar="DEVICE", help=SETTINGS["device"][1])
         settable = (
-            "a setting: csv.* to read a CSV, or derive.NAME.table to replace a side table or log"
+            "a setting: csv.* to read a CSV, or derive.NAME.table, .covers or .event_id for a log"
         )
         _add_set(applying, settable + "; also monitor.* for drift limits" * (name == "update"))
     _add_delete(command("delete", "remove entities, and keep them out of later versions"))
