@@ -18,7 +18,7 @@ from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.stored.inherited import Past
-from latentab.pipeline.stored.parts import Parts
+from latentab.pipeline.stored.parts import Parts, file_spans
 from latentab.readers.source import blaming
 from latentab.runtime.progress import progress_bar
 from latentab.runtime.spread import cluster
@@ -53,15 +53,16 @@ def embed(table: Table, splits: Splits, encoder: Pretrained, config: RunConfig) 
     size = source.batch_rows
     ledger.write_parquet(folder / _LEDGER, compression="lz4", row_group_size=max(size, 10_000))
     del ledger, past
-    starts, names = range(0, source.n_rows, size), Parts(files.data, config.rows_per_file)
+    spans = file_spans(source.n_rows, size, tapers=config.time is not None)
+    names = Parts(files.data, config.rows_per_file)
     if spread := cluster.get():
-        drafts = spread(embed_part, [(table, encoder, config, folder, i, size) for i in starts])
+        drafts = spread(embed_part, [(table, encoder, config, folder, *span) for span in spans])
     else:
-        drafts = (_write_part(table, model, folder, start, size) for start in starts)
+        drafts = (_write_part(table, model, folder, *span) for span in spans)
     with progress_bar("Embedding") as advance:
         for n_done, draft in enumerate(drafts, 1):
             names.take(draft)
-            advance(n_done / len(starts))
+            advance(n_done / len(spans))
     (folder / _LEDGER).unlink()
     _profile(table, splits, model, config).save(files.profile)
     n_columns = len(model.embedding_columns), len(model.score_columns)

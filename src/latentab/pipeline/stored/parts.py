@@ -1,6 +1,6 @@
 """Naming and writing the Parquet files that hold a version's rows."""
 
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +13,20 @@ from latentab.pipeline.stored.column_types import Types, retyped
 
 # So many small files at the end of a version are merged, or frequent updates would pile them up.
 _MAX_SMALL_PARTS, _SMALL_PART_BYTES = 32, 2**20
+_LAST_PART_ROWS = 4096
+
+
+def file_spans(n_rows: int, size: int, tapers: bool) -> list[tuple[int, int]]:
+    """Return the first row and the number of rows of each file.
+
+    With ``tapers``, the files halve in size towards the end. That is where late events and labels
+    land in a table that is in order of time, and a correction rewrites its row's whole file.
+    """
+    cuts, back = {*range(0, n_rows, size), n_rows}, _LAST_PART_ROWS
+    while tapers and 2 * back <= min(n_rows, 2 * size):
+        cuts.add(n_rows - back)
+        back *= 2
+    return [(start, stop - start) for start, stop in pairwise(sorted(cuts))]
 
 
 class Parts:
