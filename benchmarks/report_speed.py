@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from harness import RESULTS
@@ -168,6 +169,44 @@ def history(results: list[dict[str, Any]]) -> dict[str, str]:
     return {"history": markdown(header, rows)}
 
 
+def refresh(results: list[dict[str, Any]]) -> dict[str, str]:
+    small, large = results = sorted(results, key=lambda found: found["events"])
+
+    def row(title: str, cell: Callable[[dict[str, Any]], str], target: str = "") -> list[str]:
+        return [title, *map(cell, results), target]
+
+    def costs(found: dict[str, Any]) -> str:
+        return f"{found['seconds']:.0f} s, {found['gigabytes']:.1f} GB"
+
+    def allowed(found: dict[str, Any]) -> float:
+        return 2 * found["delivered"] + found["new_rows"]
+
+    share = large["seconds"] / large["every_row"]["seconds"]
+    limits = (
+        judged("3 GB", large["gigabytes"] < 3),
+        judged("2× the time", large["seconds"] <= 2 * small["seconds"]),
+    )
+    rows = [
+        row("The first run", lambda found: costs(found["run"])),
+        row("A refresh that reaches every row", lambda found: costs(found["every_row"])),
+        row("A daily refresh", costs, ", ".join(limits)),
+        row(
+            "Its time, as a share of every row's",
+            lambda found: f"{found['seconds'] / found['every_row']['seconds']:.1%}",
+            judged("10%", share <= 0.1),
+        ),
+        row("The same from a log that is one file", lambda found: costs(found["one_file"])),
+        row("Twice the deliveries, plus the new rows", lambda f: f"{allowed(f) / 1e6:.0f} MB"),
+        row(
+            f"The home's growth in {large['refreshes']} refreshes",
+            lambda found: f"{found['growth'] / 1e6:.0f} MB",
+            judged("the row above", large["growth"] <= allowed(large)),
+        ),
+    ]
+    header = ["", *(f"{r['events']:,} events, {r['rows']:,} rows" for r in results), "target"]
+    return {"refresh": markdown(header, rows)}
+
+
 def store(results: dict[str, Any]) -> dict[str, str]:
     few, many = results["versions"][0], results["versions"][-1]
     times = []
@@ -193,7 +232,7 @@ def store(results: dict[str, Any]) -> dict[str, str]:
 
 def main() -> None:
     blocks = defaultdict[str, str](lambda: "*This table has no recorded result.*")
-    for section in (training, costs, commands, scale, history, store):
+    for section in (training, costs, commands, scale, history, refresh, store):
         if not (path := RESULTS / f"speed-{section.__name__}.json").exists():
             continue
         stored = json.loads(path.read_bytes())

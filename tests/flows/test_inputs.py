@@ -16,6 +16,10 @@ from latentab import Embedder, InputError
 from latentab.derived.history import fitted
 from latentab.tracking.backend import open_client, tracking_uri
 from support import START, learned
+from latentab.config.loading import with_overrides
+from latentab.flows import build_features
+from support import QUICK
+from latentab.feature_store.layout import FeatureSet
 
 LINES = {"kind": "history", "table": "lines.parquet", "columns": ["amount"]}
 LINES |= {"windows": ["28d"], "functions": ["count", "sum"]}
@@ -67,18 +71,14 @@ def test_every_history_value_equals_a_plain_join_with_the_true_events(
             truths[result["version"]] = truths[before]
         elif move == "rollback":
             result = cli("rollback", "shop")
-        elif move == "encoder" and cli("show", "shop")["manifest"].get("trained_as") not in (
-            1,
-            None,
-        ):
+        elif move == "encoder" and (cli("show", "shop")["manifest"].get("trained_as") or 1) > 1:
             result = cli("rollback", "shop", "--encoder")
         else:
             result = cli("promote", "shop", "--catch-up")
         # An update that finds nothing new must have nothing to correct either.
-        for number, true in ((n := result["version"], truths.setdefault(n, world.true)),):
-            stored = read(number)
-            expected = plain_join(stored, world.true if move in KINDS else true)
-            assert_frame_equal(stored[expected.columns], expected), move
+        true, stored = truths.setdefault(result["version"], world.true), read(result["version"])
+        expected = plain_join(stored, world.true if move in KINDS else true)
+        assert_frame_equal(stored[expected.columns], expected)
     assert cli("gc", "shop", "--keep", "1")["removed"]
     assert cli("verify", "shop")["problems"] == []
 
@@ -110,10 +110,8 @@ def test_rows_and_events_keep_the_side_values_that_they_were_stored_with(
     cli("run", job)
     first = read()
 
-    (
-        write(plans(cancelled=[3]), "plans"),
-        write(pl.DataFrame({"item": [0, 1], "price": [5, 5]}), "items"),
-    )
+    write(plans(cancelled=[3]), "plans")
+    write(pl.DataFrame({"item": [0, 1], "price": [5, 5]}), "items")
     corrected = log.with_columns(item=pl.when(pl.col("event") == 400).then(1).otherwise("item"))
     write(pl.concat([corrected, week]), "lines")
     # One row is corrected, and one is late: it has an old date, but is first stored now.
@@ -169,10 +167,6 @@ def test_a_held_retrain_and_later_updates_each_keep_their_rows_values(cli, write
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, prefect_server):
-    from latentab.config.loading import with_overrides
-    from latentab.flows import build_features
-    from support import QUICK
-
     folder = tmp_path_factory.mktemp("inputs")
     log = events(800, 0, 100).with_columns(amount=pl.col("event") + 0.123456)
     log.write_parquet(folder / "lines.parquet")
@@ -273,8 +267,6 @@ def test_verify_finds_a_damaged_segment_and_nothing_builds_on_it(shop, cli, writ
 def test_a_purge_leaves_no_event_or_side_row_in_any_segment(
     either_store, cli, write, job_file, home
 ):
-    from latentab.feature_store.layout import FeatureSet
-
     log, data = events(800, 0, 100), write(rows_on(40, 55, 70, 85, 100))
     write(log, "lines"), write(plans(), "plans")
     cli(
