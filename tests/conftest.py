@@ -28,6 +28,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.disable()  # while the libraries are imported
+gc.set_threshold(20_000)
 
 # Prefect reads its settings on import, so they are fixed before any test module loads.
 for name in [
@@ -63,6 +65,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk through all the imported libraries
+    gc.enable()
 
 
 def pytest_unconfigure():

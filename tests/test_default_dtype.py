@@ -59,7 +59,7 @@ def test_fit_save_load_and_transform_give_the_same_numbers(encoder, y, settings,
 
 
 def test_fine_tuning_gives_the_same_numbers():
-    model = Embedder(settings=TINY).fit(X, Y)._model
+    model = Embedder(settings=TINY).fit(X, Y)._applier.model
     inputs = model.preprocessor.columns.transform(X)
     rows = labelled_examples(rows_of(TRAIN, config_of()), inputs, 0, 1)
 

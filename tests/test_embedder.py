@@ -360,6 +360,11 @@ class TestSaving:
         made = Embedder.load(SAVED / "embedder-3.zip").transform(rows)
         assert made == pytest.approx(rows.select("^emb_.*$").to_numpy(), abs=1e-4)
 
+    def test_format_4_has_its_inputs(self):
+        rows = pl.read_parquet(STORE.with_name("home-4") / "embed.parquet")
+        made = Embedder.load(SAVED / "embedder-4.zip").transform(rows[:, :6])
+        assert made == pytest.approx(rows.select("^(emb|score)_.*$").to_numpy(), abs=1e-4)
+
     def test_a_file_that_cannot_be_opened_is_explained(self, tmp_path):
         with zipfile.ZipFile(newer := io.BytesIO(), "w") as archive:
             archive.writestr("embedder.json", json.dumps({"format_version": 99}))

@@ -10,6 +10,7 @@ from latentab.cli.main import main
 from support import QUICK_FLAGS, free_port, running, table
 
 
+@pytest.mark.server
 def test_the_demo_runs_with_nothing_started_and_prints_only_its_own_lines(tmp_path):
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PREFECT_", "MLFLOW_"))}
     command = [

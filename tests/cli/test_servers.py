@@ -46,6 +46,7 @@ def proxy():
         server.shutdown()
 
 
+@pytest.mark.server
 def test_a_run_ignores_the_proxy_and_takes_its_server_with_it_when_killed(
     proxy, tmp_path, home, write, job_file
 ):

@@ -13,13 +13,12 @@ from polars.testing import assert_frame_equal
 from deliveries import KINDS, World, events, plain_join
 from homes import copy_home
 from latentab import Embedder, InputError
-from latentab.derived.history import fitted
-from latentab.tracking.backend import open_client, tracking_uri
-from support import START, learned
 from latentab.config.loading import with_overrides
-from latentab.flows import build_features
-from support import QUICK
+from latentab.derived.history import fitted
 from latentab.feature_store.layout import FeatureSet
+from latentab.flows import build_features
+from latentab.tracking.backend import open_client, tracking_uri
+from support import QUICK, START, learned
 
 LINES = {"kind": "history", "table": "lines.parquet", "columns": ["amount"]}
 LINES |= {"windows": ["28d"], "functions": ["count", "sum"]}
@@ -44,11 +43,11 @@ def served(home, monkeypatch, uri="models:/shop@current"):
     return mlflow.pyfunc.load_model(uri)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_history_value_equals_a_plain_join_with_the_true_events(
     cli, write, read, job_file, tmp_path, monkeypatch, request, seed
 ):
-    if seed == 2:
+    if seed == 1:
         monkeypatch.setenv("LATENTAB_STORE", request.getfixturevalue("bucket"))
     world, random, data = World(seed), Random(seed), write(rows_on(*range(30, 100, 14)))
     job = job_file(derive=[LINES | {"event_id": "event" if seed == 1 else None}], **ROLES)

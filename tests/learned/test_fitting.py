@@ -29,7 +29,8 @@ def fit(frame, config):
 @pytest.mark.parametrize("encoder", ENCODERS)
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_a_saved_model_gives_the_same_columns(tmp_path, encoder, task):
-    fitted, comparison, _ = fit(table(task=task), config_of(encoder=encoder))
+    brief = {"models": "lightgbm", "pretrain__epochs": 1, "boosting__max_rounds": 3}
+    fitted, comparison, _ = fit(table(150, task=task), config_of(encoder=encoder, **brief))
     fitted.model.save(tmp_path)
     rows = table(50, seed=1).with_columns(city=pl.lit("unseen"), x=None)
     made, loaded = fitted.model.transform(rows), FeatureModel.load(tmp_path)
@@ -172,7 +173,7 @@ def input_weights(encoder):
             "y": a + b + c + error / 2 > 0,
         }
     )
-    config = config_of(encoder=encoder, cross_fit__enabled=False, pretrain__epochs=40)
+    config = config_of(encoder=encoder, cross_fit__enabled=False, pretrain__epochs=25)
     rows, train = rows_of(frame, config), np.arange(2500) < 2000
     fitted = fit_features(
         Preprocessor.fit(frame.filter(train), config), rows.where(train), rows.where(~train), config

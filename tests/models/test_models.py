@@ -64,9 +64,9 @@ def test_every_model_learns_reloads_and_refits(tmp_path, name, task):
         else:
             rows.labels[:] += 1000
     validation.labels[0] = 1 if target.classes else 1000
-    boosting = Boosting.scaled(
-        BoostingSettings(learning_rate=0.3, max_rounds=60), train.matrix, target, 0
-    )
+    rounds = BoostingSettings(learning_rate=0.3, max_rounds=30)
+    boosting = Boosting.scaled(rounds, train.matrix, target, 0)
+    boosting = boosting.with_own({"n_steps": 1, "n_independent": 1} if name == "tabnet" else {})
     model = model_class(name).fit(train, validation, target, boosting)
     model.save(tmp_path / "model")
     loaded, margins = model_class(name).load(tmp_path / "model"), model.margins(validation.matrix)

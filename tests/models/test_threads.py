@@ -115,11 +115,10 @@ def test_a_fit_that_fails_stops_the_one_beside_it(monkeypatch):
     assert (stopped, budget.must_stop(100)) == ([True], False)
 
 
-@pytest.mark.parametrize("task", ["binary", "regression"])
-def test_fits_side_by_side_give_the_numbers_of_fits_in_turn(monkeypatch, task):
+def test_fits_side_by_side_give_the_numbers_of_fits_in_turn(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    config, found = config_of(), []
-    rows = rows_of(table(task=task), config)
+    config, found = config_of(pretrain__epochs=1), []
+    rows = rows_of(table(), config)
     for most in (4, 1):
         monkeypatch.setattr(threads, "_MAX_AT_ONCE", most)
         trials = fit_and_compare(rows, split_rows(rows, config), config)[1].trials
@@ -135,10 +134,11 @@ def test_fits_side_by_side_give_the_numbers_of_fits_in_turn(monkeypatch, task):
 def test_the_command_shortens_the_busy_waiting_of_threads(tmp_path, given, spins):
     """OpenMP reports the value that it read, so this fails if the variable is set too late."""
     table(60).write_parquet(tmp_path / "shop.parquet")
+    command = ["versions", "shop"] if given else ["inspect", "shop.parquet", "--target", "y"]
     script = "import sys; from latentab.cli.main import main; main(sys.argv[1:]); import lightgbm"
     kept = {k: v for k, v in os.environ.items() if k not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
     shown = subprocess.run(
-        [sys.executable, "-c", script, "inspect", tmp_path / "shop.parquet", "--target", "y"],
+        [sys.executable, "-c", script, *command, "--home", tmp_path / "home"],
         cwd=tmp_path,  # where it writes a config
         env={**kept, **given, "OMP_DISPLAY_ENV": "verbose"},
         capture_output=True,

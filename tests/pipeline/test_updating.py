@@ -5,6 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore
+from latentab.pipeline.stored.parts import file_spans
 from support import learned, table
 
 
@@ -149,3 +150,14 @@ def test_show_tells_the_lineage_and_what_differs(shop, cli, write):
     assert cli("gc", "shop", "--keep", 1)["kept"] == [2, 3]
     assert cli("show", "shop")["lineage"][-1] == {"version": 1, "made_by": "removed"}
     assert cli("verify", "shop")["problems"] == []
+
+
+def test_the_files_of_a_table_with_a_time_halve_towards_its_end():
+    assert file_spans(50_000, 20_000, tapers=False) == [
+        (0, 20_000),
+        (20_000, 20_000),
+        (40_000, 10_000),
+    ]
+    sizes = [size for _, size in file_spans(100_000, 50_000, tapers=True)]
+    assert sizes == [50_000, 17_232, 16_384, 8192, 4096, 4096]
+    assert file_spans(8000, 50_000, tapers=True) == [(0, 8000)]

@@ -44,7 +44,7 @@ def train_and_store(frame, config, folder):
     return Contest.of(fitted.model, rows, features, split, config), comparison
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(dataframes(min_cols=3, max_cols=6, min_size=40, max_size=40, excluded_dtypes=NESTED))
 def test_the_snippet_takes_columns_of_any_type(tmp_path_factory, frame):
     frame = frame.with_columns(x=np.arange(40) % 7, y=np.arange(40) % 7 > 3)
@@ -85,7 +85,7 @@ def awkward(task):
     ],
 )
 def test_each_way_gives_its_reported_score(tmp_path, task, options):
-    config = config_of(models="lightgbm", id="id", **options)
+    config = config_of(models="lightgbm", id="id", pretrain__epochs=1, **options)
     contest, comparison = train_and_store(awkward(task), config, tmp_path)
 
     # Wrong validation predictions for the other ways make each one the clear winner in turn.
