@@ -30,6 +30,7 @@ QUICK = {
     "evaluation.resamples": 100,
     "promotion.compare": False,
 }
+NARROW = {"pretrain.width": 64}  # for the default encoder, whose optimiser is then much quicker
 QUICK_FLAGS = [flag for key, value in QUICK.items() for flag in ("--set", f"{key}={value}")]
 
 
@@ -109,7 +110,8 @@ def dotted(settings):
 
 
 def config_of(**settings):
-    return load_config({"data": "table", "target": "y"}, QUICK | dotted(settings))
+    narrow = NARROW if settings.get("encoder", "auto") == "auto" else {}
+    return load_config({"data": "table", "target": "y"}, QUICK | narrow | dotted(settings))
 
 
 def rows_of(frame, config):

@@ -25,7 +25,7 @@ from sklearn.utils import estimator_checks
 
 from latentab import Embedder, InputError, LeakWarning
 from latentab.encoders import ENCODERS
-from support import ROOT, table
+from support import NARROW, ROOT, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentab.LeakWarning")
 
@@ -44,7 +44,8 @@ RULED_OUT = {
 
 
 def tiny(encoder="auto", settings=None, **parameters):
-    return Embedder(encoder, settings=TINY | (settings or {}), **parameters)
+    narrow = NARROW if settings and settings.items() >= MEMORISING.items() else {}
+    return Embedder(encoder, settings=TINY | narrow | (settings or {}), **parameters)
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +183,7 @@ class TestInput:
         )
         types = frame.dtypes.copy()
         embedder = tiny().fit(frame, pd.Series(rng.choice([1, 50, 900], 40), dtype="category"))
-        roles = [column.role for column in embedder._model.preprocessor.columns.columns]
+        roles = [column.role for column in embedder._applier.model.preprocessor.columns.columns]
         assert roles == ["category", "category", "datetime", "number"]
         assert list(embedder.get_feature_names_out()[-3:]) == ["score_1", "score_50", "score_900"]
         assert frame.dtypes.equals(types)
@@ -269,7 +270,9 @@ class TestOutput:
         embedder = tiny(settings={"pretrain": {"embedding_size": 2}})
         assert_array_equal(embedder.fit_transform(X), embedder.transform(X))
         assert list(embedder.get_feature_names_out()) == ["emb_000", "emb_001"]
-        assert embedder._model.network.encoder.settings.epochs == 1  # the dotted key holds too
+        assert (
+            embedder._applier.model.network.encoder.settings.epochs == 1
+        )  # the dotted key holds too
 
     def test_the_seed_fixes_the_numbers(self, fitted):
         assert_array_equal(clone(fitted).fit(X, Y).transform(NEW), fitted.transform(NEW))

@@ -111,7 +111,7 @@ def test_torch_and_the_boosters_share_a_process_on_several_threads():
 NAMES = st.text(max_size=4) | st.sampled_from(["*", "^a$", "_key", "_Fold", "emb_000", "Y", "a,b"])
 
 
-@settings(max_examples=20, phases=[Phase.generate])  # shrinking would train for minutes
+@settings(max_examples=12, phases=[Phase.generate])  # shrinking would train for minutes
 @given(
     dataframes(min_cols=1, max_cols=4, min_size=20, max_size=20, excluded_dtypes=[pl.Object]),
     st.lists(

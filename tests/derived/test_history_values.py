@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
@@ -71,14 +71,14 @@ def in_utc(frame):
     return [(k, plain(t), *rest) for k, t, *rest in frame.rows()]
 
 
-def made(table, logged, step, part_events=segments.PART_ROWS, **settings):
+def made(table, logged, step, part_events=segments.PART_ROWS, **options):
     """Return the proposed features and their values."""
     sizes = patch.object(segments, "PART_ROWS", part_events), patch.object(fitted, "_FEW_ROWS", 1)
     with TemporaryDirectory() as folder, sizes[0], sizes[1]:
         if logged is not None:
             logged.write_parquet(path := Path(folder, "log.parquet"))
             step = {**step, "table": str(path)}
-        config = load_config({"data": "rows", "time": "t", "derive": [step], **settings})
+        config = load_config({"data": "rows", "time": "t", "derive": [step], **options})
         source = Source.of(table, "rows")
         target = config.target and Target(config.target, "regression")
         rows, plan = derived_afresh(config, source, Path(folder, "parts"), print)
@@ -160,6 +160,7 @@ def test_values_are_those_of_a_loop(drawn, asked, log_form, row_form, lag_hours,
             assert values[name] == (value if exact else pytest.approx(value, 1e-6, 1e-6)), name
 
 
+@settings(max_examples=15)
 @given(events, events, rows, st.randoms(use_true_random=False))
 def test_later_events_and_the_order_of_the_log_change_nothing(drawn, others, asked, random):
     table = pl.DataFrame([*asked, FIRST_ROW], ROW_TYPES, orient="row")

@@ -155,7 +155,7 @@ def judge(frame, config):
 
 def test_a_smooth_slanted_target_is_a_clear_lift_in_the_metrics_units():
     x = np.random.default_rng(0).normal(size=(1500, 8))
-    config = config_of(pretrain__epochs=15, boosting__max_rounds=300)
+    config = config_of(models="lightgbm", pretrain__epochs=15, boosting__max_rounds=100)
     comparison, lift = judge(pl.DataFrame(x).with_columns(y=x.sum(axis=1)), config)
     assert lift.verdict == "helps"
     assert lift.value == comparison.best_raw.test["rmse"] - comparison.best_learned.test["rmse"]

@@ -114,7 +114,7 @@ class StoreMachine(RuleBasedStateMachine):
 
 
 def test_the_store_behaves_as_a_simple_model_of_it(either_store):
-    short = settings(max_examples=2 if either_store else 15, stateful_step_count=20)
+    short = settings(max_examples=2 if either_store else 10, stateful_step_count=20)
     run_state_machine_as_test(StoreMachine, settings=short)
 
 

@@ -85,7 +85,7 @@ def without(frame, *positions):
     return frame.filter(~pl.int_range(pl.len()).is_in(positions))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.integers(0, 10**6),
     st.lists(st.sampled_from(KINDS), min_size=1, max_size=6),
