@@ -20,7 +20,7 @@ def test_a_refresh_frees_old_versions_and_their_mlflow_files(
 ):
     steps = [{"kind": "join", "table": "cities.parquet", "key": "city"}]
     config = str(job_file(derive=steps, retention__versions=2))
-    for seed in range(5):  # a new side table each time, so each version has models of its own
+    for seed in range(5):  # models read the side table from the store, so all versions share them
         write(pl.DataFrame({"city": ["Oslo", "Lima"], "size": [seed, 9]}), "cities")
         write(table(400 if seed == 0 else 5, seed))
         refresh_features(config, str(home))
@@ -31,7 +31,7 @@ def test_a_refresh_frees_old_versions_and_their_mlflow_files(
     models = {f"models:/{path.parts[-3]}" for path in home.glob("mlartifacts/**/MLmodel")}
     assert models == {uri for record in kept for uri in record.models.values()}
     client = open_client(home)
-    assert len(client.search_model_versions("name = 'shop'")) == 2
+    assert len(client.search_model_versions("name = 'shop'")) == 1
     assert len(client.search_runs([kept[0].experiment_id], "tags.latentab.made_by = 'update'")) == 4
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))
     cli("rollback", "shop")
