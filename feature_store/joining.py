@@ -9,9 +9,12 @@ import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from latentab.base.errors import InputError, did_you_mean
+from latentab.base.names import A_COPY
 from latentab.config.durations import Span, span_as_number
+from latentab.data.clock import Clock, are_dates
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
 from latentab.data.spelling import in_own_type, lacks_zone, respelled
+from latentab.data.zones import read_in, zone_of
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Manifest
 from latentab.feature_store.scanning import pick, scan_in_place
@@ -70,6 +73,13 @@ def point_in_time(
     if max_age is not None and time is None:
         raise InputError(f"{label} was made without --time, so its rows have no age.")
 
+    written, zone = stored["_written_at"], None if stamps is None or numeric else zone_of(stamps)
+    if zone and lacks_zone(when).any():
+        when = read_in(when, zone)
+    elif stamps is not None and not numeric and not zone and are_dates(stamps) and zone_of(when):
+        # A date starts at midnight in the events' zone.
+        local = Clock(zone=zone_of(when), is_local=True)
+        when, written = (local.times(local.ticks(each)).alias(at) for each in (when, written))
     moments, times = _clocks(when, stamps, numeric)
     left, right = zip(
         *(
@@ -84,7 +94,7 @@ def point_in_time(
         {
             **dict(zip(by, right, strict=True)),
             "time": times,
-            "written": _nanoseconds(stored["_written_at"]),
+            "written": _nanoseconds(written),
         }
     )
     chosen = _choose(asked, offered, by, as_known, _age(max_age, numeric))
@@ -94,15 +104,16 @@ def point_in_time(
     found = picked.select(pl.all().gather(chosen.rank("dense") - 1))
     target, delay = manifest.settings.target, manifest.settings.label_delay
     if delay and target and target in found.columns:
-        known = moments - _in_clock_units(delay) >= offered["time"].gather(chosen)
+        known = moments - _in_clock_units(delay) >= (own := offered["time"].gather(chosen))
+        if zone not in (None, "UTC"):
+            ticks = (own // 1000).cast(pl.Float64).to_numpy()
+            arrival = Clock(zone=zone).later(ticks, span_as_number(delay) * 1e6)
+            known = moments // 1000 >= pl.Series(arrival, nan_to_null=True)
         labels = found.get_column(target)
         found = found.with_columns(
             labels.zip_with(known.fill_null(False), labels.clear(len(known)))
         )
     doubts = _leak_warnings(manifest, when.filter(chosen.is_not_null()), delay, as_known)
-    zone = None if stamps is None else getattr(stamps.dtype, "time_zone", None)
-    if zone not in (None, "UTC") and lacks_zone(when).any():
-        doubts.append(f"column {at!r} has times with no zone. They are read in UTC, not in {zone}.")
     return Joined(manifest.name, found, chosen.count(), doubts)
 
 
@@ -147,6 +158,7 @@ def _features(manifest: Manifest, keys: Sequence[str]) -> list[str]:
     """Return the default columns. They leave out the target and ignored ones, which may leak."""
     config = manifest.settings
     left_out = {config.target, config.weight, config.split.column, *config.ignore}
+    left_out |= {name for name, why in manifest.encoder.dropped_columns.items() if why == A_COPY}
     left_out = (left_out - {config.time}) | {*keys}
     return [
         name

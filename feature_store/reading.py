@@ -13,7 +13,7 @@ from latentab.feature_store.stores import Store
 if TYPE_CHECKING:
     import polars as pl
 
-    from latentab.feature_store.nearest import Neighbourhood
+    from latentab.applying.nearest import Neighbourhood
 
 Frame = TypeVar("Frame")
 Moment = date | str | float
@@ -46,7 +46,7 @@ class FeatureStore:
 
         Args:
             columns: The columns to read; by default all.
-            start: Keep rows whose event time is this or later. A time with no zone is in UTC.
+            start: Keep rows whose event time is this or later. With no zone, it is in the column's.
             end: Keep rows whose event time is before this.
         """
         from latentab.feature_store.scanning import scan_version
@@ -73,7 +73,7 @@ class FeatureStore:
             at: In a version with times, each entity is taken at its latest row up to this time.
                 By default that is its latest row of all.
         """
-        from latentab.feature_store.nearest import Neighbourhood
+        from latentab.applying.nearest import Neighbourhood
 
         found = FeatureSet.existing(self._store, name).find(version)
         wanted, searched = (name, found.manifest.files, at), self._searched
@@ -102,7 +102,7 @@ class FeatureStore:
 
         Args:
             on: The events' key: one or more stored columns, or any name for the id.
-            at: The events' time column. A time with no zone is in UTC.
+            at: The events' time column. With no zone, it is in the column's.
             columns: The stored columns to add; by default the features and the event time.
             max_age: Match no row that is older than this at the event, such as ``"30d"``.
             as_known: Use only what had been written to the store by the time of the event.

@@ -8,6 +8,7 @@ import polars as pl
 
 from latentab.base.errors import InputError, did_you_mean
 from latentab.data.kinds import as_datetime, as_number, kind_of
+from latentab.data.zones import read_in
 from latentab.feature_store.layout import Version
 
 
@@ -66,7 +67,5 @@ def _before(name: str, dtype: pl.DataType, bound: pl.Series) -> pl.Expr:
     if kind_of(dtype) == "text":
         return times.map_batches(as_datetime, pl.Datetime("us")) < instant.item()
     if zone := getattr(dtype, "time_zone", None):
-        return (
-            times < pl.lit(instant.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)).first()
-        )
+        return times < pl.lit(read_in(bound, zone)).first()
     return (times.cast(pl.Datetime("us")) if dtype == pl.Date else times) < instant.item()

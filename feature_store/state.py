@@ -78,6 +78,16 @@ def remember_move(
     state.save(feature_set)
 
 
+def stand_in_for(feature_set: "FeatureSet", number: int, original: int) -> None:
+    """Record that a rollback published this version, so the next goes on from ``original``."""
+    with feature_set.storage.lock():
+        state = State.of(feature_set)
+        state.replaced.pop(number, None)
+        if original in state.replaced:
+            state.replaced[number] = state.replaced[original]
+        state.save(feature_set)
+
+
 def version_before(feature_set: "FeatureSet") -> int:
     """Return the last version that was current before this one, and that still exists."""
     replaced, current = State.of(feature_set).replaced, feature_set.current() or 0

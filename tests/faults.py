@@ -29,7 +29,7 @@ from latentab.feature_store.publishing import with_manifest
 from latentab.feature_store.state import remember_move
 from latentab.feature_store.upkeep import collect_garbage
 from latentab.pipeline.commands.delete import delete
-from latentab.pipeline.commands.move import catch_up
+from latentab.pipeline.commands.move import move
 from latentab.pipeline.state.scratch import scratch_folder
 from latentab.pipeline.update.order import update
 from latentab.places import bucket
@@ -180,7 +180,7 @@ def _write(home, write, argument):
     elif write == "update":
         update(home, "shop", str(argument), {})
     elif write == "catch up":
-        catch_up(home, feature_set, argument)
+        move(home, feature_set, argument, True)
     else:
         delete(home, "shop", str(argument), {}, purging=True, undo=False)
 

@@ -35,10 +35,7 @@ SAVED, STORE = ROOT / "tests" / "saved", ROOT / "tests" / "fixtures" / "format-1
 X, Y = table(120).drop("id", "y"), table(120)["y"]
 NEW = table(30, seed=1).drop("id", "y")
 
-OUT_OF_FOLD = "fit_transform is out of fold, so it differs from transform on the same rows"
 RULED_OUT = {
-    "check_transformer_general": OUT_OF_FOLD,
-    "check_transformer_data_not_an_array": OUT_OF_FOLD,
     "check_sample_weight_equivalence_on_dense_data": "a row's copies fall in several folds",
 }
 
@@ -57,11 +54,6 @@ def fitted():
 @estimator_checks.parametrize_with_checks([tiny()], expected_failed_checks=lambda _: RULED_OUT)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
-
-
-@pytest.mark.parametrize("name", [name for name in RULED_OUT if RULED_OUT[name] == OUT_OF_FOLD])
-def test_only_cross_fitting_rules_those_checks_out(name):
-    getattr(estimator_checks, name)("Embedder", tiny(settings={"cross_fit.enabled": False}))
 
 
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
@@ -100,7 +92,8 @@ class TestLeaks:
         assert readable(out_of_fold) < 0.58
         assert max(abs(roc_auc_score(labels, column) - 0.5) for column in out_of_fold.T) < 0.08
         # The members did learn the labels by heart, so a leak would have shown.
-        assert readable(embedder.transform(rows)) > 0.8
+        assert readable(embedder.transform(rows.with_columns(pl.col("x") + 1e-4))) > 0.8
+        assert_array_equal(embedder.transform(rows), out_of_fold)
 
     def test_a_group_is_embedded_without_any_of_its_labels(self):
         groups = np.repeat(np.arange(150), 3)
@@ -117,8 +110,8 @@ class TestLeaks:
         with pytest.warns(UserWarning, match="600 rows repeat"):
             scores = embedder.fit_transform(rows, labels)[:, -1]
         assert roc_auc_score(labels, scores) < 0.6
-        with pytest.warns(LeakWarning):
-            assert roc_auc_score(labels, embedder.transform(rows)[:, -1]) > 0.75
+        assert_array_equal(embedder.transform(rows)[:, -1], scores)
+        assert roc_auc_score(labels, embedder.transform(rows + 1e-4)[:, -1]) > 0.75
 
     def test_no_row_is_embedded_with_a_label_that_had_not_arrived(self):
         times, labels = np.arange(len(X)), (Y == "yes").to_numpy()
@@ -143,13 +136,15 @@ class TestLeaks:
         scores = tiny().fit_transform(X, Y, times=np.arange(len(X))[::-1])[:, -1]
         assert np.isnan(scores).tolist() == [False] * 60 + [True] * 60
 
-    def test_transform_warns_of_its_training_rows_only(self, fitted):
+    def test_transform_warns_only_if_training_rows_have_no_out_of_fold_values(self, fitted):
+        exposed = tiny(settings={"cross_fit.enabled": False}).fit(X, Y)
         with pytest.warns(LeakWarning, match="fit_transform") as caught:
-            fitted.transform(X.reverse().to_pandas())
+            exposed.transform(X.reverse().to_pandas())
         assert caught[0].filename == __file__
         few_values = tiny().fit(X.select("city"), Y)
         with warnings.catch_warnings(action="error", category=LeakWarning):
             fitted.transform(NEW)
+            fitted.transform(X.reverse().to_pandas())
             few_values.transform(NEW)
             tiny().fit(X).transform(X)
 
@@ -323,8 +318,7 @@ class TestSaving:
         assert_frame_equal(loaded.transform(NEW), embedder.transform(NEW), check_exact=True)
         assert loaded.get_params() == embedder.get_params()
         assert list(loaded.feature_names_in_) == X.columns
-        with pytest.warns(LeakWarning):
-            loaded.transform(X)
+        assert_frame_equal(loaded.transform(X), embedder.fit_transform(X, Y), check_exact=True)
         with zipfile.ZipFile(tmp_path / "new" / "shop.zip") as archive:
             kinds = {name.partition(".")[2] for name in archive.namelist()}
         assert kinds == {"json", "npy", "safetensors", "txt.gz"}

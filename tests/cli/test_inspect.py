@@ -167,7 +167,9 @@ def test_a_numbering_is_told_from_a_quantity_by_the_target(inspect, write):
 
 def test_a_run_is_told_in_a_few_lines_however_wide_the_table():
     y = np.random.default_rng(0).normal(size=100)
-    frame = pl.DataFrame({"y": y, **{f"copy {i}": y for i in range(1000)}, "row": range(100)})
+    frame = pl.DataFrame(
+        {"y": y, **{f"copy {i}": y.round(1) for i in range(1000)}, "row": range(100)}
+    )
     leaks, ids = advice(rows_of(frame, config_of()), config_of())
     assert "and 995 more" in leaks
     assert len(leaks) < 400

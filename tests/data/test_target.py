@@ -4,6 +4,7 @@ import pytest
 
 from latentab import InputError
 from latentab.data.target import Target, class_probabilities
+from support import config_of
 
 
 @pytest.mark.parametrize(
@@ -49,3 +50,23 @@ def test_an_unusable_target_is_refused(values, task, message):
 def test_classes_of_any_type_are_found_again(dtype):
     values = pl.Series("y", ["0.1", "10"] * 10).cast(dtype)
     assert Target.infer(values).encode(values).tolist() == [0, 1] * 10
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "given", "positive"),
+    [
+        ("stayed", "churned", None, "churned"),
+        ("stayed", "churned", "stayed", "stayed"),
+        ("Yes", "no", None, "Yes"),
+        (1, 0, None, 1),
+        (1, 0, 0, 0),
+        (True, False, False, False),
+        (2, 1, None, 1),
+        ("no", "yes", False, "no"),
+    ],
+)
+def test_the_positive_class(common, rare, given, positive):
+    labels = pl.Series("y", [common] * 18 + [rare] * 4)
+    assert Target.of(labels, config_of(positive=given)).classes[1] == positive
+    with pytest.raises(InputError, match="positive is 'other', but the classes"):
+        Target.of(labels, config_of(positive="other"))

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, time, timedelta
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -27,7 +27,7 @@ from latentab.inputs import segments
 from latentab.pipeline.request import derived_afresh, history_definitions
 from latentab.readers.source import Source
 
-START, DAY = datetime(2024, 3, 28), timedelta(1)  # Berlin's clocks change three days later
+START, DAY = datetime(2024, 2, 28), timedelta(1)
 EVENT_TYPES = {"k": pl.String, "t": pl.Datetime("us"), "x": pl.Float64, "c": pl.String}
 ROW_TYPES = {"k": pl.String, "t": pl.Datetime("us")}
 STEP = {"kind": "history", "key": "k", "windows": "12h,2d", "functions": [*get_args(Function)]}
@@ -62,13 +62,13 @@ def stored_as(frame, form):
     return frame
 
 
-def in_utc(frame):
-    def plain(t):
-        if not isinstance(t, datetime):
-            return t and datetime(t.year, t.month, t.day)
-        return t.astimezone(UTC).replace(tzinfo=None) if t.tzinfo else t
+def on_the_wall(frame):
+    """Berlin's clocks do not change in these days."""
 
-    return [(k, plain(t), *rest) for k, t, *rest in frame.rows()]
+    def plain(t):
+        return t if isinstance(t, datetime) else t and datetime(t.year, t.month, t.day)
+
+    return [(k, plain(t) and plain(t).replace(tzinfo=None), *rest) for k, t, *rest in frame.rows()]
 
 
 def made(table, logged, step, part_events=segments.PART_ROWS, **options):
@@ -96,11 +96,14 @@ def std(values):
     return statistics.stdev(values) if len(values) > 1 else None
 
 
-def by_loop(feature, past, now, end):
-    """``past`` holds the row's earlier events as (time, x, c), and ``end`` is now less the lag."""
+def by_loop(feature, past, now, end, wait=timedelta(0)):
+    """``past`` holds the row's earlier events as (time, x, c), and ``end`` is now less the lag.
+
+    An event counts from ``wait`` after its time.
+    """
     span = timedelta(microseconds=feature.window) if feature.window else 1000 * DAY
-    inside = [event for event in past if event[0] >= end - span]
-    before = [event for event in past if end - 2 * span <= event[0] < end - span]
+    inside = [event for event in past if event[0] + wait >= end - span]
+    before = [event for event in past if end - 2 * span <= event[0] + wait < end - span]
     position, n = 1 if feature.column == "x" else 2, feature.n
     values, earlier = (
         [e[position] for e in es if e[position] is not None] for es in (inside, before)
@@ -144,17 +147,20 @@ forms = st.sampled_from(["plain", "date", "zoned"])
 def test_values_are_those_of_a_loop(drawn, asked, log_form, row_form, lag_hours, part_events):
     logged = stored_as(pl.DataFrame(drawn + FIRST_EVENTS, EVENT_TYPES, orient="row"), log_form)
     table = stored_as(pl.DataFrame([*asked, FIRST_ROW], ROW_TYPES, orient="row"), row_form)
-    features, found = made(table, logged, STEP | {"lag": f"{lag_hours}h"}, part_events)
+    features, found = made(
+        table, logged, STEP | {"lag": f"{lag_hours}h", "time_zone": "Europe/Berlin"}, part_events
+    )
     assert len({feature.function for feature in features}) == 20
     clean = [
         (k, t, x if x is not None and math.isfinite(x) else None, c)
-        for k, t, x, c in in_utc(logged)
+        for k, t, x, c in on_the_wall(logged)
         if k and t
     ]
-    for (key, now), values in zip(in_utc(table), found.rows(named=True), strict=True):
+    for (key, now), values in zip(on_the_wall(table), found.rows(named=True), strict=True):
         end = now - timedelta(hours=lag_hours)
-        past = sorted((e[1:] for e in clean if e[0] == key and e[1] < end), key=in_order)
-        wanted = {feature.name: by_loop(feature, past, now, end) for feature in features}
+        wait = (DAY - timedelta.resolution) * all(e[1].time() == time.min for e in clean)
+        past = sorted((e[1:] for e in clean if e[0] == key and e[1] + wait < end), key=in_order)
+        wanted = {feature.name: by_loop(feature, past, now, end, wait) for feature in features}
         for name, value in wanted.items():
             exact = value is None or isinstance(value, str)
             assert values[name] == (value if exact else pytest.approx(value, 1e-6, 1e-6)), name

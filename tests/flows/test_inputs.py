@@ -127,7 +127,7 @@ def test_rows_and_events_keep_the_side_values_that_they_were_stored_with(
         assert stored["lines_items_price_sum_all"].to_list() == sums.to_list()
         return stored
 
-    stored = check().filter(customer=3, _fold=None)
+    stored = check().filter(customer=3)
     sent = stored["customer", "day", "x"]
     cli("embed", "shop", write(sent, "sent"), "--out", out := tmp_path / "out.parquet")
     assert pl.read_parquet(out)["plans_plan"].equals(stored["plans_plan"])

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from support import learned, table
+from support import table
 
 
 @pytest.fixture
@@ -40,11 +40,10 @@ def test_no_rows_one_row_other_orders_and_csv_agree(apply, tmp_path, command):
         assert_frame_equal(apply(command, given)[1].select(columns), part, abs_tol=1e-5)
 
 
-def test_embed_says_when_it_is_given_training_rows(apply):
-    result, found = apply("embed", table().drop("id", "y"))
+def test_predict_says_when_it_is_given_training_rows(apply):
+    result, _ = apply("predict", table().drop("id", "y"))
     assert f"{result['training_rows']} of 400 rows have the same features" in result["stderr"]
     assert result["training_rows"] == pytest.approx(260, abs=1)
-    assert learned(found).shape == (400, 9)
 
 
 def test_unseen_categories_are_counted(apply):

@@ -29,7 +29,7 @@ def test_a_held_retrain_is_promoted_and_rolled_back_with_every_row(
     cli("update", "shop", write(pl.concat([table(10, seed=2), table()[0].with_columns(x=9.0)])))
     day = read()
 
-    plain = cli("promote", "shop@2")
+    plain = cli("promote", "shop@2", "--no-catch-up")
     assert plain["left_behind"] == {"rows": 10, "corrections": 1}
     assert "promote shop@2 --catch-up" in plain["stderr"]
     assert len(read()) == 420

@@ -1,6 +1,9 @@
 """Files other than plain CSV and plain Parquet."""
 
 import gzip
+import json
+import zipfile
+from datetime import date
 
 import openpyxl
 import polars as pl
@@ -138,10 +141,88 @@ def test_an_encoding_that_polars_lacks_is_read_through_pyarrow(tmp_path):
     assert open_source(tmp_path / "t.parquet").read().rows() == [(b"abcde", 1), (None, 2)]
 
 
-@pytest.mark.parametrize("suffix", ["jsonl", "CSV", "csv.gz", "feather", "txt", "xlsx", "html"])
+@pytest.mark.parametrize("suffix", ["jsonl", "csv.gz", "feather", "txt", "xlsx", "html"])
 def test_an_output_is_never_parquet_under_another_formats_name(tmp_path, suffix):
     with (
-        pytest.raises(InputError, match="must name a Parquet file"),
+        pytest.raises(InputError, match="must name a Parquet or CSV file"),
         writing_to(tmp_path / f"a.{suffix}", tmp_path / "home", []),
     ):
         pass
+
+
+def test_a_csv_output_has_no_formula(tmp_path):
+    texts = ["=1+1", "+cmd", "-2", "@SUM(A1)", " =x", "\tx", "a=b", None]
+    with writing_to(out := tmp_path / "scores.CSV", tmp_path / "home", []) as draft:
+        pl.DataFrame({"=name": texts, "n": -1.5}).write_parquet(draft)
+    found = pl.read_csv(out, infer_schema=False)
+    assert found.columns == ["'=name", "n"]
+    assert found["'=name"].to_list() == [
+        "'=1+1",
+        "'+cmd",
+        "-2",
+        "'@SUM(A1)",
+        "' =x",
+        "'\tx",
+        *texts[6:],
+    ]
+    assert {*found["n"]} == {"-1.5"}
+
+
+def zipped(path, **members):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+PLAIN = ROWS["id", "x", "city"]
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.json", PLAIN.write_json),
+        ("t.json", PLAIN.write_ndjson),
+        (
+            "t.json",
+            lambda path: path.write_text(json.dumps({"n": 30, "rows": PLAIN.to_dicts()}, indent=1)),
+        ),
+        ("t.json", lambda path: PLAIN.to_pandas().to_json(path, double_precision=15)),
+        (
+            "t.json",
+            lambda path: PLAIN.to_pandas().to_json(path, orient="split", double_precision=15),
+        ),
+        (
+            "t.zip",
+            lambda path: zipped(
+                path, **{"../a/t.csv": PLAIN.write_csv(), "README.txt": "x", "__MACOSX/t.csv": "y"}
+            ),
+        ),
+        ("t.zip", lambda path: zipped(path, **{"t.jsonl": PLAIN.write_ndjson()})),
+    ],
+)
+def test_json_documents_and_zip_files(tmp_path, name, write):
+    write(tmp_path / name)
+    assert_frame_equal(open_source(tmp_path / name).read(), PLAIN)
+
+
+def test_a_file_with_two_tables_is_refused(tmp_path):
+    zipped(tmp_path / "t.zip", **{"a.csv": "x\n1\n", "b.csv": "x\n2\n"})
+    with pytest.raises(InputError, match=r"t\.zip: .*one table.*'a\.csv', 'b\.csv'"):
+        open_source(tmp_path / "t.zip")
+    (tmp_path / "t.json").write_text('{"a": [{"x": 1}], "b": [{"x": 2}]}')
+    with pytest.raises(InputError, match=r"t\.json: .*it holds no one table"):
+        open_source(tmp_path / "t.json")
+
+
+def test_a_folder_of_csv_files_gets_types_that_fit_them_all(tmp_path):
+    texts = ["code,day\n12,01/02/2024\n", "DAY;CODE\n13/02/2024;007\n", "code,day\n"]
+    for number, text in enumerate(texts):
+        (folder := tmp_path / f"part={number}").mkdir()
+        (folder / f"{number}.csv").write_text(text)
+    (tmp_path / "README.txt").write_text("Exports")
+    source = open_source(tmp_path)
+    assert source.read().rows() == [("12", date(2024, 2, 1), 0), ("007", date(2024, 2, 13), 1)]
+    assert source.notes == ["1 files in the folder are skipped: 'README.txt'."]
+    (folder / "2.csv").write_text("code,day\n1,2,3\n4\n")
+    with pytest.raises(InputError, match=r"2\.csv: line 2 has 3 cells"):
+        open_source(tmp_path)

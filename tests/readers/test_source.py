@@ -60,6 +60,9 @@ def read(tmp_path, text, **settings):
         (CLEAN.replace("\n", "\n,EUR,,,\n", 1), {}),
         (CLEAN.replace(",,", ",#DIV/0!,"), {}),
         (CLEAN + "Total,1.5,,,\n", {}),
+        (CLEAN + '\n\n"Orders"\n"Copyright (c) 2024 Shop, inc."\nMade by: Ann  1/2/2024\n', {}),
+        ("Prices\n\n" + CLEAN + ",,,,\nOnly open orders,,,,\n", {}),
+        (CLEAN.replace("120,", "code,price,day,ok,country\n120,"), {}),
         (CLEAN.replace("2024-02-01", "1.2.2024").replace("2024-03-04", "04.03.2024"), {}),
         (CLEAN.replace("2024-02-01", "1 Feb 2024").replace("2024-03-04", "4 March 2024"), {}),
     ],
@@ -225,3 +228,39 @@ def test_batches_give_every_row_once_in_order(write, monkeypatch):
     batches = list(open_source(write(table(600))).batches())
     assert [len(batch) for batch in batches] == [256, 256, 88]
     assert_frame_equal(pl.concat(batches), table(600))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (CLEAN.partition("\n")[2], None),
+        ("1.5,2\n2.5,3\n", None),
+        ("2024-01-01,a\n2024-01-02,b\n", None),
+        ("NA,3\n2.5,4\n", None),
+        ("red,big\nblue,big\nred,small\n", None),
+        ("0,1\n0.5,0.25\n", ["0", "1"]),
+        ("name,2023,2024\na,2,3\n", ["name", "2023", "2024"]),
+        ("id,400,402\n1,0.5,0.25\n", ["id", "400", "402"]),
+    ],
+    ids=repr,
+)
+def test_a_first_row_of_values_is_no_header(tmp_path, text, names):
+    found = read(tmp_path, text)
+    assert found.columns == (names or [f"column_{i + 1}" for i in range(found.width)])
+    assert len(found) == text.count("\n") - bool(names)
+    assert len(read(tmp_path, text, header=False)) == text.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("times", "zone"),
+    [
+        (["2024-01-01T08:00+09:00"], "Etc/GMT-9"),
+        (["2024-01-01 08:00-05:00", "2024-07-01 08:00-04:00"], "America/New_York"),
+        (["2024-01-01T08:00+05:30"], "Asia/Kolkata"),
+        (["2024-01-01T08:00+09:00", "2024-01-01T09:00-03:00"], "UTC"),
+    ],
+)
+def test_offsets_give_times_their_zone(tmp_path, times, zone):
+    found = read(tmp_path, "\n".join(["t", *times]))["t"]
+    assert found.dtype.time_zone == zone
+    assert found.to_list() == list(map(datetime.fromisoformat, times))

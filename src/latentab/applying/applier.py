@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from latentab.base.errors import Warn
+from latentab.base.errors import InputError, Warn
 from latentab.data.spelling import matching_names
 from latentab.derived.derivation import Derivation
 from latentab.derived.groups import missing_members
@@ -13,7 +13,9 @@ from latentab.derived.rows import DerivedRows
 from latentab.encoders.inputs import Inputs
 from latentab.evaluation.predictor import Predictor
 from latentab.inputs.collection import PinnedInputs
+from latentab.learned.folds import NO_FOLD
 from latentab.learned.model import FeatureModel
+from latentab.learned.training_folds import TrainingFolds
 from latentab.preprocessing.doubts import Doubts
 from latentab.preprocessing.typed_rows import TypedRows
 from latentab.readers.frames import Table, as_frame
@@ -28,6 +30,8 @@ class Applied:
     columns: Outputs
     doubts: Doubts
     n_training_rows: int
+    n_exposed: int = 0
+    """The training rows whose values come from models that have seen their labels."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Applier:
     champion: Predictor | None = None
     interval: float | None = None
     reasons: Callable[[Inputs], Outputs] | None = None
+    training_folds: TrainingFolds = field(default_factory=TrainingFolds)
 
     @property
     def needs(self) -> dict[str, str]:
@@ -48,9 +53,9 @@ class Applier:
 
     def derive(self, given: Source, inputs: PinnedInputs, warn: Warn) -> DerivedRows:
         if problem := missing_members(inputs, given, self.derivation.grouped_by):
-            warn(problem)
+            raise InputError(f"{given.label}: {problem}")
         rows = DerivedRows.of(self.derivation, given, inputs, warn)
-        rows.check_logs(warn, "Update the feature set with a newer log.")
+        rows.check_logs()
         return rows
 
     def __call__(self, table: Table, names: Sequence[str]) -> Applied:
@@ -59,17 +64,28 @@ class Applier:
             TypedRows.read(self.model.preprocessor.columns, table, names),
             self.training_hashes,
         )
-        made = self.outputs(rows.typed) | (self.reasons(rows.typed) if self.reasons else {})
-        if not len(known):
-            return Applied(made, rows.doubts(), 0)
-        counts = known.searchsorted(hashes := rows.hashes(), "right") - known.searchsorted(hashes)
-        return Applied(made, rows.doubts(), int(counts.sum()))
+        folds, is_seen = np.full(len(table), NO_FOLD), np.zeros(len(table), bool)
+        if len(known) or len(self.training_folds.hashes):
+            is_seen = known.searchsorted(hashes := rows.hashes(), "right") > known.searchsorted(
+                hashes
+            )
+            key = self.training_folds.key
+            keys = as_frame(table, names, key) if key and {*key} <= {*names} else None
+            folds = self.training_folds.find(hashes, keys)
+        made = self.outputs(rows.typed, folds) | (self.reasons(rows.typed) if self.reasons else {})
+        n_exposed = (is_seen & (folds == NO_FOLD)).sum()
+        return Applied(made, rows.doubts(), int(is_seen.sum()), int(n_exposed))
 
     def apply(
         self, table: Table, names: Sequence[str], inputs: PinnedInputs, warn: Warn
     ) -> Applied:
         """Take a whole frame of source rows, derive their columns, and give all the warnings."""
-        wanted = {*self.needs, *self.derivation.optional, *inputs.row_columns}
+        wanted = {
+            *self.needs,
+            *self.derivation.optional,
+            *inputs.row_columns,
+            *self.training_folds.key,
+        }
         renamed = matching_names(names, wanted)
         names = [renamed.get(name, name) for name in names]
         if self.derivation:

@@ -7,12 +7,14 @@ from typing import Self
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.files import files_in
-from latentab.feature_store.layout import VersionFolder
+from latentab.feature_store.layout import Version, VersionFolder
 from latentab.inputs.collection import PinnedInputs
+from latentab.learned.folds import NO_FOLD
 from latentab.learned.model import FeatureModel
 from latentab.learned.network import NETWORK_FILES
 from latentab.learned.scorer import SCORER_FILES
-from latentab.readers.source import Source
+from latentab.learned.training_folds import FOLDS_FILE, TrainingFolds
+from latentab.readers.source import Source, open_source
 
 # An MLflow model's files are the feature model's, with this folder and the derivation among them.
 _PREDICTOR = "predictor"
@@ -52,6 +54,19 @@ class LoadedVersion:
         return Predictor.load(self._champion, self.model) if self._champion.exists() else None
 
     @cached_property
+    def training_folds(self) -> TrainingFolds:
+        """A version that has no record of them has its rows to tell."""
+        version = self._files
+        if (self._encoder / FOLDS_FILE).exists() or not isinstance(version, Version):
+            return TrainingFolds.load(self._encoder)
+        if not version.manifest.encoder.cross_fitted:
+            return TrainingFolds()
+        version.check("data")
+        rows = open_source(version.data)
+        folds = rows.read(["_fold"]).to_series().fill_null(NO_FOLD).to_numpy()
+        return TrainingFolds.of_table(self.model, rows, folds, version.manifest.settings)
+
+    @cached_property
     def needs(self) -> dict[str, str]:
         """The source columns that rows must have, with the types that they had in training."""
         return self.derivation.needed_for(self.model.preprocessor.columns.types)
@@ -67,6 +82,7 @@ class LoadedVersion:
         if predictor:
             candidate = Predictor.candidate_in(predictor)
             unused = NETWORK_FILES * candidate.is_raw + SCORER_FILES * (not candidate.needs_trees)
+            unused += (FOLDS_FILE,)
             files = {name: path for name, path in files.items() if not name.startswith(unused)}
             files |= {f"{_PREDICTOR}/{name}": path for name, path in files_in(predictor).items()}
         return files

@@ -1,9 +1,11 @@
 """The package's exceptions and warnings, and helpers for writing and classifying errors."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
 _NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "disk is full")
@@ -96,3 +98,12 @@ def is_passing(error: BaseException) -> bool:
     if is_disk_full(error) or isinstance(error, PermissionError):
         return False
     return isinstance(error, OSError) or getattr(error, "error_code", None) in _MLFLOW_HICCUPS
+
+
+@contextmanager
+def naming(file: Path, is_one_of_many: bool) -> Iterator[None]:
+    """Say which file of a folder an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{file.name}: {error}") if is_one_of_many else error from error.__cause__

@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterable
 BOOKKEEPING = ("_key", "_copy", "_split", "_fold", "_written_at")
 # The name that pandas gives an unnamed index in Parquet. In a CSV, that column has an empty name.
 INDEX = "__index_level_0__"
+A_COPY = "it is a one-to-one copy of the target (list it in known_in_advance if it is no leak)"
+"""The reason that a manifest gives for such a dropped column."""
 SOURCE_SUFFIX = " (source)"
 
 

@@ -143,24 +143,22 @@ def promote(options: Namespace) -> Document:
     name, at, _ = options.reference.partition("@")
     feature_set = FeatureSet.existing(home := _home(options), name)
     number = find_version(home, options.reference)[1].number if at else feature_set.numbers()[-1]
-    if (
-        options.catch_up
-        and not at
-        and (latest := feature_set.latest_encoder(feature_set.numbers()))
-    ):
-        number = latest.version
+    takes_encoder = options.catch_up or number == feature_set.current()
+    if takes_encoder and not at and (latest := feature_set.latest_encoder(feature_set.numbers())):
+        is_other = latest.version != feature_set.find(number).manifest.encoder_version
+        number = latest.version if options.catch_up or is_other else number
     with importing():
-        from latentab.pipeline.commands.move import catch_up, move_current
+        from latentab.pipeline.commands.move import move
 
-    return (catch_up if options.catch_up else move_current)(home, feature_set, number)
+    return move(home, feature_set, number, options.catch_up)
 
 
 def rollback(options: Namespace) -> Document:
     feature_set = FeatureSet.existing(home := _home(options), options.reference)
     with importing():
-        from latentab.pipeline.commands.move import catch_up, move_current
+        from latentab.pipeline.commands.move import move
 
-    return (catch_up if options.earlier_encoder else move_current)(home, feature_set, None)
+    return move(home, feature_set, None, options.earlier_encoder or options.catch_up)
 
 
 def pin(options: Namespace) -> Document:

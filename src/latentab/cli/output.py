@@ -137,7 +137,7 @@ def _show_version(console: Console, result: Document) -> None:
     if (promotion := result["promotion"]) and not promotion["promoted"] and not result["current"]:
         reference = f"{result['name']}@{result['version']}"
         console.print(
-            f"Held back: {promotion['reason']} 'latentab promote {reference} --catch-up' "
+            f"Held back: {promotion['reason']} 'latentab promote {reference}' "
             "overrides that, and keeps the rows that have arrived since.",
             style="yellow",
         )

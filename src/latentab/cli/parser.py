@@ -15,6 +15,10 @@ SETTINGS = {
     "name": ("NAME", "the feature set's name (default: the file's name without its extension)"),
     "target": ("COL", "the column to predict; without one, training is self-supervised"),
     "task": ("TASK", "binary, multiclass or regression (default: inferred)"),
+    "positive": (
+        "LABEL",
+        "of two classes, the one to find (default: 1, true or yes, or else the rarer one)",
+    ),
     "id": ("COL", "the column that identifies an entity, such as a customer"),
     "time": ("COL", "the time of each row; models are then tested on the latest rows"),
     "group": ("COL", "keep rows with the same value in this column in the same split"),
@@ -26,7 +30,10 @@ SETTINGS = {
         "A,B",
         "versions (NAME[@VERSION]) or lookup files whose vectors initialise the entity encoder",
     ),
-    "models": ("A,B", f"{', '.join([*MODELS, FINE_TUNED])} (default: lightgbm,xgboost)"),
+    "models": (
+        "A,B",
+        f"{', '.join([*MODELS, FINE_TUNED])} (default: lightgbm, and xgboost if it is installed)",
+    ),
     "metric": (
         "NAME",
         "auroc, average_precision, accuracy, macro_f1, log_loss, rmse, mae, mape or rmspe "
@@ -34,7 +41,7 @@ SETTINGS = {
     ),
     "threshold": (
         "P",
-        "for two classes: predict the second from this probability up, or choose one for f1, "
+        "for two classes: predict the positive one from this probability up, or choose one for f1, "
         "macro_f1, accuracy or balanced_accuracy",
     ),
     "slices": ("A,B", "columns by which the report must break the metric down"),
@@ -54,7 +61,7 @@ SWITCHES = {
     "refit": "after evaluating on the test rows, train again on all labelled rows",
 }
 _DATA = (
-    "a Parquet file, folder or glob, a Delta table, or a CSV, JSON lines, Feather or Excel file; a "
+    "a Parquet, CSV, JSON, Feather or Excel file, a folder or glob of them, or a Delta table; a "
     "path or an s3:// URL"
 )
 _APPEND = "without --id: the rows are all new, so keep those that equal a stored row"
@@ -112,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
             applying.add_argument("--append", action="store_const", const=True, help=_APPEND)
         else:
             applying.add_argument(
-                "--out", required=True, metavar="FILE", help="the Parquet file to write"
+                "--out", required=True, metavar="FILE", help="the Parquet or CSV file to write"
             )
             at = "score the entities listed in DATA as of this time, such as 2025-01-31 or now"
             applying.add_argument("--at", metavar="TIME", help=at)
@@ -184,12 +191,17 @@ def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
         "--no-open", action="store_true", help="print the report's path without opening it"
     )
     switches = (
-        ("promote", "--catch-up", "publish the newest rows under that version's encoder"),
         ("verify", "--repair", "first mend what the store holds enough to mend"),
         ("gc", "--mlflow", "also remove their files and models from MLflow; runs and metrics stay"),
     )
     for name, option, summary in switches:
         added[name].add_argument(option, action="store_true", help=summary)
+    for name in ("promote", "rollback"):
+        added[name].add_argument(
+            "--catch-up",
+            action=argparse.BooleanOptionalAction,
+            help="whether to keep the newest rows (default: yes, if the encoder changes)",
+        )
     added["rollback"].add_argument(
         "--encoder",
         action="store_true",

@@ -14,6 +14,9 @@ from latentab.config.sections import CsvSettings
 
 Covers = Literal["auto", "all", "period", "new"]
 """What a source is the authority for. docs/inputs.md explains each value."""
+SOURCE_SETTINGS = ("table", "covers", "event_id", "keeps_repeats", "ended")
+"""The settings of a step that can change without a new run."""
+
 Function = Literal[
     "count", "recency", "gap", "sum", "mean", "min", "max", "std", "last", "decayed", "trend",
     "distinct", "share",
@@ -49,6 +52,8 @@ class SourceSettings(StepSettings):
     side_key: Names = []
     covers: Covers = "auto"
     csv: CsvSettings = CsvSettings()
+    time_zone: str | None = None
+    """The zone of the dates and zoneless times that it compares, in either table."""
 
 
 class MissingSettings(StepSettings):
@@ -178,6 +183,12 @@ class HistorySettings(SourceSettings):
     time: str | None = None
     """The log's time column."""
     event_id: str | None = None
+    keeps_repeats: bool = False
+    """Whether events that look delivered twice are separate events."""
+    ended: bool = False
+    """Whether the log is complete although rows are much later, as for a closed study."""
+    exact_keys: bool = False
+    """Whether the log's keys match only if they are spelled just as the table's are."""
     lag: Span = 0.0
     lookups: list[JoinSettings] = []
     filter: dict[str, Annotated[list[str] | Bounds, BeforeValidator(_as_texts)]] = {}

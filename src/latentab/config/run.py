@@ -1,9 +1,10 @@
 """The settings of a run, in three layers. A function takes the narrowest that it can work with."""
 
+from importlib.util import find_spec
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ByteSize, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
 from latentab.base.errors import check_format, did_you_mean
 from latentab.config import sections
@@ -16,6 +17,7 @@ FORMAT_VERSION = 1
 COLUMN_LISTS = ("ignore", "categorical", "known_in_advance", "text.columns", "slices")
 _NEED_A_TARGET = (
     "task",
+    "positive",
     "target_transform",
     "balance_classes",
     "metric",
@@ -33,11 +35,23 @@ Task = Literal["binary", "multiclass", "regression"]
 Transform = Literal["log", "log1p"]
 
 
+def _as_label(value: Any) -> Any:
+    """YAML reads ``yes`` as a boolean, and ``1`` as a number."""
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _usual_models() -> list[str]:
+    """XGBoost is an extra, since either of its builds would overwrite a user's own."""
+    return ["lightgbm", *["xgboost"] * bool(find_spec("xgboost"))]
+
+
 class Roles(Section):
     """What the table's columns mean, which are derived, and how its rows are split."""
 
     target: ColumnName | None = None
     task: Task | None = None
+    positive: Annotated[str | None, BeforeValidator(_as_label)] = None
+    """For two classes, the one that scores, thresholds, F1 and average precision are about."""
     target_transform: Transform | None = None
     id: ColumnName | None = None
     time: ColumnName | None = None
@@ -86,7 +100,7 @@ class Learning(Roles):
     encoder: str = "auto"
     warm_start: Names = []
     warm_start_is_label_free: bool = False
-    models: Annotated[Names, Field(min_length=1)] = ["lightgbm", "xgboost"]
+    models: Annotated[Names, Field(min_length=1)] = Field(default_factory=_usual_models)
     metric: Annotated[str, AfterValidator(lambda v: v.lower().replace("-", "_"))] | None = None
     model_settings: dict[str, dict[str, Any]] = {}
     """For each model, parameters for its library; ``models/own_settings.py`` checks them."""
@@ -126,6 +140,8 @@ class RunConfig(Learning):
     force: bool = False
     append: bool = False
     """Without a key: whether the rows are all new, even those that equal a stored one."""
+    resent: bool = False
+    """Without a key: whether every row that equals a stored one is that row, sent again."""
     keep_superseded: bool = True
     rows_per_file: int | None = Field(default=None, ge=100)
     retention: sections.RetentionSettings = sections.RetentionSettings()
@@ -152,6 +168,8 @@ class RunConfig(Learning):
                 f"model_settings has {unused[0]!r}, which is not in models. "
                 + did_you_mean(unused[0], self.models)
             )
+        if self.append and self.resent:
+            raise ValueError("give append or resent, not both")
         if self.groups.collapse and self.group is None:
             raise ValueError("groups.collapse needs a group")
         if self.warm_start and self.encoder != "entity":
@@ -171,6 +189,10 @@ class RunConfig(Learning):
         named += [("split.column", self.split.column), ("groups.lead", self.groups.lead)]
         named += [(key, column) for key in COLUMN_LISTS for column in attrgetter(key)(self)]
         return [(key, column) for key, column in named if column is not None]
+
+    def are_new(self, is_same_file: bool) -> bool | None:
+        """Without a key: whether rows that equal stored ones are new, if that is known."""
+        return False if is_same_file or self.resent else self.append or None
 
     @property
     def places(self) -> list[str]:

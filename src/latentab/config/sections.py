@@ -20,6 +20,8 @@ class CsvSettings(Section):
     decimal_comma: bool = False
     thousands_comma: bool = False
     """Whether ``3,716`` is a whole number, and ``3.716`` is not."""
+    header: bool | None = None
+    """Whether the first row names the columns. By default, that is judged from its cells."""
     skip_lines: int = Field(default=0, ge=0)
     encoding: str = "utf8"
     date_format: str | None = None

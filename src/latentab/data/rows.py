@@ -10,12 +10,14 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from latentab.base.errors import InputError, quoted
+from latentab.base.errors import InputError, Warn, quoted
 from latentab.config import Roles
 from latentab.config.durations import span_as_number
+from latentab.data.clock import Clock
 from latentab.data.kinds import as_clock, as_number, kind_of
 from latentab.data.spelling import normalised
 from latentab.data.target import Target
+from latentab.data.zones import zone_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Rows:
     """The ``id`` column as codes. Only with a time column, since ids cannot repeat otherwise."""
     copies: np.ndarray | None = None
     """Codes that copies of one row share; see ``latentab.data.copies``. None if there are none."""
+    zone: str | None = None
+    """That of the time column, in whose calendar days are counted."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, config: Roles, target: Target | None) -> Self:
@@ -58,6 +62,7 @@ class Rows:
         return replace(
             rows,
             times=_times(times),
+            zone=None if (zone := zone_of(times)) == "UTC" else zone,
             gap=_in_time_units(config.split.gap or 0.0, "split.gap", times),
             label_delay=None if delay is None else _in_time_units(delay, "label_delay", times),
             entities=_codes(frame[config.id]) if config.id and config.id in frame else None,
@@ -90,12 +95,18 @@ class Rows:
         A label that arrives at exactly that moment may be used, whereas a row that is exactly
         ``split.gap`` older may not. The arguments are broadcast against each other.
         """
-        known = np.asarray(time + self.gap < moment)
-        if self.label_delay:
-            # Without this allowance for rounding, 0.1 + 0.2 would arrive after 0.3.
-            rounding = 2 * np.spacing(np.abs(time) + self.label_delay)
-            known &= time + self.label_delay - moment <= rounding
-        return known
+        known = np.asarray(self._later(time, self.gap) < moment)
+        return known & self.has_arrived(time, moment) if self.label_delay else known
+
+    def has_arrived(self, time: float | np.ndarray, moment: float | np.ndarray) -> np.ndarray:
+        # Without this allowance for rounding, 0.1 + 0.2 would arrive after 0.3.
+        rounding = 2 * np.spacing(np.abs(time) + (delay := self.label_delay or 0))
+        return self._later(time, delay) - moment <= rounding
+
+    def _later(self, time: float | np.ndarray, span: float) -> np.ndarray:
+        if not (self.zone and span):
+            return np.asarray(time + span)
+        return Clock(zone=self.zone).later(np.asarray(time * 1e6), span * 1e6) / 1e6
 
     def known_at(self, moment: float | np.ndarray) -> np.ndarray:
         """Return ``is_known`` for every row."""
@@ -103,14 +114,10 @@ class Rows:
         return self.is_known(self.times, moment)
 
     def as_of(self, now: float) -> Self:
-        """Return the rows without the labels that ``label_delay`` puts after ``now``.
-
-        Args:
-            now: Seconds since 1970, so this is only for a time column of dates or timestamps.
-        """
+        """Return the rows without the labels that ``label_delay`` puts after ``now``."""
         if self.times is None or not self.label_delay:
             return self
-        arrived = self.times + self.label_delay <= now
+        arrived = self.has_arrived(self.times, now)
         return replace(self, labels=np.where(arrived, self.labels, np.nan))
 
     def where(self, mask: np.ndarray) -> Self:
@@ -128,16 +135,27 @@ class Rows:
 
 
 def without_future_labels(
-    rows: Rows, config: Roles, warn: Callable[[str], None]
+    rows: Rows, config: Roles, warn: Warn, logs_until: Callable[[float, pl.Series], float | None]
 ) -> tuple[Rows, float | None]:
-    """Drop the labels that cannot be known yet. Also return the moment that was taken for now."""
-    if not (config.time and rows.label_delay) or kind_of(rows.frame[config.time].dtype) == "number":
+    """Drop the labels that cannot be known yet, by the calendar or by how far the logs have come.
+
+    Also return the moment that was taken for now.
+    """
+    if not (config.time and rows.label_delay):
         return rows, None
-    known = rows.as_of(now := time.time())
+    times = rows.frame.get_column(config.time)
+    today = np.inf if kind_of(times.dtype) == "number" else time.time()
+    logged = logs_until(rows.label_delay, times)
+    if (now := today if logged is None else min(today, logged)) == np.inf:
+        return rows, None
+    known = rows.as_of(now)
     if n_early := rows.labelled.sum() - known.labelled.sum():
+        cause = (
+            "label_delay has not passed" if now == today else "a log ends before label_delay does"
+        )
         warn(
-            f"{n_early:,} rows have a value in {config.target!r} although label_delay has not "
-            "passed for them. They are treated as unlabelled."
+            f"{n_early:,} rows have a value in {config.target!r} although {cause} for them. They "
+            "are treated as unlabelled."
         )
     return known, now
 

@@ -4,7 +4,6 @@
 category, key or label among the known ones, and ``matching_names`` does that for a header.
 """
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -20,12 +19,12 @@ from latentab.data.kinds import (
     kind_of,
     parse_iso,
 )
+from latentab.data.zones import in_zone, lacks_zone, read_in, zone_named
 
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
 }
-_HAS_ZONE = r":\d\d(\.\d+)? ?(?i:z|utc|[-+]\d\d(:?\d\d)?)\s*$"
 _KINDS: dict[tuple[str, ...], Kind] = {
     ("Boolean",): "boolean",
     ("Date",): "datetime",
@@ -37,11 +36,6 @@ _KINDS: dict[tuple[str, ...], Kind] = {
 def kind_named(dtype: str) -> Kind:
     """Return ``kind_of`` for the name of a type, as a version stores it."""
     return next((kind for start, kind in _KINDS.items() if dtype.startswith(start)), "other")
-
-
-def zone_named(dtype: str) -> str | None:
-    found = re.search(r"time_zone='([^']+)'", dtype)
-    return found and found[1]
 
 
 def normalised(values: pl.Series) -> pl.Series:
@@ -76,17 +70,8 @@ def in_own_type(values: pl.Series, dtype: str) -> pl.Series:
     if dtype == "Date" and values.dtype == pl.Datetime:
         values = values.dt.replace_time_zone(None)  # a day is that of the local calendar
     if kind == "datetime":
-        times, zone = as_datetime(values), zone_named(dtype)
-        return _zoned(times, zone, lacks_zone(values)) if zone else times
+        return read_in(values, zone_named(dtype))
     return values
-
-
-def lacks_zone(values: pl.Series) -> pl.Series:
-    """Return a mask of the times that do not say which zone they are in."""
-    if kind_of(values.dtype) == "text":
-        return ~normalised(values).str.contains(_HAS_ZONE).fill_null(True)
-    is_naive = kind_of(values.dtype) == "datetime" and not getattr(values.dtype, "time_zone", None)
-    return values.is_not_null() & is_naive
 
 
 def zone_note(values: pl.Series, dtype: str) -> str | None:
@@ -140,18 +125,6 @@ def _truths(values: pl.Series) -> pl.Series:
     return words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
 
 
-def _zoned(utc: pl.Series, zone: str, is_local: pl.Series) -> pl.Series:
-    """When clocks go back, take the earlier of two times. When they go forward, keep the offset."""
-    instants = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
-    if not is_local.any():
-        return instants
-    local, before = (
-        times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-        for times in (utc, utc.dt.offset_by("-2h"))
-    )
-    return local.fill_null(before.dt.offset_by("2h")).zip_with(is_local, instants)
-
-
 def _meaning(values: pl.Series, kind: Kind, dtype: str) -> pl.Series:
     """Return text that is equal for values which mean the same as ``kind``, or else null."""
     if kind == "boolean":
@@ -160,7 +133,7 @@ def _meaning(values: pl.Series, kind: Kind, dtype: str) -> pl.Series:
         is_text = kind_of(values.dtype) != "datetime"
         times = parse_iso(normalised(values)) if is_text else as_datetime(values)
         if zone := zone_named(dtype):
-            times = _zoned(times, zone, lacks_zone(values))
+            times = in_zone(times, zone, lacks_zone(values))
         return times.cast(pl.Int64).cast(pl.String)
     if kind == "number":
         text = normalised(values.cast(pl.Int8) if values.dtype == pl.Boolean else values)

@@ -17,6 +17,8 @@ from latentab.data.spelling import normalised, respelled
 MAX_CLASSES = 200
 MIN_LABELLED_ROWS = 20
 _MAX_INTEGER_CLASSES = 20
+_YES = ("1", "+1", "true", "t", "yes", "y", "on", "positive", "pos")
+_NO = ("0", "-1", "false", "f", "no", "n", "off", "negative", "neg")
 # The square of a much larger error would overflow.
 _LARGEST = 1e100
 
@@ -33,7 +35,7 @@ class Target:
     column: str
     task: Task
     classes: tuple[Any, ...] = ()
-    """Sorted, so that the positive class does not depend on row order. Empty for regression."""
+    """Sorted, but that of two classes the positive one comes last. Empty for regression."""
     transform: Transform | None = None
     """Models are fitted to the transformed target. Predictions are in the original units."""
     offset: float = 0.0
@@ -45,6 +47,10 @@ class Target:
         """Describe the target from its values and the settings, and check that the two agree."""
         transform = config.target_transform
         target = cls.infer(values, config.task or ("regression" if transform else None))
+        if target.task == "binary":
+            target = target.with_positive(config.positive or _likely_positive(target, values))
+        elif config.positive is not None:
+            raise InputError(f"positive is for two classes, but {values.name!r} is {target.task}.")
         if config.balance_classes and not target.classes:
             raise InputError(
                 f"balance_classes needs classes, but {values.name!r} is a regression target."
@@ -105,6 +111,15 @@ class Target:
             )
         return cls(name, "binary" if len(distinct) == 2 else task, tuple(distinct))
 
+    def with_positive(self, label: str) -> Self:
+        known, dtype = pl.Series(self.class_names), str(pl.Series(self.classes).dtype)
+        if (name := respelled(pl.Series([label]), known, dtype)[0]) not in self.class_names:
+            raise InputError(
+                f"positive is {label!r}, but the classes of {self.column!r} are "
+                f"{quoted(self.class_names)}."
+            )
+        return self if name == self.class_names[1] else replace(self, classes=self.classes[::-1])
+
     @property
     def n_outputs(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
@@ -154,6 +169,18 @@ class Target:
 def class_probabilities(predictions: np.ndarray) -> np.ndarray:
     """Return one column of probabilities for each class, as ``predict_proba`` does."""
     return np.hstack([1 - predictions, predictions]) if predictions.shape[1] == 1 else predictions
+
+
+def says_which(target: Target) -> str | None:
+    """Return the class that calls itself positive, as 1 does beside 0, or yes beside no."""
+    words = [name.casefold() for name in target.class_names]
+    pairs = zip(target.class_names, words, reversed(words), strict=True)
+    return next((name for name, own, other in pairs if own in _YES and other in _NO), None)
+
+
+def _likely_positive(target: Target, values: pl.Series) -> str:
+    """What people want to find is usually the rarer class."""
+    return says_which(target) or target.class_names[int(np.nanmean(target.encode(values)) <= 0.5)]
 
 
 def _infer_task(distinct: pl.Series) -> Task:

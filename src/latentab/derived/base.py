@@ -10,6 +10,7 @@ from latentab.base.errors import InputError, Warn
 from latentab.config import Roles
 from latentab.config.derive import DatedSettings, StepSettings
 from latentab.data.kinds import as_datetime
+from latentab.data.zones import check_zone
 from latentab.inputs.description import Input
 from latentab.inputs.pinned import PinnedInput
 
@@ -77,11 +78,7 @@ class DatedStep(DatedSettings, Step):
         if (date := self.date or config.time) is None:
             raise InputError("it needs 'date: COLUMN', or --time.")
         own_zone = getattr(columns[date].dtype, "time_zone", None) if date in columns else None
-        zone = self.time_zone or own_zone or "UTC"
-        try:
-            pl.Series(dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
-        except pl.exceptions.ComputeError:
-            raise InputError(f"unknown time_zone {zone!r}; write it as in Europe/Berlin.") from None
+        zone = check_zone(self.time_zone or own_zone or "UTC")
         return self.model_copy(update={"date": date, "time_zone": zone})
 
     def local_times(self, columns: Columns) -> pl.Series:

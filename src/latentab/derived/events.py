@@ -13,10 +13,11 @@ from latentab.config.derive import (
     FlagSettings,
     HolidaysSettings,
 )
+from latentab.data.clock import DAY
 from latentab.data.kinds import as_flag
 from latentab.data.spelling import normalised, respelled
 from latentab.derived.base import Columns, DatedStep, nearest_in_time, reached_by
-from latentab.inputs.description import DAY, Input, ticks
+from latentab.inputs.description import Input, ticks
 from latentab.inputs.pinned import PinnedInput
 
 _YEARS_BEFORE, _YEARS_AFTER = 10, 30

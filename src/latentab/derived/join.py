@@ -1,21 +1,25 @@
 """The ``join`` step, which adds columns from a second table, called the side table."""
 
 import math
+from datetime import timedelta
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from latentab.base.errors import InputError, Warn, quoted
 from latentab.config import Roles
 from latentab.config.derive import JoinSettings
+from latentab.data.clock import Clock
+from latentab.data.keys import respelled_key
 from latentab.data.kinds import as_datetime, as_text, kind_of
-from latentab.data.spelling import respelled
 from latentab.derived.base import Columns, Step, nearest_in_time, reached_by
 from latentab.inputs import editions
-from latentab.inputs.description import Input, in_ticks, joined, key_part, ticks
+from latentab.inputs.description import Input, in_ticks, joined, key_part
 from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.segments import KEY
 from latentab.places.paths import absolute
+from latentab.readers.source import blaming
 
 
 class Join(JoinSettings, Step):
@@ -23,6 +27,7 @@ class Join(JoinSettings, Step):
 
     date_keys: list[str] = []
     """The side table's key columns that hold dates."""
+    clock: Clock = Clock()
 
     @property
     def reads(self) -> list[str]:
@@ -35,6 +40,7 @@ class Join(JoinSettings, Step):
     def input(self) -> Input:
         return Input(
             **self.model_dump(include={"table", "columns", "covers", "csv", "date_keys"}),
+            clock=self.clock,
             role="side table",
             name=self.title,
             key=self.side_key or self.key,
@@ -58,7 +64,13 @@ class Join(JoinSettings, Step):
                 f"{self.table} has a column {config.target!r}, like the target. List the "
                 "columns to take under 'columns'."
             )
+        clock = Clock()
+        if self.as_of and date and date in columns:
+            with blaming(side.label):
+                setting, starts = f"derive.{self.title}.time_zone", side.read([self.as_of])
+                clock = Clock.between(columns[date], starts.to_series(), self.time_zone, setting)
         update = {
+            "clock": clock,
             "name": self.title,
             "table": absolute(self.table),
             "date": date,
@@ -78,11 +90,11 @@ class Join(JoinSettings, Step):
         where = KEY.is_in(rows["key"].unique().implode())
         side = pinned.read(["key", "at", "known_at", "gone", *values], where)
         if self.as_of:
-            times = ticks(columns[str(self.date)])
-            rows = rows.with_columns(at=times - in_ticks(self.lag))
+            times = self.clock.ticks(columns[str(self.date)]).to_numpy()
+            rows = rows.with_columns(at=self._before(times, self.lag))
             found = nearest_in_time(rows, side.with_columns(since="at"), ["key"])
-            age = math.inf if self.max_age is None else in_ticks(self.max_age)
-            matched = times - found["since"] <= age
+            oldest = -math.inf if self.max_age is None else self._before(times, self.max_age)
+            matched = found["since"] >= oldest
         else:
             known_at = editions.known_at(pinned, columns) if known_at is None else known_at
             if known_at is None or pinned.editions.len() < 2:
@@ -110,14 +122,17 @@ class Join(JoinSettings, Step):
             is_tied = editions.known_at(pinned, columns)
             touched = rows["key"].is_in(changes["key"].implode()).fill_null(False)
             return touched if is_tied is None else touched & is_tied.is_null()
-        return reached_by(rows.with_columns(ticks(columns[str(self.date)])), changes)
+        return reached_by(rows.with_columns(self.clock.ticks(columns[str(self.date)])), changes)
+
+    def _before(self, times: np.ndarray, span: timedelta) -> pl.Series:
+        return pl.Series(self.clock.later(times, -in_ticks(span)), nan_to_null=True)
 
     def _key(self, columns: Columns, known: pl.Series, side: Input) -> pl.Series:
         """Spell the rows' keys as the side table does, so that ``7`` matches ``"7.0"``."""
         parts = [
             as_text(as_datetime(columns[own]))
             if theirs in side.date_keys
-            else respelled(columns[own], key_part(known, position, len(self.key)))
+            else respelled_key(columns[own], key_part(known, position, len(self.key)))
             for position, (own, theirs) in enumerate(zip(self.key, side.key, strict=True))
         ]
         return joined(parts, len(columns[self.reads[0]]))

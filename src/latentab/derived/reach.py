@@ -9,7 +9,7 @@ from latentab.derived.derivation import Derivation
 from latentab.derived.history.definition import Definition
 from latentab.derived.workspace import Workspace
 from latentab.inputs.collection import PinnedInputs
-from latentab.inputs.description import Input, ticks
+from latentab.inputs.description import Input, folded_key
 from latentab.inputs.pinned import PinnedInput
 from latentab.readers.source import Source
 
@@ -30,7 +30,11 @@ def reached(
         work.pass_over(step)
     for history in derivation.histories:
         log, *lookups = history.all_inputs
-        if len(found := changes(log)):
+        if history.is_own_past:
+            found = changes(log)
+        else:
+            found = _log_changes(history, before.like(log), after.of(log))
+        if len(found):
             later = np.flatnonzero(_is_later(history, stored, found))
             rows = stored.read([*history.settings.key, history.row_time])[later]
             mask[later] |= reached_by(history.placed(rows), found).to_numpy()
@@ -50,6 +54,14 @@ def with_their_groups(derivation: Derivation, mask: np.ndarray, stored: Source) 
     return mask | groups.is_in(groups.filter(mask).implode()).fill_null(False).to_numpy()
 
 
+def _log_changes(history: Definition, old: PinnedInput | None, new: PinnedInput) -> pl.DataFrame:
+    """If it has only now become clear that midnights stand for dates, every event has moved."""
+    is_alike = old and (old is new or old.extent.dates == new.extent.dates)
+    found = new.changes(old if old and is_alike else PinnedInput.empty())
+    found = found.with_columns(folded_key(found["key"], history.key_folds))
+    return found.group_by("key").min()
+
+
 def _is_later(history: Definition, stored: Source, changes: pl.DataFrame) -> np.ndarray:
-    times = ticks(stored.read([history.row_time]).to_series(), history.numeric_time)
+    times = history.clock.ticks(stored.read([history.row_time]).to_series(), history.numeric_time)
     return (times >= changes["at"].min()).fill_null(False).to_numpy()

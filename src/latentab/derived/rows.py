@@ -11,7 +11,6 @@ import polars as pl
 
 from latentab.base.errors import InputError, Warn, ignore
 from latentab.config import Roles
-from latentab.config.sections import USUAL_SILENCE
 from latentab.data.kinds import as_flag, as_text
 from latentab.derived import declared_steps, groups
 from latentab.derived.base import DatedStep, Step
@@ -20,7 +19,6 @@ from latentab.derived.history.fitted import History, with_own_past
 from latentab.derived.join import Join
 from latentab.derived.workspace import Workspace
 from latentab.inputs.collection import NO_INPUTS, PinnedInputs
-from latentab.inputs.description import shown
 from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.pinning import headers
 from latentab.readers.source import Source, blaming
@@ -157,15 +155,9 @@ class DerivedRows:
         logs = (pair for pair in self._placed if not pair[0].definition.is_own_past)
         return {history.definition.prefix: history.silence(placed) for history, placed in logs}
 
-    def check_logs(self, warn: Warn, remedy: str = "") -> None:
-        """Warn if rows are so much later than a log's end that it must be lacking events."""
+    def check_logs(self) -> None:
         for history, placed in self._placed:
-            own, end = history.definition, history.log.extent.last
-            if end is not None and history.silence(placed) > USUAL_SILENCE:
-                warn(
-                    f"the events of {own.name!r} end on {shown(end, own.numeric_time)}, long "
-                    f"before the newest row, so the latest rows look inactive. {remedy}".strip()
-                )
+            history.check_running(placed)
 
     @cached_property
     def _placed(self) -> list[tuple[History, pl.DataFrame]]:

@@ -25,6 +25,7 @@ def pack(description: dict[str, Any], applier: Applier, inputs: PinnedInputs) ->
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
         folder = (files := VersionFolder(scratch)).path
         applier.model.save(files.encoder)
+        applier.training_folds.save(files.encoder)
         applier.derivation.save(files)
         inputs.save(files)
         np.save(files.training_hashes, applier.training_hashes)

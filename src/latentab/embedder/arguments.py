@@ -1,6 +1,7 @@
 """Converting the arguments of ``Embedder`` to the column names, config and rows that a run uses."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +21,7 @@ SECTIONS = ("pretrain", "cross_fit", "boosting", "preparation", "text")
 _SETTINGS = (
     *SECTIONS,
     "ignore",
+    "positive",
     "target_transform",
     "refit",
     "split.validation",
@@ -56,9 +58,10 @@ def _target(y: pl.Series, config: Learning) -> Target:
     if known.n_unique() < 2:
         found = f"only one class or value, {quoted(known, 1)}" if len(known) else "only nulls"
         raise InputError(f"y holds {found}. Leave it out for a self-supervised fit.")
-    return Target.of(
-        known.extend_constant(known[0], max(MIN_LABELLED_ROWS - len(known), 0)), config
-    )
+    padded = known.extend_constant(known[0], max(MIN_LABELLED_ROWS - len(known), 0))
+    target = Target.of(padded, config)
+    # scikit-learn's scores are those of the second class in sorted order.
+    return target if config.positive else replace(target, classes=tuple(sorted(target.classes)))
 
 
 def allowed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from latentab.applying.applier import Applier, Outputs
+from latentab.applying.loaded_version import LoadedVersion
 from latentab.base.errors import InputError, LeakWarning, quoted
 from latentab.base.names import stored_names
 from latentab.config import RunConfig, load_config
@@ -38,8 +39,8 @@ from latentab.feature_store.files import write_whole
 from latentab.feature_store.layout import FeatureSet, VersionFolder
 from latentab.feature_store.stores import Store
 from latentab.inputs.collection import NO_INPUTS, PinnedInputs
-from latentab.learned.model import FeatureModel
 from latentab.learned.network import encoder_settings
+from latentab.learned.training_folds import TrainingFolds
 from latentab.learned.whole_table import fit_whole_table
 from latentab.preprocessing.repeats import mark_copies
 from latentab.readers.arrays import (
@@ -59,9 +60,8 @@ class Embedder(TransformerMixin, BaseEstimator):
     """Learn embedding columns (``emb_*``) and target predictions (``score_*``) for a table.
 
     Like scikit-learn's ``TargetEncoder``, it uses cross-fitting: ``fit_transform(X, y)`` encodes
-    each row with models that were not fitted on that row's label. The result therefore differs
-    from ``fit(X, y).transform(X)``. Train downstream models on the output of ``fit_transform``,
-    as a ``Pipeline`` does.
+    each row with models that were not fitted on that row's label. ``transform`` recognises a
+    training row by its values, and gives it the same.
 
     ``X`` is a pandas or polars DataFrame or a two-dimensional array. It may contain strings, dates
     and missing values.
@@ -147,10 +147,10 @@ class Embedder(TransformerMixin, BaseEstimator):
         return _stacked(self._applier.outputs(typed, folds))
 
     def transform(self, X: Any) -> Any:
-        """Return the learned columns for new rows.
+        """Return the learned columns, which are out-of-fold for a training row.
 
         If the columns of ``X`` have names, they may come in any order, and extra ones are ignored.
-        A ``LeakWarning`` is issued if most of the rows were used for fitting.
+        A ``LeakWarning`` is issued if most are training rows that have no such values.
         """
         if not self.__sklearn_is_fitted__():  # the check itself is slow beside one row
             check_is_fitted(self)
@@ -160,7 +160,7 @@ class Embedder(TransformerMixin, BaseEstimator):
             names = self._input_names()
         warn = partial(warnings.warn, stacklevel=4)
         found = self._applier.apply(table, stored_names(names), self._inputs, warn)
-        if found.n_training_rows > len(table) / 2:
+        if found.n_exposed > len(table) / 2:
             warnings.warn(
                 "Most of these rows are ones that the Embedder was fitted on, so the result comes "
                 "from models that have seen their labels. To train or evaluate a model on these "
@@ -307,7 +307,12 @@ class Embedder(TransformerMixin, BaseEstimator):
             known = known.where(np.unique(known.copies, return_index=True)[1])
         hashes, counts = np.unique(columns.hashes(known.frame), return_counts=True)
         model = model if self.scores else replace(model, scorer=None)
-        self._applier: Applier = Applier(model, training_hashes=hashes[counts == 1])
+        assert model.network is not None
+        is_in_time = len(model.network.serving) == 1
+        known_folds = TrainingFolds.of(columns.hashes(frame), folds, is_in_time, pl.DataFrame())
+        self._applier: Applier = Applier(
+            model, training_hashes=hashes[counts == 1], training_folds=known_folds
+        )
         self._inputs: PinnedInputs = NO_INPUTS
         self._set_inputs(given_names, len(names))
         return frame, folds
@@ -356,9 +361,11 @@ class Embedder(TransformerMixin, BaseEstimator):
     def _open(self, files: VersionFolder) -> None:
         """Load the fitted model. One that was fitted on a GPU also loads on a host without one."""
         device = choose_device("cpu" if self.device == "cpu" else "auto")
-        model = FeatureModel.load(files.encoder, str(device))
-        self._applier = Applier(model, Derivation.load(files), np.load(files.training_hashes))
-        self._inputs = PinnedInputs.load(files).in_memory()
+        loaded, seen = LoadedVersion.of(files, str(device)), np.load(files.training_hashes)
+        self._applier = Applier(
+            loaded.model, loaded.derivation, seen, training_folds=loaded.training_folds
+        )
+        self._inputs = loaded.inputs.in_memory()
 
     def _packed(self) -> bytes:
         parameters = self.get_params(deep=False)

@@ -87,10 +87,12 @@ class Decision:
             never_below = config.non_negative and bool(train.labels[train.labelled].min() >= 0)
             return cls(non_negative=never_below, spread=Spread.fit(margins[:, 0], rows.fit_labels))
         found = cls(*_calibration(margins, rows, target)) if config.calibrate else cls()
+        return found.with_threshold(found.predictions(margins, tilt, target), rows, config)
+
+    def with_threshold(self, predictions: np.ndarray, rows: Rows, config: Learning) -> Self:
         if config.threshold is None and config.costs is None:
-            return found
-        shares = found.predictions(margins, tilt, target)[:, 0]
-        return replace(found, threshold=_threshold(shares, rows, config))
+            return self
+        return replace(self, threshold=_threshold(predictions[:, 0], rows, config))
 
     @property
     def is_calibrated(self) -> bool:

@@ -17,6 +17,7 @@ from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
 from latentab.data.target import Target
 from latentab.evaluation.comparison import Comparison, Contest, Trial
+from latentab.evaluation.decision import Decision
 from latentab.evaluation.predictor import Given
 from latentab.learned.model import Features
 from latentab.models.base import Matrix, Sample
@@ -53,6 +54,8 @@ class Usage:
     """The score columns that boosting starts from."""
     parameters: dict[str, Any]
     """For ``lightgbm.train``, or for scikit-learn's ``LogisticRegression`` or ``Ridge``."""
+    threshold: float | None = None
+    """Chosen as the champion's is, but for this model's own probabilities."""
 
 
 @limited_threads()
@@ -69,8 +72,9 @@ def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
         trials["start"] = comparison.from_scores
     default: Way = "start" if "start" in trials else "columns"
     found = {way: trial.validation_predictions for way, trial in trials.items()}
-    if comparison.plain_stored.predictor.decision.threshold is not None:  # the scripts have none
-        found = {way: t.predictor.predictions(contest.validation[1]) for way, t in trials.items()}
+
+    def decision(predictions: np.ndarray) -> Decision:
+        return Decision().with_threshold(predictions, comparison.validation_rows, contest.config)
 
     def merit(predictions: np.ndarray) -> float:
         rows = comparison.validation_rows
@@ -85,7 +89,10 @@ def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
             predict(features.embedding.astype(np.float64)).reshape(-1, target.n_outputs)
         )
 
-    linear = [(*each, by_linear(each[0], contest.validation[1])) for each in _linear(contest)]
+    def as_scored(model: Any) -> np.ndarray:
+        return decision(own := by_linear(model, contest.validation[1])).as_scored(own, metric)
+
+    linear = [(*each, as_scored(each[0])) for each in _linear(contest)]
     if linear:
         model, parameters, found["linear"] = max(linear, key=lambda each: merit(each[2]))
     way = max(found, key=lambda each: merit(found[each]))
@@ -94,21 +101,22 @@ def recommend_usage(contest: Contest, comparison: Comparison) -> Usage:
 
     if way == "linear":
         recipe = _Recipe([], contest.model.embedding_columns, [])
-        predictions = by_linear(model, contest.test[1])
+        seen, predictions = (by_linear(model, f) for _, f in (contest.validation, contest.test))
     else:
         recipe = _recipe(contest, way)
         parameters, margins = _boost(contest, trials[way], recipe)
-        predictions = predicted(margins)
-    test = comparison.test_rows
+        seen, predictions = map(predicted, margins)
+    test, chosen = comparison.test_rows, decision(seen)
     return Usage(
         way,
         metric.name,
-        metric.score(test.labels, predictions, test.weights),
+        metric.score(test.labels, chosen.as_scored(predictions, metric), test.weights),
         {**asdict(target), "classes": list(target.classes)},
         contest.config.weight,
         tilt,
         **vars(recipe),
         parameters=parameters,
+        threshold=chosen.threshold,
     )
 
 
@@ -169,8 +177,10 @@ def _recipe(contest: Contest, way: Way) -> _Recipe:
     return _Recipe(categories, numbers, scores if way == "start" else [])
 
 
-def _boost(contest: Contest, trial: Trial, recipe: _Recipe) -> tuple[dict[str, Any], np.ndarray]:
-    """Fit LightGBM with the trial's tree settings. Return its parameters and test margins."""
+def _boost(
+    contest: Contest, trial: Trial, recipe: _Recipe
+) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """Fit LightGBM as in the trial. Return its parameters, and its validation and test margins."""
     target = _target(contest)
 
     def usable(rows: Rows, features: Features) -> Given:
@@ -194,7 +204,9 @@ def _boost(contest: Contest, trial: Trial, recipe: _Recipe) -> tuple[dict[str, A
 
     boosting = trial.predictor.candidate.boosting(contest.boosting, contest.config)
     boosting = replace(boosting, **trial.predictor.tree_settings)
-    given, test = sample(*train), sample(*contest.test)
-    model = LightGBM.fit(given, sample(*contest.validation), target, boosting)
+    given, *held_out = (sample(*part) for part in (train, contest.validation, contest.test))
+    model = LightGBM.fit(given, held_out[0], target, boosting)
     parameters = {**lightgbm_parameters(given, target, boosting), "num_iterations": model.n_rounds}
-    return parameters, model.margins(test.matrix) + (0 if test.start is None else test.start)
+    return parameters, [
+        model.margins(s.matrix) + (0 if s.start is None else s.start) for s in held_out
+    ]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 Document = dict[str, Any]
 Kind = Literal[
     "derivation", "embedder", "explanation", "inputs", "manifest", "model", "network", "predictor",
-    "preparation", "profile", "scorer", "store link", "tuned network",
+    "preparation", "profile", "scorer", "store link", "training folds", "tuned network",
 ]  # fmt: skip
 
 

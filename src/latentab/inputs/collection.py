@@ -64,6 +64,21 @@ class PinnedInputs:
         """Return these logs and side tables, with what ``other`` has gathered from its rows."""
         return type(self)((*self.sources(), *(pin for pin in other if not pin.input.table)))
 
+    def labels_until(self, delay: float, like: pl.Series) -> float | None:
+        """Return how far all the logs have come, in the units that ``as_clock`` gives ``like``.
+
+        A log is taken to have come a little past its last event, since it is seldom busy all the
+        time. That must be little beside the label's ``delay``, which is in the same units.
+        """
+        found = []
+        for pin in (each for each in self if each.input.role == "log" and not each.input.ended):
+            own, extent = pin.input, pin.extent
+            if extent.last is not None:
+                size, day = 1 if own.numeric_time else 1e6, own.clock.day(own.numeric_time)
+                idle = max(extent.usual_pause, min(extent.pause, day or 0, delay * size / 20))
+                found.append(own.clock.as_rows(extent.last + idle, like) / size)
+        return min(found, default=None)
+
     def differs_from(self, before: "PinnedInputs") -> bool:
         earlier = ((pin, before.like(pin.input)) for pin in self)
         return any(old is None or pin.differences(old) for pin, old in earlier)

@@ -14,8 +14,9 @@ from latentab.base.errors import InputError, Warn, quoted
 from latentab.data.spelling import normalised
 from latentab.feature_store.deleted import Deleted
 from latentab.inputs import segments
-from latentab.inputs.description import SEPARATOR, Input, shown, ticks
+from latentab.inputs.description import SEPARATOR, Input, shown
 from latentab.inputs.pinned import PinnedInput, SourceFile, deleted_among
+from latentab.inputs.repeats import check_repeated_ids
 from latentab.inputs.segments import AT, KEY, Segment
 from latentab.readers.source import Source, blaming
 
@@ -61,6 +62,7 @@ class Delivery:
             source.require(name, f"which the step {wanted.name!r} needs")
         names = [n for n in dict.fromkeys((*wanted.columns, *before.columns)) if n in source.schema]
         with blaming(source.label):
+            check_repeated_ids(wanted, source)
             batches = _batches(wanted, source, names, [name for name, _ in unread.values()], warn)
             batches = (rows.filter(~deleted_among(rows, wanted, deleted)) for rows in batches)
             found = _spilled(wanted, batches, dict(unread.values()), scratch)
@@ -80,6 +82,7 @@ def _is_read_alike(wanted: Input, before: PinnedInput, deleted: Deleted) -> bool
         old.event_id,
         before.n_undone,
     )
+    is_same &= wanted.keeps_repeats or not old.keeps_repeats
     return is_same and not claims_more and set(wanted.columns) <= {*old.columns, *before.columns}
 
 
@@ -88,22 +91,39 @@ def _batches(
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows in the layout of a segment, without those that have no key or no time."""
     read = list(filter(None, (*wanted.key, wanted.time, wanted.event_id, *names)))
-    sizes = [parquet.read_metadata(f).num_rows for f in source.files] if len(files) > 1 else []
-    ends, n_done, n_timeless = np.cumsum(sizes[:-1]), 0, 0
+    parts = source.parts if len(files) > 1 else []
+    sizes = [sum(parquet.read_metadata(part).num_rows for part in own) for own in parts]
+    ends, n_done, n_timeless, n_keyless = np.cumsum(sizes[:-1]), 0, 0, 0
     for batch in source.batches(read, min(_BATCH_CELLS // len(read), segments.PART_ROWS)):
         columns, lines = batch.to_dict(), np.arange(n_done, n_done := n_done + len(batch))
         rows = pl.DataFrame({"key": wanted.key_of(columns), **{f".{n}": columns[n] for n in names}})
         if wanted.time:
             rows = rows.with_columns(
-                ticks(columns[wanted.time], wanted.numeric_time),
+                wanted.clock.ticks(columns[wanted.time], wanted.numeric_time),
                 file=np.array(files)[ends.searchsorted(lines, "right")],
             )
             n_timeless += rows["at"].null_count()
+        n_keyless += rows["key"].null_count()
+        if wanted.role == "log":
+            _check_filled_down(rows["key"], wanted)
         if wanted.event_id:
             rows = rows.with_columns(id=normalised(columns[wanted.event_id]))
         yield rows.filter(KEY.is_not_null() & (AT.is_finite() if wanted.time else True))
-    if n_timeless and wanted.role == "log":
-        warn(f"{source.label}: {n_timeless:,} events have no {wanted.time!r}, and are left out.")
+    for own, count in (([str(wanted.time)], n_timeless), (wanted.key, n_keyless)):
+        if count and wanted.role == "log":
+            lacked = " or ".join(map(repr, own))
+            warn(f"{source.label}: {count:,} events have no {lacked}, and are left out.")
+
+
+def _check_filled_down(keys: pl.Series, wanted: Input) -> None:
+    """A report or a pivot table names each customer only on the first of their lines."""
+    present = keys.drop_nulls()
+    if 10 <= len(present) <= 0.7 * len(keys) and keys[0] and present.is_unique().all():
+        raise InputError(
+            f"{quoted(wanted.key)} is blank in {keys.null_count():,} of {len(keys):,} events, and "
+            "no value repeats, as if each stood for the rows below it. Fill it down, or remove the "
+            "events that have none."
+        )
 
 
 def _spilled(

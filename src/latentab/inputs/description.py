@@ -11,14 +11,14 @@ from latentab.base.errors import InputError
 from latentab.config.derive import Covers
 from latentab.config.fields import Section
 from latentab.config.sections import CsvSettings
-from latentab.data.kinds import as_datetime, as_number, as_text, kind_of
+from latentab.data.clock import Clock
+from latentab.data.keys import Fold, check_whole, folded
+from latentab.data.kinds import as_datetime, as_text, kind_of
 from latentab.data.spelling import normalised
 from latentab.readers.source import Source, open_source
 
 SEPARATOR = "\x1f"
 """Joins the parts of a key that has several columns."""
-DAY = 86_400e6
-"""In ticks. A tick is a microsecond or, where the time column is numeric, that column's unit."""
 
 
 class Input(Section):
@@ -33,7 +33,12 @@ class Input(Section):
     date_keys: list[str] = []
     time: str | None = None
     numeric_time: bool = False
+    clock: Clock = Clock()
+    folds: list[list[Fold]] = []
+    """For each of a log's keys, the differences in spelling that do not count."""
     event_id: str | None = None
+    keeps_repeats: bool = False
+    ended: bool = False
     columns: list[str] = []
     """The other columns that it must have."""
     codes: list[str] = []
@@ -57,19 +62,22 @@ class Input(Section):
         return f"derive.{self.name}.{key}"
 
     def open(self, only: Collection[str] | None = None) -> Source:
-        """Open the source, or ``only`` those of its files."""
+        """Open the source, or ``only`` those of its files. A log's nested fields become columns."""
         codes = {*self.key, *self.codes, *filter(None, [self.event_id])} - set(self.date_keys)
         expected = (*self.columns, *filter(None, [self.time]))
         try:
-            return open_source(str(self.table), self.csv, codes, expected=expected, only=only)
+            source = open_source(str(self.table), self.csv, codes, expected=expected, only=only)
         except InputError as error:
             # The reader's message suggests csv.* settings, which would apply to the main table.
             own = self.setting("csv.")
             raise InputError(re.sub(r"(?<= )csv\.(?=[a-z])", lambda _: own, str(error))) from error
+        return source.flattened() if self.role == "log" else source
 
     def key_of(self, columns: Mapping[str, pl.Series]) -> pl.Series:
         """Return the key of the source's rows. A side table's stays as it is spelled."""
         parts = [as_datetime(columns[n]) if n in self.date_keys else columns[n] for n in self.key]
+        for part in parts:
+            check_whole(part)
         if self.role == "log":
             return joined_key(parts)
         return joined(
@@ -93,9 +101,14 @@ def key_part(keys: pl.Series, position: int, n_parts: int) -> pl.Series:
     return keys if n_parts == 1 else keys.str.split(SEPARATOR).list.get(position)
 
 
+def folded_key(keys: pl.Series, folds: Sequence[Collection[Fold]]) -> pl.Series:
+    parts = [folded(key_part(keys, i, len(folds)), own) for i, own in enumerate(folds)]
+    return joined(parts, len(keys)) if folds else keys
+
+
 def ticks(times: pl.Series, numeric: bool = False) -> pl.Series:
-    """Convert times to ticks. A float holds microseconds exactly from 1685 to 2255."""
-    return (as_number(times) if numeric else as_datetime(times).cast(pl.Float64)).alias("at")
+    """Convert times to ticks, where there is no second column whose zone could differ."""
+    return Clock().ticks(times, numeric)
 
 
 def in_ticks(span: float | timedelta) -> float:

@@ -12,13 +12,12 @@ from latentab.config.derive import Covers
 from latentab.inputs import segments
 from latentab.inputs.delivery import Delivery, is_older
 from latentab.inputs.description import shown
+from latentab.inputs.extent import extent_of
 from latentab.inputs.period import Period, UnclearError, covered, repeated_times
-from latentab.inputs.pinned import ALWAYS, Extent, PinnedInput
+from latentab.inputs.pinned import ALWAYS, PinnedInput
 from latentab.inputs.segments import AT, EVERY, LAYOUT, Segment, unmatched
 
 _FILE, _ID, _WHEN = pl.col("file"), pl.col("id"), ["key", "at"]
-# Pauses are measured between the minutes in which anything happened.
-_MINUTE = 60e6
 
 
 def merged(
@@ -27,7 +26,7 @@ def merged(
     """With ``afresh``, a source is the whole history unless it carries on from ``before``."""
     files, covers = [*delivery.rows.files, *delivery.settled], delivery.rows.input.covers
     if before.extent.first is None:
-        before = before.but(extent=_extent(before, before))
+        before = before.but(extent=extent_of(before, before, delivery.rows.input))
     if (oldest := before.extent.first) is None or covers == "all":
         return _merged(before, delivery, now, scratch, "all")
     if not afresh or covers != "auto":
@@ -64,7 +63,7 @@ def _merged(
     return after.but(
         files=[*settled, *files],
         adopted=adopted,
-        extent=_extent(after, before),
+        extent=extent_of(after, before, given.input),
         origin=now if covers == "all" else before.origin,
     )
 
@@ -207,34 +206,3 @@ class _Merge:
         )
         absent = [name for name in self.schema if name[0] == "." and name not in self.values]
         return Segment.of(rows.drop("since", "screened", *absent), self.scratch)
-
-
-def _extent(after: PinnedInput, before: PinnedInput) -> Extent:
-    """Only the newest events are looked at, until the log has grown by a tenth or lost an end."""
-    old, numeric, since = before.extent, after.input.numeric_time, ALWAYS[0]
-    if after is before and old.first is not None:
-        return old
-    added, removed = after.segments[len(before.segments) :], after.removed[len(before.removed) :]
-    if old.first is not None and old.last is not None and old.measured is not None:
-        has_grown = any(
-            (s.last or 0) - old.measured > (old.measured - old.first) / 10 for s in added
-        )
-        has_lost = any(s.overlaps(end, end) for s in removed for end in (old.first, old.last))
-        since = since if has_grown or has_lost else old.last
-    moments, ends = pl.Series("at", [], pl.Float64), []
-    for times in after.parts(["at"], between=(since, ALWAYS[1])):
-        own = times.select(AT if numeric else AT // _MINUTE * _MINUTE).to_series()
-        moments = pl.concat([moments, own]).unique()
-        ends += times.select(AT.min(), last=AT.max()).drop_nulls().to_numpy().ravel().tolist()
-    pauses = moments.sort().diff().drop_nulls().to_numpy()
-    if since != ALWAYS[0]:
-        first = min(time for time in (old.first, *(s.first for s in added)) if time is not None)
-        pause = float(pauses.max(initial=old.pause))
-        return Extent(
-            first=first, last=max(ends, default=old.last), pause=pause, measured=old.measured
-        )
-    pause = float(pauses[-max(len(moments) // 2, 1) :].max(initial=0)) or (
-        1 if numeric else _MINUTE
-    )
-    last = max(ends, default=None)
-    return Extent(first=min(ends, default=None), last=last, pause=pause, measured=last)

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 
 from latentab.config.fields import Section
+from latentab.data.keys import Fold, other_spellings
 from latentab.feature_store.deleted import Deleted
 from latentab.inputs import segments as stored
-from latentab.inputs.description import Input, key_part
+from latentab.inputs.description import Input, folded_key, key_part
 from latentab.inputs.segments import AT, EVERY, LAYOUT, Segment
 
 ALWAYS = (-math.inf, math.inf)
@@ -26,10 +27,19 @@ class Extent(Section):
 
     first: float | None = None
     last: float | None = None
+    """Where the log ends. A few stray events long after the others do not count."""
     pause: float = 1
     """The longest time with no event, in the later half of the log."""
     measured: float | None = None
     """The last event's time when ``pause`` was measured on the whole log."""
+    usual_pause: float = 0
+    """Nine in ten pauses are no longer than this."""
+    n_to_resume: int = 2
+    """After an unusually long pause, so many events show that the log has started again."""
+    dates: Literal["all", "some", "none"] = "none"
+    """Which events have only a date."""
+    plain_keys: bool = False
+    """Whether every key is a whole number in its usual spelling."""
 
 
 class SourceFile(Section):
@@ -132,6 +142,19 @@ class PinnedInput(Section):
         found = (rows.select("key").unique().collect() for rows in stored.scans(self.segments))
         return pl.concat([pl.DataFrame(schema={"key": pl.String}), *found])["key"].unique().sort()
 
+    def spellings(self, folds: Sequence[Sequence[Fold]]) -> pl.DataFrame:
+        """Return each ``key`` that is not in its folded form, with that as its ``meaning``."""
+        if (name := repr(folds)) not in self._spellings:
+            is_plain = self.extent.plain_keys or not folds
+            keys = pl.Series("key", [], pl.String) if is_plain else self.known_keys
+            both = keys.to_frame().with_columns(meaning=folded_key(keys, folds))
+            self._spellings[name] = both.filter(pl.col("meaning") != stored.KEY)
+        return self._spellings[name]
+
+    @cached_property
+    def _spellings(self) -> dict[str, pl.DataFrame]:
+        return {}
+
     @cached_property
     def editions(self) -> pl.Series:
         """The distinct times at which its rows became known, in order."""
@@ -210,7 +233,9 @@ def deleted_among(rows: pl.DataFrame, described: Input, deleted: Deleted) -> pl.
     mask, keys = pl.repeat(False, len(rows), eager=True), described.row_keys
     for name in (name for name, hashes in deleted.hashes.items() if hashes):
         places = [rows.get_column(f".{name}", default=None)]
-        places += [key_part(rows["key"], keys.index(name), len(keys))] if name in keys else []
+        if name in keys:
+            own = key_part(rows["key"], position := keys.index(name), len(keys))
+            places += other_spellings(own, described.folds[position] if described.folds else ())
         places += [rows["id"]] if described.role == "rows" and name == described.row_id else []
         for values in (values for values in places if values is not None):
             mask |= deleted.among(name, values)

@@ -14,6 +14,7 @@ from latentab.inputs.collection import PinnedInputs
 from latentab.inputs.delivery import Delivery
 from latentab.inputs.description import Input, shown
 from latentab.inputs.pinned import PinnedInput
+from latentab.inputs.repeats import check_overlap
 from latentab.inputs.segments import Segment
 from latentab.readers.fetching import file_states
 from latentab.readers.source import Source, blaming
@@ -93,6 +94,8 @@ def _pinned(
                 later,
             )
         after = events.merged(before, delivery, now, scratch, afresh) if delivery else before
+        with blaming(str(wanted.table)):
+            check_overlap(after, before, wanted)
     if afresh and delivery:
         _say_what_is_kept(after.but(input=wanted), delivery, warn)
     return after.but(input=wanted, read_at=now, n_undone=since.deleted.n_undone)

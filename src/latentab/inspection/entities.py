@@ -20,6 +20,11 @@ _MAX_ROWS_EACH = 30
 _ENTITY_WORDS = {"customer", "user", "client", "patient", "account", "member", "subject", "person"}
 _ID_WORDS = {"id", "key", "uuid", "guid"}
 _TIME_WORDS = {"time", "timestamp", "date", "day", "week", "month", "quarter", "year", "period"}
+LABEL_DELAY = (
+    "An id repeats over time, so label_delay is needed: how long after a row's time is its label "
+    "known? Without it, models learn from labels that overlap those that they are tested on. For "
+    "a label about the next four weeks: --set label_delay=28d. If it is known at once, give 0."
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,17 @@ def find_repeated_entity(source: Source, config: Roles) -> RepeatedEntity | None
         return None
     found = (_find_in(sample, config) for sample in _samples(source, config))
     return next(filter(None, found), None)
+
+
+def lacks_label_delay(source: Source, config: Roles, entity: RepeatedEntity | None) -> bool:
+    """Whether an id repeats over time, so that one row's label may tell of the next row's."""
+    if not config.target or config.label_delay is not None:
+        return False
+    if not (config.time and (name := config.id or config.group)):
+        return bool(entity and entity.time)
+    with blaming(source.label):
+        pairs = source.read([name, config.time]).drop_nulls().unique()
+    return not pairs.to_series().is_unique().all()
 
 
 def _samples(source: Source, config: Roles) -> Iterator[pl.DataFrame]:

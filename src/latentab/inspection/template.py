@@ -30,7 +30,9 @@ _EXAMPLES = {
 }
 
 
-def config_text(config: Roles, hints: list[Hint], dates: list[str], path: Path) -> str:
+def config_text(
+    config: Roles, hints: list[Hint], dates: list[str], path: Path, asks_for_delay: bool = False
+) -> str:
     """Return the YAML text of a config that will be saved at ``path``.
 
     With no line uncommented it is equivalent to ``config``, whichever folder it is run from.
@@ -56,6 +58,9 @@ def config_text(config: Roles, hints: list[Hint], dates: list[str], path: Path) 
         else:
             offered = [f"# {key}: {_text(n)}  # {why}" for n, why in offers.get(key, {}).items()]
             lines += offered or [f"# {key}:"]
+    if asks_for_delay:
+        why = "# An id repeats over time. How long after a row's time is its label known?"
+        lines += ["", why, "# label_delay: 28d"]
     for key, meaning in _LISTS.items():
         lines += ["", f"# {meaning}", *_listing(key, given.pop(key, []), offers.get(key, {}))]
     text = given.pop("text", {})

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from latentab.base.names import A_COPY
 from latentab.config import Learning, Roles
 from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
@@ -18,7 +19,9 @@ from latentab.learned.network import Network, encoder_settings
 from latentab.learned.scorer import Scorer
 from latentab.learned.warm_start import WarmStart
 from latentab.models.base import Boosting, Matrix, Sample
+from latentab.preprocessing.columns import feature_names
 from latentab.preprocessing.preprocessor import Preprocessor
+from latentab.preprocessing.target_copies import target_copies
 from latentab.runtime.budget import allowing
 from latentab.runtime.progress import progress_bar
 
@@ -67,7 +70,9 @@ class Aids:
         ]
 
     def prepare(self, train: Rows, config: Learning) -> Preprocessor:
-        return Preprocessor.fit(self.pretraining_rows(train, config)[0].frame, config)
+        copies = target_copies(train, feature_names(train.frame.columns, config), config)
+        frame = self.pretraining_rows(train, config)[0].frame
+        return Preprocessor.fit(frame, config, dict.fromkeys(copies, A_COPY))
 
 
 NO_AIDS = Aids()

@@ -92,6 +92,28 @@ def _folds_in_time(train: Rows, n_folds: int) -> FoldPlan | None:
     return FoldPlan(np.where(is_new, n_folds, blocks), Members(sees, (n_folds,)))
 
 
+def folds_beside(rows: Rows, is_train: np.ndarray, plan: FoldPlan) -> np.ndarray:
+    """Return a fold for each of the ``rows``, of which ``plan`` covers those that ``is_train``.
+
+    The others are those that a split left out. Each gets the last member whose labels were all
+    known at its time. If the training rows are of one instant there is no such member, so it gets
+    the one that never saw its own entity's label.
+    """
+    folds, (sees, serving) = np.full(len(rows), NO_FOLD), (plan.members.sees, plan.members.serving)
+    if rows.times is not None and len(sees) > 1:
+        times = rows.times[is_train]
+        if len(serving) == 1:
+            for member, seen in enumerate(sees):
+                is_known = rows.is_known(times[seen].max(), rows.times) if seen.any() else True
+                folds[is_known] = NO_FOLD if member in serving else member
+        elif (owners := rows.entities if rows.groups is None else rows.groups) is not None:
+            of_owner = np.full(owners.max() + 1, NO_FOLD)
+            of_owner[owners[is_train]] = plan.folds
+            folds = np.where(rows.is_known(times.max(), rows.times), NO_FOLD, of_owner[owners])
+    folds[is_train] = plan.folds
+    return folds
+
+
 def for_each_member(choices: Sequence[int], plan: FoldPlan) -> list[int]:
     """Adapt what an earlier fit chose for its members, such as when to stop, to a refit's members.
 

@@ -7,7 +7,7 @@ from latentab.config import Learning
 from latentab.data.rows import Rows
 from latentab.data.split import TRAIN, VALIDATION, divide
 from latentab.learned.fitting import Choices, Fitted, fit_features
-from latentab.learned.folds import NO_FOLD, plan_folds
+from latentab.learned.folds import NO_FOLD, folds_beside, plan_folds
 from latentab.learned.model import FeatureModel
 from latentab.preprocessing.preprocessor import Preprocessor
 
@@ -38,7 +38,8 @@ def fit_whole_table(rows: Rows, config: Learning, refit: bool) -> tuple[FeatureM
         fitted = _fit(rows, Choices(first.trace.kept, first.model.scorer), config)
     else:
         fitted, folds = _fit(train, stopping, config), np.full(len(rows), NO_FOLD)
-        folds[part == TRAIN] = fitted.folds
+        kept, plan = part != VALIDATION, plan_folds(train, config)
+        folds[kept] = folds_beside(rows.where(kept), part[kept] == TRAIN, plan)
         return fitted.model, folds
     return fitted.model, fitted.folds
 

@@ -22,7 +22,7 @@ MODELS = {
 # The encoder itself with a linear head. It takes rows, not a matrix of features.
 FINE_TUNED = "fine-tuned"
 # For each model that needs a pip extra of the same name, the library that the extra installs.
-EXTRAS = {"catboost": "catboost", "tabnet": "pytorch_tabnet"}
+EXTRAS = {"catboost": "catboost", "tabnet": "pytorch_tabnet", "xgboost": "xgboost"}
 
 
 def check_model_name(name: str) -> None:

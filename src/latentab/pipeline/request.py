@@ -12,6 +12,7 @@ import polars as pl
 from latentab.base.errors import InputError, Warn, ignore, quoted
 from latentab.base.names import BOOKKEEPING, given_name
 from latentab.config import Learning, Roles, RunConfig, load_config
+from latentab.config.derive import SOURCE_SETTINGS
 from latentab.config.run import COLUMN_LISTS
 from latentab.data.kinds import kind_of
 from latentab.data.limits import check_cells, check_width
@@ -37,8 +38,6 @@ from latentab.readers.source import Source, blaming, open_source
 if TYPE_CHECKING:
     from latentab.applying.loaded_version import LoadedVersion
 
-SOURCE_SETTINGS = ("table", "covers", "event_id")
-"""The settings of a step that can change without a new run."""
 # The command checks the rows before it starts the flow, which need not read them again for that.
 _checked = ContextVar[tuple[object, Target | None] | None]("checked", default=None)
 
@@ -149,9 +148,8 @@ def planned(roles: Roles, source: Source, warn: Warn) -> tuple[Derivation, Sourc
     rows = DerivedRows.declared(
         roles, Source.of(pl.DataFrame(schema=source.schema), source.label), ignore
     )
-    return replace(
-        rows.derivation, histories=history_definitions(roles, rows, None, warn)
-    ), rows.members
+    histories = resolve(roles, rows.members, _features(roles, rows), None, warn, source)
+    return replace(rows.derivation, histories=histories), rows.members
 
 
 def derived_afresh(
@@ -168,11 +166,15 @@ def history_definitions(
     rows: DerivedRows,
     target: Target | None,
     warn: Warn,
-    plan: Derivation | None = None,
+    plan: Derivation,
 ) -> list[Definition]:
-    own, table = {*rows.given.schema, *map(cleaned_name, rows.given.schema)}, rows.members
-    features = [name for name in feature_names(list(table.schema), roles) if name in own]
-    return resolve(roles, table, features, target, warn, plan.histories if plan else ())
+    features = _features(roles, rows)
+    return resolve(roles, rows.members, features, target, warn, rows.given, plan.histories)
+
+
+def _features(roles: Roles, rows: DerivedRows) -> list[str]:
+    own = {*rows.given.schema, *map(cleaned_name, rows.given.schema)}
+    return [name for name in feature_names(list(rows.members.schema), roles) if name in own]
 
 
 def check_text(source: Source, features: Sequence[str]) -> None:
@@ -188,11 +190,13 @@ def config_for(
     """Return a version's settings, pointed at other rows."""
     sections = ["csv", "monitor"] if monitored else ["csv"]
     named = "|".join(SOURCE_SETTINGS)
-    free = rf"device|{'append|' * monitored}({'|'.join(sections)})(\..*)?|derive\..*\.({named})"
+    free = (
+        rf"device|{'append|resent|' * monitored}({'|'.join(sections)})(\..*)?|derive\..*\.({named})"
+    )
     if fixed := [key for key in overrides if not re.fullmatch(free, key)]:
         raise InputError(
             f"{fixed[0]} was fixed when the version was made; only {'.*, '.join(sections)}.*, "
-            "derive.NAME.table, covers and event_id can be set here."
+            f"derive.NAME.{', '.join(SOURCE_SETTINGS)} can be set here."
         )
     own_pasts = (step.title for step in manifest.settings.history_steps if not step.table)
     if tableless := [name for name in own_pasts if f"derive.{name}.table" in overrides]:

@@ -134,9 +134,13 @@ class Columns:
     """The columns that cannot be used as features, each with the reason."""
 
     @classmethod
-    def fit(cls, train: pl.DataFrame, config: Learning) -> Self:
-        columns, dropped = [], {}
-        for name, found in treatments(train, feature_names(train.columns, config), config).items():
+    def fit(
+        cls, train: pl.DataFrame, config: Learning, barred: Mapping[str, str] | None = None
+    ) -> Self:
+        """``barred`` has columns that must not be used, each with the reason."""
+        columns, dropped = [], dict(barred or {})
+        names = [name for name in feature_names(train.columns, config) if name not in dropped]
+        for name, found in treatments(train, names, config).items():
             if found.role:
                 columns.append(_fit_column(train.get_column(name), found.role, config))
             else:

@@ -1,5 +1,6 @@
 """``Preprocessor``, which fits, saves and loads all the preprocessing for one encoder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -27,8 +28,10 @@ class Preprocessor:
     scaled: ScaledView | None
 
     @classmethod
-    def fit(cls, train: pl.DataFrame, config: Learning) -> Self:
-        columns = Columns.fit(train, config)
+    def fit(
+        cls, train: pl.DataFrame, config: Learning, barred: Mapping[str, str] | None = None
+    ) -> Self:
+        columns = Columns.fit(train, config, barred)
         if encoder_class(config.encoder).view == "typed":
             return cls(columns, None)
         typed = columns.transform(_with_few_texts(train, columns, config))

@@ -1,13 +1,13 @@
-"""Finding a CSV file's separator and its header.
+"""A CSV file's separator and header, as DuckDB's sniffer finds them.
 
-DuckDB's sniffer proposes the separator. Left to itself, it reads a file with one short row as a
-single column, and skips data rows as if they were a title. So its answer must lead to a header.
+The sniffer skips any first lines that do not fit the rest, also if they are rows of a damaged
+table. So a skip is believed only if it leads to a header, or follows a blank line.
 """
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,107 +15,141 @@ from typing import Any
 
 import duckdb
 
-from latentab.base.errors import InputError, quoted
+from latentab.base.errors import InputError
+from latentab.config.sections import CsvSettings
+from latentab.readers.csv_typing import MISSING
 
-SEPARATORS = ",;\t|"
-IF_A_TITLE = "If there are title lines above the header, add --set csv.skip_lines=N"
-DIALECT = """header = false, quote = '"', escape = '"', comment = '', max_line_size = 16000000"""
-_SAMPLE_LINES, _ONE_COLUMN = 100, "\x1f"
-_A_VALUE = re.compile(r"[-+]?[\d.,/: -]*\d")
+DIALECT = """quote = '"', escape = '"', comment = '', max_line_size = 16000000"""
+# A comma is often inside a cell, so it gives way to any other separator that fits as well.
+_SEPARATORS, _ONE_COLUMN = ";\t|,", "\x1f"
+_SAMPLE_LINES, _FOOTER_BYTES = 100, 4000
+_A_VALUE = re.compile(r"[-+]?[\d.,/: -]*\d(T[\d:.+Z-]+)?|(?i:true|false)")
 _A_PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d)*")
+
+Record = tuple[int, list[str]]
+"""A row that is not blank, after the number of lines above it."""
 
 
 @dataclass(frozen=True)
 class Layout:
     separator: str
     n_above: int
-    """The number of lines above the header."""
+    """The number of lines above the header or, if there is none, above the first row."""
     header: list[str]
+    has_header: bool
     title: str
     """The first of those lines that is not blank, if there is one."""
 
 
-def find_layout(database: Any, path: Path, separator: str | None) -> Layout:
-    """``path`` is a UTF-8 file."""
+def find_layout(database: Any, path: Path, settings: CsvSettings, known: Collection[str]) -> Layout:
+    """``path`` is a UTF-8 file. A line with one of the ``known`` names is a header."""
     with path.open(encoding="utf-8", newline="") as file:
         lines = list(islice(file, _SAMPLE_LINES))
-    first = next((line for line in lines if line.strip()), None)
-    if first is None:
+    options = []
+    for each in settings.separator or _SEPARATORS:
+        if any(each in line for line in lines) and (records := list(_records(lines, each))):
+            options.append((_n_title_rows(database, path, records, each), each, records))
+    fitting = [option for option in options if option[0] is not None]
+    n_title, separator, records = min(fitting, key=lambda own: own[0] or 0, default=(0, "", []))
+    if not fitting:  # it is one column, or its rows differ in length, which reading will report
+        first = next((line for line in lines if line.strip()), "")
+        separator = max(_SEPARATORS, key=first.count)
+        below = [line.strip() for line in lines if line.strip()][1:]
+        if separator not in first:
+            words = [line for line in below if not _A_VALUE.fullmatch(line)]
+            usual = (
+                s for s in _SEPARATORS if words and sum(s in n for n in below) > 0.9 * len(below)
+            )
+            separator = next(usual, _ONE_COLUMN)
+        records = list(_records(lines, separator := settings.separator or separator))
+    if not records:
         raise InputError("the file is empty.")
-    # A comma is often inside a cell, so it gives way to any other separator that fits every row.
-    regular = "".join(each for each in SEPARATORS[1:] if _splits_evenly(lines, each))
-    for each in separator or dict.fromkeys(regular + _sniffed(database, path) + SEPARATORS):
-        if found := _below_a_title(lines, each):
-            return found
-    likeliest = max(SEPARATORS, key=first.count)
-    separator = separator or (likeliest if likeliest in first else _ONE_COLUMN)
-    if separator == _ONE_COLUMN and len(below := [line for line in lines if line.strip()][1:]) > 1:
-        are_values = all(_A_VALUE.fullmatch(line.strip()) for line in below)
-        for other in SEPARATORS[are_values:]:
-            if all(len(cells) > 1 for _, cells in _records(below, other)):
-                raise InputError(
-                    f"the header {quoted([first.strip()])} has no separator, but the lines below "
-                    f"it have {other!r}. {IF_A_TITLE}; if the file is one column, add --set "
-                    f"csv.separator={'tab' if other == ',' else ','}"
-                )
-    n_above, header = next(_records(lines, separator), (0, []))
-    if not header:
-        raise InputError("the file is empty.")
-    return Layout(separator, n_above, header, "")
+    (n_above, header), *rows = records[n_title:]
+    if (has_header := settings.header) is None:
+        has_header = any(name in known for name in header) or _is_a_header(header, rows)
+    header = header if has_header else [f"column_{i}" for i in range(1, len(header) + 1)]
+    return Layout(
+        separator, n_above, header, has_header, lines[records[0][0]].strip() * bool(n_title)
+    )
 
 
-def _sniffed(database: Any, path: Path) -> str:
-    query = f"select Delimiter from sniff_csv(?, {DIALECT}, all_varchar = true, sample_size = 200)"
-    try:
-        [(found,)] = database.execute(query, [str(path)]).fetchall()
-    except duckdb.Error:
-        return ""
-    return found if found in SEPARATORS else ""
+def cut_footer(path: Path) -> str:
+    """Cut off the short lines of words that a report has below a blank line. Return the first."""
+    with path.open("r+b") as file:
+        start = file.seek(max(path.stat().st_size - _FOOTER_BYTES, 0))
+        lines = file.read().splitlines(keepends=True)
+        texts = [line.decode(errors="ignore") for line in lines]
+        for place in (i for i in range(2, len(lines)) if not texts[i].strip(f' "\n{_SEPARATORS}')):
+            separator = max(_SEPARATORS, key=texts[place - 1].count)
+            above, below = (
+                list(_records(own, separator)) for own in (texts[1:place], texts[place:])
+            )
+            width = len(above[-1][1]) if above else 0
+            if below and width > 1 and all(_is_a_remark(cells, width) for _, cells in below):
+                file.truncate(start + sum(map(len, lines[:place])))
+                return below[0][1][0]
+    return ""
 
 
-def _below_a_title(lines: Sequence[str], separator: str) -> Layout | None:
-    """The header is the first row that is as wide as most, and that names most columns."""
-    records = list(_records(lines, separator))
-    widths = Counter(len(cells) for _, cells in reversed(records))
-    if not records or (width := widths.most_common(1)[0][0]) < 2:
-        return None
+def _is_a_remark(cells: list[str], width: int) -> bool:
+    is_short = sum(map(bool, cells)) <= max((width - 1) // 2, 1) and not _A_VALUE.fullmatch(
+        cells[0]
+    )
+    return is_short and (len(cells) == 1 or " " in cells[0])
+
+
+def _n_title_rows(
+    database: Any, path: Path, records: Sequence[Record], separator: str
+) -> int | None:
+    """Return None if this separator does not make a table of several columns."""
+    # A spreadsheet pads a title to the table's width.
     fullest = max(sum(map(bool, cells)) for _, cells in records)
-    for place, (n_above, cells) in enumerate(records):
-        n_names = sum(map(bool, cells)) + (not cells[0])  # an index column has no name
-        if len(cells) == width and 2 * n_names > fullest:
-            if not place:
-                return Layout(separator, n_above, cells, "")
-            is_apart = not lines[n_above - 1].strip(f" \n{separator}")
-            if not _is_a_header(records[place - 1 :], is_apart, separator):
-                return None
-            return Layout(separator, n_above, cells, lines[records[0][0]].strip())
-        if 2 * sum(map(bool, cells)) > max(fullest, 4):
-            return None  # too full for a title, so it is a header that does not fit the rows
+    is_sparse = (2 * (sum(map(bool, cells)) + (not cells[0])) <= fullest for _, cells in records)
+    n_rows = next((place for place, sparse in enumerate(is_sparse) if not sparse), 0)
+    with (sample := path.with_suffix(".sample")).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(cells for _, cells in records[n_rows:])
+    options = f"{DIALECT}, delim = ',', all_varchar = true"
+    query = f"select SkipRows, len(Columns) from sniff_csv(?, {options})"
+    with suppress(duckdb.Error):
+        [(n_skipped, width)] = database.execute(query, [str(sample)]).fetchall()
+        if width < 2 or (n_rows := n_rows + n_skipped) == 0:
+            return None if width < 2 else 0
+        (before, title), (line, header), *rows = records[n_rows - 1 :]
+        others = _SEPARATORS[:3].replace(separator, "")
+        is_typed = any(_A_VALUE.fullmatch(cell) for _, cells in rows for cell in cells)
+        is_title = line > before + 1 or is_typed or len(title) != width - 1
+        if is_title and _are_names(header, rows) and not set(others) & set("".join(header)):
+            return n_rows
     return None
 
 
-def _is_a_header(records: Sequence[tuple[int, list[str]]], is_apart: bool, separator: str) -> bool:
-    """Whether the second of the ``records`` is a header below a title, and not a row below a header
-    that lacks a name. ``is_apart`` says that a blank line lies between the two."""
-    title, header, *rows = (cells for _, cells in records)
-    others = SEPARATORS[1:].replace(separator, "")
-    names = [cell for cell in header if not (is_apart and _A_PERIOD.fullmatch(cell))]
-    if any(_A_VALUE.fullmatch(name) or any(other in name for other in others) for name in names):
-        return False
-    has_values = any(_A_VALUE.fullmatch(cell) for row in rows for cell in row)
-    return is_apart or has_values or len(title) != len(header) - 1
+def _are_names(first: list[str], rows: Sequence[Record]) -> bool:
+    """Whether it has no values, but for years above other numbers or the positions 0, 1, 2."""
+    values = {i: cell for i, cell in enumerate(first) if _A_VALUE.fullmatch(cell)}
+    below = (cells[i] for _, cells in rows for i in values if i < len(cells))
+    if all(map(_A_PERIOD.fullmatch, values.values())) and not any(map(_A_PERIOD.fullmatch, below)):
+        return True
+    return len(values) > 1 and list(values.values()) == list(map(str, range(len(values))))
 
 
-def _splits_evenly(lines: Sequence[str], separator: str) -> bool:
-    widths = {len(cells) for _, cells in _records(lines, separator)}
-    return len(widths) == 1 and widths != {1}
+def _is_a_header(first: list[str], rows: Sequence[Record]) -> bool:
+    """A row is not one if it has values where the others do, or only words that they have too."""
+    rows = [row for row in rows if row[1] != first]
+    columns = [{c[i] for _, c in rows if i < len(c)} - {""} for i in range(len(first))]
+    pairs = list(zip(first, columns, strict=True))
+    if not rows or any(
+        own and all(map(_A_VALUE.fullmatch, own)) and name.lower() not in ("", *MISSING)
+        for name, own in pairs
+        if not _A_VALUE.fullmatch(name)
+    ):
+        return True
+    return _are_names(first, rows) and not all(name in own for name, own in pairs)
 
 
-def _records(lines: Sequence[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row that is not blank, with the number of lines above it."""
+def _records(lines: Sequence[str], separator: str) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     reader, n_above = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), 0
     for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
+        if any(cells := [cell.strip() for cell in cells]) and cells != ["```"]:
             yield n_above, cells
         n_above = reader.line_num

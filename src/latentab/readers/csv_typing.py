@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import ClassVar
 
 import polars as pl
 
 from latentab.base.errors import InputError, quoted
 from latentab.config.sections import CsvSettings
 from latentab.data.kinds import parse_iso
-from latentab.data.spelling import lacks_zone
+from latentab.data.zones import in_zone, lacks_zone, zone_of_offsets
 from latentab.readers.written_dates import LIKE_A_DATE, formats_for, parse_dates
 from latentab.readers.written_numbers import LIKE_A_NUMBER, parse_numbers, unit_of
 
@@ -19,6 +18,8 @@ Parse = Callable[[pl.Series], pl.Series]
 _IF_CODES = "if they are codes, list the column in --categorical."
 _PHONE_OR_ADDRESS = r"^\+\d{7,}$|^((25[0-5]|2[0-4]\d|1?\d?\d)(\.|$)){4}$"
 _ERRORS = ("#div/0!", "#ref!", "#value!", "#num!", "#name?", "#null!")
+# These mean "missing" only among numbers, dates or booleans. In text, NA may be Namibia.
+MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-", *_ERRORS)
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,6 @@ class Interpretation:
 
 @dataclass(frozen=True)
 class TextColumn:
-    # These mean "missing" only among numbers, dates or booleans. In text, NA may be Namibia.
-    MISSING: ClassVar = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-", *_ERRORS)
-
     name: str
     batches: Callable[[], Iterator[pl.Series]]
 
@@ -96,15 +94,18 @@ def choose_readings(
 
 
 def iso_reading(column: TextColumn) -> Interpretation | None:
-    """Return the reading as year-first dates, if that fits. Times with offsets are put in UTC."""
+    """Return the reading as year-first dates, if that fits. Offsets give the column a zone."""
     if not column.fits(parse_iso):
         return None
     if column.all(lacks_zone):
         return Interpretation(_narrowed(column, parse_iso))
+    zone = zone_of_offsets(column.present())
     is_mixed = any(lacks_zone(values).any() for values in column.present())
-    note = f"column {column.name!r} has times with and without a zone. The latter are read in UTC."
+    note = (
+        f"column {column.name!r} has times with and without a zone. The latter are read in {zone}."
+    )
     return Interpretation(
-        lambda text: parse_iso(text).dt.replace_time_zone("UTC"), note=note * is_mixed
+        lambda text: in_zone(parse_iso(text), zone, lacks_zone(text)), note=note * is_mixed
     )
 
 
@@ -324,7 +325,7 @@ def _to_truth(text: pl.Series) -> pl.Series:
 
 
 def _without_missing(text: pl.Series) -> pl.Series:
-    return text.set(text.str.to_lowercase().is_in(TextColumn.MISSING).fill_null(False), None)
+    return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
 
 
 def _after_missing(parse: Parse, text: pl.Series) -> pl.Series:

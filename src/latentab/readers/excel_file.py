@@ -2,10 +2,11 @@
 
 import csv
 import re
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import openpyxl
 
@@ -34,13 +35,16 @@ def convert_excel(path: Path, settings: CsvSettings, hints: Hints, folder: Path)
             elif isinstance(value, str) and _DIGITS.fullmatch(value):
                 as_text.add(position)
     with (copy := folder / "sheet.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_written, row) for row in sheet.iter_rows(max_col=width))
+        rows = (
+            [*map(_written, row)] for row in sheet.iter_rows(min_row=1, min_col=1, max_col=width)
+        )
+        csv.writer(file).writerows(_filled_down(rows, _merged_cells(path, sheet.title)))
     book.close()
     formulas.close()
     plain = settings.model_copy(
         update={"separator": ",", "encoding": "utf8", "decimal_comma": False}
     )
-    notes = convert_csv(copy, plain, hints, folder, codes_at=as_text - as_numbers)
+    notes = convert_csv([copy], plain, hints, folder, codes_at=as_text - as_numbers)
     copy.unlink()
     if others:
         titles = quoted(other.title for other in others)
@@ -51,6 +55,30 @@ def convert_excel(path: Path, settings: CsvSettings, hints: Hints, folder: Path)
             "have one, open the workbook and save it again."
         )
     return notes
+
+
+def _merged_cells(path: Path, title: str) -> set[tuple[int, int]]:
+    """Return the row and column, from 1, of each cell that is merged with the one above it.
+
+    openpyxl knows of them only if it holds the whole workbook in memory, so look for any first.
+    """
+    with ZipFile(path) as archive:
+        sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        if not any(b"mergeCell " in archive.read(name) for name in sheets):
+            return set()
+    ranges = openpyxl.load_workbook(path, data_only=True)[title].merged_cells.ranges
+    return {(row, own.min_col) for own in ranges for row in range(own.min_row + 1, own.max_row + 1)}
+
+
+def _filled_down(rows: Iterable[list[Any]], merged: set[tuple[int, int]]) -> Iterator[list[Any]]:
+    above: list[Any] = []
+    for number, row in enumerate(rows, 1):
+        if merged and any(value is not None for value in row):
+            row = [
+                above[i] if (number, i + 1) in merged and above else v for i, v in enumerate(row)
+            ]
+            above = row
+        yield row
 
 
 def _opened(path: Path, as_saved: bool) -> Any:

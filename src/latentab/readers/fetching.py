@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from latentab.base.errors import InputError, is_disk_full
 from latentab.places.paths import Place, absolute, is_url, local_path
+from latentab.readers.suffixes import FAMILIES, is_hidden, suffix_of, tables_among
 
 if TYPE_CHECKING:
     from latentab.places.bucket import Bucket
 
 T = TypeVar("T")
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 Found = tuple[Path, list[Path]]
 _DELTA_LOG, _THREADS = "_delta_log", 8
 # For each place, the copies of its last two states. The older may still be in use.
@@ -75,7 +75,7 @@ def skipped_in(path: Path, files: Sequence[Path]) -> list[str]:
     """Name a folder's files that are not read, but for markers such as ``_SUCCESS``."""
     read = set(files)
     others = (own for own in _inside(path) if path / own not in read) if path.is_dir() else ()
-    return [str(own) for own in others if _is_parquet(own) or not _is_hidden(own)]
+    return [str(own) for own in others if suffix_of(own) in FAMILIES[0] or not is_hidden(own)]
 
 
 def _inside(folder: Path) -> list[Path]:
@@ -84,17 +84,9 @@ def _inside(folder: Path) -> list[Path]:
     return sorted(Path(name) for name in names if (folder / name).is_file())
 
 
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in PARQUET_SUFFIXES
-
-
-def _is_hidden(inside: Path) -> bool:
-    return any(part.startswith((".", "_")) for part in inside.parts)
-
-
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
-        files = [path / own for own in _inside(path) if _is_parquet(own) and not _is_hidden(own)]
+        files = [path / own for own in tables_among(_inside(path))]
     elif path.exists():
         return [path]
     else:

@@ -3,12 +3,15 @@
 import io
 import re
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
+
+from latentab.data.zones import zone_of_offsets
 
 _Convert = Callable[[pa.Array], pa.Array]
 _DAY_MS, _MAX_DIGITS = 86_400_000, 38
@@ -84,7 +87,11 @@ class Footer:
             if field.name in intervals:
                 found[field.name] = _duration, "intervals become durations, at 30 days a month"
             elif re.fullmatch(r"[-+]\d\d:?(?!00)\d\d", getattr(field.type, "tz", None) or ""):
-                found[field.name] = _in_utc, f"times at the offset {field.type.tz} are put in UTC"
+                zone = zone_of_offsets(
+                    [pl.Series([f"2024-0{n}-01 00:00{field.type.tz}" for n in "17"])]
+                )
+                note = f"times at the offset {field.type.tz} are put in {zone}"
+                found[field.name] = partial(_in_zone, zone=zone), note
             elif getattr(field.type, "precision", 0) > _MAX_DIGITS:
                 found[field.name] = _floats, f"decimals of over {_MAX_DIGITS} digits become floats"
         return found
@@ -122,9 +129,20 @@ def _duration(intervals: pa.Array) -> pa.Array:
     return pa.array(milliseconds, pa.duration("ms"), mask=missing)
 
 
-def _in_utc(times: pa.Array) -> pa.Array:
-    return times.cast(pa.timestamp(times.type.unit, "UTC"))
+def _in_zone(times: pa.Array, zone: str) -> pa.Array:
+    return times.cast(pa.timestamp(times.type.unit, zone))
 
 
 def _floats(decimals: pa.Array) -> pa.Array:
     return decimals.cast(pa.float64())
+
+
+def unwritable(schema: pa.Schema) -> list[str]:
+    """Name the columns whose types Parquet lacks."""
+    names = []
+    for field in schema:
+        try:
+            parquet.ParquetWriter(io.BytesIO(), pa.schema([field])).close()
+        except pa.ArrowException:
+            names.append(field.name)
+    return names

@@ -22,6 +22,10 @@ class Hints:
     expected: Collection[str] = ()
     """Further names that a header in another letter case is matched to."""
 
+    @property
+    def wanted(self) -> set[str]:
+        return {*self.codes, *self.text, *(self.needed or ()), *self.expected}
+
     def renamed(
         self, names: Collection[str], earlier: Mapping[str, str] | None = None
     ) -> tuple[dict[str, str], list[str]]:
@@ -30,8 +34,7 @@ class Hints:
         The warnings also name the ``earlier`` changes, which the reader has made already.
         """
         changed = renamings(names, self.reserved)
-        wanted = {*self.codes, *self.text, *(self.needed or ()), *self.expected}
-        matched = matching_names((changed.get(name, name) for name in names), wanted)
+        matched = matching_names((changed.get(name, name) for name in names), self.wanted)
         rest = f", and {len(matched) - 1:,} more alike" if len(matched) > 1 else ""
         notes = [f"column {old!r} is taken for {new!r}{rest}." for old, new in matched.items()][:1]
         return changed | matched, renaming_note({**changed, **(earlier or {})}) + notes

@@ -1,39 +1,74 @@
 """Converting a file of another format to Parquet files, which are then read in its place."""
 
-import gzip
-import io
-import json
+import shutil
+import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from latentab.base.errors import InputError, is_disk_full
+from latentab.base.errors import InputError, naming, quoted
 from latentab.config.sections import CsvSettings
-from latentab.readers.csv_typing import TextColumn, iso_reading
+from latentab.readers.foreign_types import unwritable
 from latentab.readers.hints import Hints
+from latentab.readers.json_file import convert_json
+from latentab.readers.suffixes import FAMILIES, suffix_of, tables_among
 
 Convert = Callable[[Path, CsvSettings, Hints, Path], list[str]]
 """Writes a file's rows into an empty folder, and returns warnings for the user."""
 
 
-def converter_for(path: Path) -> Convert | None:
-    """Return None for a file that is taken to be Parquet."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".json", ".xls", ".zip", ".orc", ".avro", ".pkl"):
-        raise InputError(f"{suffix} files cannot be read. Use Parquet or {', '.join(_CONVERTERS)}.")
-    return _CONVERTERS.get(suffix)
+def is_parquet(path: Path) -> bool:
+    """A file of an unknown kind is taken to be Parquet."""
+    if (suffix := suffix_of(path)) in (".xls", ".orc", ".avro", ".pkl"):
+        known = ", ".join(suffix for family in FAMILIES[1:] for suffix in family)
+        raise InputError(f"{suffix} files cannot be read. Use Parquet or {known}.")
+    return suffix not in (*_CONVERTERS, *_CSV, ".zip")
 
 
-def _from_csv(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
-    from latentab.readers.csv_file import convert_csv  # DuckDB is slow to import
+def convert(
+    files: Sequence[Path], root: Path | None, settings: CsvSettings, hints: Hints, folder: Path
+) -> tuple[list[list[Path]], list[str]]:
+    """Return the Parquet files made of each of these files, and warnings for the user."""
+    files = [_unzipped(file, folder / f"zip-{i}", len(files) > 1) for i, file in enumerate(files)]
+    if all(suffix_of(file) in _CSV for file in files):
+        from latentab.readers.csv_file import convert_csv  # DuckDB is slow to import
 
-    return convert_csv(path, settings, hints, folder)
+        root = None if files[0].is_relative_to(folder) else root
+        notes = convert_csv(files, settings, hints, folder, root=root)
+    else:
+        notes = []
+        for number, file in enumerate(files):
+            (own := folder / str(number)).mkdir()
+            with naming(file, len(files) > 1):
+                notes += _CONVERTERS.get(suffix_of(file), _as_it_is)(file, settings, hints, own)
+    return [sorted((folder / str(i)).rglob("*.parquet")) for i in range(len(files))], notes
+
+
+def _unzipped(file: Path, folder: Path, is_one_of_many: bool) -> Path:
+    if suffix_of(file) != ".zip":
+        return file
+    with naming(file, is_one_of_many):
+        try:
+            with zipfile.ZipFile(file) as archive:
+                entries = {Path(e.filename): e for e in archive.infolist() if not e.is_dir()}
+                if len(tables := tables_among(entries)) != 1 or suffix_of(tables[0]) == ".zip":
+                    found = quoted(map(str, tables or entries)) or "nothing"
+                    raise InputError(f"a zip file must hold one table, but it has {found}.")
+                if (size := entries[tables[0]].file_size) > shutil.disk_usage(folder.parent).free:
+                    raise InputError(f"the temporary folder has no room for its {size:,} bytes.")
+                return Path(archive.extract(entries[tables[0]], folder))
+        except (zipfile.BadZipFile, RuntimeError, zlib.error, EOFError) as error:
+            raise InputError(f"cannot be read as a zip file ({error}).") from error
+
+
+def _as_it_is(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
+    if suffix_of(path) in _CSV:
+        raise InputError("the other files are of another format. Give files of one format.")
+    shutil.copyfile(path, folder / "rows.parquet")
+    return []
 
 
 def _from_excel(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
@@ -42,52 +77,13 @@ def _from_excel(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -
     return convert_excel(path, settings, hints, folder)
 
 
-def _from_json_lines(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
-    """JSON has no type for dates, so text that is all ISO dates becomes dates."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    lines, plain = folder / "lines", folder / "plain"
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as text, lines.open("w", -1, "utf-8") as out:
-            out.writelines(map(_without_nan, text))
-        rows = pl.scan_ndjson(lines, infer_schema_length=None)
-        unusable = _unwritable(rows.clear().collect().to_arrow().schema)
-        kept = [i for i, name in enumerate(rows.collect_schema()) if name not in unusable]
-        rows.select(pl.nth(kept)).sink_parquet(plain)
-    except (pl.exceptions.PolarsError, ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        if is_disk_full(error):
-            raise
-        raise InputError(f"cannot be read as JSON lines ({str(error).splitlines()[0]}).") from error
-    rows, dates = pl.scan_parquet(plain, glob=False), []
-    for position, (name, dtype) in enumerate(rows.collect_schema().items()):
-        if dtype == pl.String and name not in hints.text and name not in hints.codes:
-            column = TextColumn(name, partial(_batches, rows.select(pl.nth(position))))
-            if column.first and (reading := iso_reading(column)):
-                kind = reading.parse(pl.Series([column.first])).dtype
-                dates.append(pl.nth(position).map_batches(reading.parse, kind, is_elementwise=True))
-    rows.with_columns(dates).sink_parquet(folder / "rows.parquet", compression="lz4")
-    plain.unlink()
-    lines.unlink()
-    return [f"column {name!r} is left out, for its type." for name in unusable]
-
-
-def _without_nan(line: str) -> str:
-    """Python writes NaN and Infinity, which JSON does not have."""
-    if "NaN" not in line and "Infinity" not in line:
-        return line
-    return json.dumps(json.loads(line, parse_constant=lambda word: None)) + "\n"
-
-
-def _batches(column: pl.LazyFrame) -> Iterator[pl.Series]:
-    return (batch.to_series() for batch in column.collect_batches())
-
-
 def _from_feather(path: Path, settings: CsvSettings, hints: Hints, folder: Path) -> list[str]:
     from pyarrow import dataset  # it imports pandas, which is slow
 
     try:
         rows = dataset.dataset(str(path), format="feather")
         whole = pa.schema(map(_without_views, rows.schema), rows.schema.metadata)
-        unusable = _unwritable(whole)
+        unusable = unwritable(whole)
         schema = pa.schema([f for f in whole if f.name not in unusable], whole.metadata)
         with parquet.ParquetWriter(folder / "rows.parquet", schema, compression="lz4") as writer:
             for batch in rows.to_batches():
@@ -104,20 +100,9 @@ def _without_views(field: pa.Field) -> pa.Field:
     return field
 
 
-def _unwritable(schema: pa.Schema) -> list[str]:
-    """Name the columns whose types Parquet lacks."""
-    names = []
-    for field in schema:
-        try:
-            parquet.ParquetWriter(io.BytesIO(), pa.schema([field])).close()
-        except pa.ArrowException:
-            names.append(field.name)
-    return names
-
-
+_CSV = (".csv", ".tsv", ".txt")
 _CONVERTERS: dict[str, Convert] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _from_csv),
-    **dict.fromkeys((".jsonl", ".ndjson"), _from_json_lines),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), convert_json),
     **dict.fromkeys((".feather", ".arrow"), _from_feather),
     ".xlsx": _from_excel,
 }

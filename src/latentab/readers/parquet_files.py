@@ -12,6 +12,7 @@ import polars as pl
 from latentab.base.errors import InputError, quoted
 from latentab.base.names import renamings
 from latentab.data.kinds import as_text, is_blank, kind_of
+from latentab.data.spelling import matching_names
 from latentab.readers.foreign_types import Footer, convert_file
 
 
@@ -34,6 +35,8 @@ class ParquetFiles:
     files: Sequence[Path]
     folder: Path | None
     """The folder that the user gave, if any. Subfolders such as ``year=2024`` become columns."""
+    labels: dict[Path, str] = field(default_factory=dict)
+    """For converted files, the names of the user's own."""
     notes: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
     uniform: bool = True
@@ -57,6 +60,10 @@ class ParquetFiles:
             partitions.update({n: t for n, t in _partitions_of(self.files).items() if n in keys})
             partitions.update(dict.fromkeys(self._code_partitions(partitions), pl.String()))
         runs = [self._run(footer, files, partitions) for footer, files in groups]
+        for run in runs[1:]:  # a later export may have its header in capitals
+            if changed := matching_names(run.schema, runs[0].schema):
+                run.rows = run.rows.rename(changed)
+                run.schema = run.rows.collect_schema()
         self.uniform = len(runs) == 1
         schema = runs[0].schema if self.uniform else self._common_schema(runs)
         wide = {
@@ -136,7 +143,7 @@ class ParquetFiles:
         return scratch / (self._label(file) if self.folder else str(self.files.index(file)))
 
     def _label(self, file: Path) -> str:
-        return str(file.relative_to(self.folder) if self.folder else file)
+        return self.labels.get(file) or str(file.relative_to(self.folder) if self.folder else file)
 
     def _common_schema(self, runs: list[_Run]) -> pl.Schema:
         names = dict.fromkeys(name for run in runs for name in run.schema)

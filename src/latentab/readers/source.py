@@ -1,9 +1,11 @@
-"""Opening the user's table: Parquet files, a Delta table, or one file of another format."""
+"""Opening the user's table: Parquet files, a Delta table, or files of another format."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -16,10 +18,9 @@ from latentab.config.sections import CsvSettings
 from latentab.data.kinds import is_blank
 from latentab.readers.fetching import copied, fingerprint_of, locate, name_in, skipped_in
 from latentab.readers.hints import Hints
-from latentab.readers.other_formats import Convert, converter_for
+from latentab.readers.other_formats import convert, is_parquet
 from latentab.readers.parquet_files import ParquetFiles
 
-UNTYPED_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _CELLS_PER_BATCH = 8_000_000
 
 
@@ -36,6 +37,8 @@ class Source:
     notes: Sequence[str] = ()
     """Warnings for the user about what was changed or assumed while reading the table."""
     parquet: ParquetFiles | None = None
+    parts: Sequence[Sequence[Path]] = ()
+    """For each of the ``files``, the Parquet files that hold its rows."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, label: str) -> Self:
@@ -48,6 +51,25 @@ class Source:
             return self
         kept = self._select([name for name in self.schema if name not in columns])
         rows = pl.concat([kept, columns.lazy()], how="horizontal")
+        return replace(self, rows=rows, schema=rows.collect_schema())
+
+    def flattened(self) -> Self:
+        """Return the table with each field of a struct as a column, named ``STRUCT_FIELD``."""
+
+        def fields(own: pl.Expr, name: str, dtype: object) -> Iterator[pl.Expr]:
+            if not isinstance(dtype, pl.Struct):
+                yield own.alias(name)
+            for position, field in enumerate(getattr(dtype, "fields", ())):
+                yield from fields(own.struct[position], f"{name}_{field.name}", field.dtype)
+
+        if pl.Struct not in self.schema.dtypes():
+            return self
+        pairs = enumerate(self.schema.items())
+        columns = [each for i, pair in pairs for each in fields(pl.nth(i), *pair)]
+        names = Counter(each.meta.output_name() for each in columns)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise InputError(f"{self.label}: {quoted(twice)} is both a column and a nested field.")
+        rows = self.rows.select(columns)
         return replace(self, rows=rows, schema=rows.collect_schema())
 
     def require(self, column: str, purpose: str) -> None:
@@ -154,49 +176,48 @@ def open_source(
         path, every = locate(location, only)
         files = [file for file in every if only is None or name_in(path, file) in only]
         _check_files(path, files)
-        if convert := converter_for(files[0]):
-            parts, notes = _converted(files[0], convert, csv or CsvSettings(), hints)
-            parquet = ParquetFiles(parts, None)
+        root, notes, parts = path if path.is_dir() else None, list[str](), [[f] for f in files]
+        if all(map(is_parquet, files)):
+            parquet = ParquetFiles(files, root)
         else:
-            parquet, notes = ParquetFiles(files, path if path.is_dir() else None), []
-            if skipped := skipped_in(path, every):
-                notes = [f"{len(skipped):,} files in the folder are skipped: {quoted(skipped)}."]
+            parts, notes = _converted(files, root, csv or CsvSettings(), hints)
+            labels = {
+                part: file.name for file, own in zip(files, parts, strict=True) for part in own
+            }
+            parquet = ParquetFiles(list(labels), None, labels=labels)
+        if skipped := skipped_in(path, every):
+            notes = [
+                *notes,
+                f"{len(skipped):,} files in the folder are skipped: {quoted(skipped)}.",
+            ]
         rows = parquet.scan()
         changed, renaming = hints.renamed(rows.collect_schema(), parquet.renamed)
         rows = rows.rename(changed) if changed else rows
         notes = [*notes, *parquet.notes, *renaming]
         n_rows = rows.select(pl.len()).collect().item()
-        return Source(label, files, rows, rows.collect_schema(), n_rows, notes, parquet)
+        return Source(label, files, rows, rows.collect_schema(), n_rows, notes, parquet, parts)
 
 
 def _converted(
-    file: Path, convert: Convert, csv: CsvSettings, hints: Hints
-) -> tuple[list[Path], list[str]]:
+    files: Sequence[Path], root: Path | None, csv: CsvSettings, hints: Hints
+) -> tuple[list[list[Path]], list[str]]:
     """A command opens its input more than once, so the converted files are kept."""
-
-    def write(folder: Path) -> tuple[list[Path], list[str]]:
-        notes = convert(file, csv, hints, folder)
-        return sorted(folder.glob("*.parquet")), notes
-
     names = (None if each is None else frozenset(each) for each in vars(hints).values())
-    return copied(f"{file.absolute()} as {hash((csv, *names))}", fingerprint_of([file]), write)
+    place = f"{(root or files[0]).absolute()} as {hash((csv, *names))}"
+    state = *files, fingerprint_of(files)
+    return copied(place, state, partial(convert, files, root, csv, hints))
 
 
 def _check_files(path: Path, files: Sequence[Path]) -> None:
     if not files and path.is_dir():
         others = skipped_in(path, files)
         hint = f" It has {quoted(others, 3)}; give one such file by its name." if others else ""
-        raise InputError(f"no Parquet files in this folder.{hint}")
+        raise InputError(f"no table files in this folder.{hint}")
     if not files:
         raise InputError("no such file.")
     for file in files:
         if not file.stat().st_size:
             raise InputError(f"{'the file' if file == path else file} is empty (0 bytes).")
-        if len(files) > 1 and converter_for(file):
-            raise InputError(
-                f"it matches {len(files):,} files, but one such as {file.name} is read alone. "
-                "Give a single file, or convert the files to Parquet."
-            )
 
 
 @contextmanager

@@ -173,7 +173,7 @@ def _start(usage: Mapping[str, Any]) -> str:
 
 def _score(usage: Mapping[str, Any]) -> list[str]:
     """Lines that turn ``margins`` into predictions and print their score."""
-    target, weight = usage["target"], usage["weight"]
+    target, weight, threshold = usage["target"], usage["weight"], usage.get("threshold")
     predictions = {
         "binary": "special.expit(margins)",
         "multiclass": "special.softmax(margins, axis=1)",
@@ -182,7 +182,9 @@ def _score(usage: Mapping[str, Any]) -> list[str]:
     if _rescaling(target) != (0, 1):
         predictions = "{!r} + {!r} * margins".format(*_rescaling(target))
     score = _SCORES[usage["metric"]].format(
-        classes="p > 0.5" if target["task"] == "binary" else "p.argmax(axis=1)",
+        classes=("p > 0.5" if threshold is None else "flagged")
+        if target["task"] == "binary"
+        else "p.argmax(axis=1)",
         n_classes=len(target["classes"]),
         share="p" if target["task"] == "binary" else "p[:, c]",
         positives="[1]" if target["task"] == "binary" else "np.unique(y)",
@@ -192,6 +194,7 @@ def _score(usage: Mapping[str, Any]) -> list[str]:
     return [
         *([f"margins += {usage['tilt']!r}  # balances the classes"] if usage["tilt"] else []),
         f"y, p = labels(test).to_numpy(), {predictions}",
+        *([] if threshold is None else [f"threshold = {threshold!r}", "flagged = p >= threshold"]),
         f"score = {score}",
         f'print("{usage["metric"]} on the test rows:", score)',
     ]

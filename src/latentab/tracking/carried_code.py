@@ -42,7 +42,7 @@ def requirements(model: str | None, columns: Columns, reads_store: bool) -> tupl
 
     latentab is not among them. No index carries it, so anyone could take the name there.
     """
-    names = [*_LIBRARIES, *filter(None, [EXTRAS.get(str(model))])]
+    names = [*_LIBRARIES, *([EXTRAS[model]] if model in EXTRAS and model != "xgboost" else [])]
     if reads_store:  # which may be in a bucket by the time that the model is served
         names += ["boto3", "obstore"]
     if any(column.text and isinstance(column.text.fitted, Sentences) for column in columns.texts):

@@ -22,7 +22,12 @@ class RowsModel(PythonModel):
 
     def load_context(self, context: Any) -> None:
         version = LoadedVersion.from_artifact(folder := Path(context.artifacts[ARTIFACT]))
-        self._applier = Applier(version.model, version.derivation, champion=version.champion)
+        self._applier = Applier(
+            version.model,
+            version.derivation,
+            champion=version.champion,
+            training_folds=version.training_folds,
+        )
         is_linked = (folder / LINK).exists()
         self._inputs = (
             LinkedInputs(folder, version.derivation) if is_linked else lambda: version.inputs

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from latentab.data.clock import DAY
 from latentab.derived.history import windows
 from latentab.derived.history.definition import Definition, Feature
-from latentab.inputs.description import DAY
 
 _COUNTS = ("count", "distinct", "distinct_times", "active_days")
 # Exponentials can differ in their last digits between CPUs, which must not look like a correction.
@@ -17,11 +17,16 @@ Range = tuple[np.ndarray, np.ndarray]
 
 
 def compute(
-    definition: Definition, features: Sequence[Feature], events: pl.DataFrame, rows: pl.DataFrame
+    definition: Definition,
+    features: Sequence[Feature],
+    events: pl.DataFrame,
+    rows: pl.DataFrame,
+    are_dates: bool = False,
 ) -> pl.DataFrame:
     """Return the features of ``rows``, which have a ``key`` and a time ``at``, in their order.
 
-    ``events`` is sorted by key and time. A row with no time gets nulls.
+    ``events`` is sorted by key and time. A row with no time gets nulls. If the events' times
+    ``are_dates``, each counts from the end of its day.
     """
     runs = events["key"].rle().struct.unnest()
     stops = runs["len"].cast(pl.Int64).cum_sum()
@@ -32,7 +37,7 @@ def compute(
         .with_columns(pl.col("start", "stop").fill_null(0))
         .sort("start", "stop", "at")
     )
-    past, made = _Past(definition, events, placed), {}
+    past, made = _Past(definition, events, placed, are_dates), {}
     order, timeless = placed["row"].arg_sort(), placed["at"].is_null().arg_true()
     for feature in features:
         values = pl.Series(getattr(past, feature.function)(feature), nan_to_null=True)
@@ -45,11 +50,16 @@ def compute(
 class _Past:
     """What each row may know. Every public method computes one ``Feature.function``."""
 
-    def __init__(self, definition: Definition, events: pl.DataFrame, rows: pl.DataFrame) -> None:
+    def __init__(
+        self, definition: Definition, events: pl.DataFrame, rows: pl.DataFrame, are_dates: bool
+    ) -> None:
         self._definition, self._events = definition, events
         self._times, self._now = events["at"].to_numpy(), rows["at"].to_numpy()
         self._start, self._stop = rows["start"].to_numpy(), rows["stop"].to_numpy()
         self._entity = events["key"].rle_id().to_numpy()
+        self._clock, self._known = definition.clock, self._times
+        if are_dates:
+            self._known = self._clock.day_ends(self._times, definition.numeric_time)
         self._edges: dict[tuple[float, bool], np.ndarray] = {}
         self._present: tuple[str, pl.Series, np.ndarray] | None = None
 
@@ -68,7 +78,8 @@ class _Past:
         return self._n_periods(self._moments[1], feature)
 
     def active_days(self, feature: Feature) -> np.ndarray:
-        return self._n_periods(windows.running_count(self._is_new(self._times // DAY)), feature)
+        days = self._clock.wall(self._times) // DAY
+        return self._n_periods(windows.running_count(self._is_new(days)), feature)
 
     def since_last(self, feature: Feature) -> np.ndarray:
         times, before = self._moments
@@ -136,10 +147,11 @@ class _Past:
         definition = self._definition
         is_label = definition.target is not None and feature.column == definition.target
         inclusive = is_label and definition.label_delay > definition.lag
-        back += definition.label_delay if inclusive else definition.lag
+        wait = definition.label_delay if inclusive else definition.lag
         if (back, inclusive) not in self._edges:
+            edge = self._clock.later(self._clock.later(self._now, -wait), -back)
             self._edges[back, inclusive] = windows.search(
-                self._times, self._start, self._stop, self._now - back, inclusive
+                self._known, self._start, self._stop, edge, inclusive
             )
         return self._edges[back, inclusive]
 

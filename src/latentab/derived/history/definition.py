@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 import polars as pl
 
-from latentab.config.derive import Bounds, HistorySettings
+from latentab.config.derive import SOURCE_SETTINGS, Bounds, HistorySettings
 from latentab.config.fields import Section
+from latentab.data.clock import DAY, Clock
+from latentab.data.keys import Fold
 from latentab.data.kinds import as_number, as_text, kind_of
 from latentab.data.spelling import normalised, respelled
 from latentab.derived.join import Join
-from latentab.inputs.description import DAY, Input, in_ticks, joined_key, ticks
+from latentab.inputs.description import Input, folded_key, in_ticks, joined_key
 from latentab.readers.source import Source, blaming
 
 Role = Literal["number", "category"]
@@ -39,6 +41,8 @@ class Definition(Section):
     row_time: str
     row_id: str | None
     numeric_time: bool
+    clock: Clock = Clock()
+    key_folds: list[list[Fold]] = []
     inputs: dict[str, Role]
     """The events' columns that are summarised."""
     target: str | None = None
@@ -73,6 +77,7 @@ class Definition(Section):
             "key": own.side_key or own.key,
             "row_keys": own.key,
             "numeric_time": self.numeric_time,
+            "clock": self.clock,
         }
         if self.is_own_past:
             rows: dict[str, Any] = {
@@ -86,9 +91,10 @@ class Definition(Section):
         dates = [each.date for each in self.lookups if each.date not in (None, own.time)]
         read = dict.fromkeys((*self.inputs, *own.filter, *keys, *dates))
         return Input(
-            **own.model_dump(include={"name", "table", "time", "event_id", "covers", "csv"}),
+            **own.model_dump(include={"name", "time", "csv", *SOURCE_SETTINGS}),
             **shared,
             role="log",
+            folds=self.key_folds,
             columns=[name for name in read if name not in made],
             codes=[*keys, *own.categorical],
         )
@@ -157,8 +163,14 @@ class Definition(Section):
     def placed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the ``key`` and the time ``at`` of the table's rows."""
         key = joined_key([rows.get_column(name) for name in self.settings.key])
-        return pl.DataFrame([key, ticks(rows.get_column(self.row_time), self.numeric_time)])
+        times = self.clock.ticks(rows.get_column(self.row_time), self.numeric_time)
+        return pl.DataFrame([folded_key(key, self.key_folds), times])
 
     def place(self, rows: Source) -> pl.DataFrame:
         with blaming(rows.label):
             return self.placed(rows.read([*self.settings.key, self.row_time]))
+
+    def keys_of(self, rows: Source) -> pl.Series:
+        """Return the rows' distinct keys, folded."""
+        distinct = rows.read(self.settings.key).unique()
+        return folded_key(joined_key(distinct.get_columns()), self.key_folds)

@@ -9,11 +9,13 @@ import numpy as np
 import polars as pl
 
 from latentab.base.errors import InputError, Warn, ignore, quoted
+from latentab.config.sections import USUAL_SILENCE
+from latentab.data.keys import look_alikes
 from latentab.derived.history.computing import compute
 from latentab.derived.history.definition import Definition, Feature
 from latentab.inputs import segments
 from latentab.inputs.collection import PinnedInputs
-from latentab.inputs.description import SEPARATOR, joined_key
+from latentab.inputs.description import SEPARATOR, folded_key, joined_key, shown
 from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.segments import AT, EVERY, KEY
 from latentab.readers.source import Source, blaming
@@ -21,6 +23,10 @@ from latentab.runtime.spread import Spread
 
 # For so few rows, it is quicker to read their events at once than to find out how many they are.
 _FEW_ROWS = 100
+# It is no chance if none of so many new events matches a row.
+_MANY_EVENTS = 20
+# However busy a log is, its export may be a long weekend behind.
+_GRACE_DAYS = 3
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,19 @@ class History:
     def log(self) -> PinnedInput:
         return self.inputs.of(self.definition.input)
 
+    @cached_property
+    def spellings(self) -> pl.DataFrame:
+        return self.log.spellings(self.definition.key_folds)
+
+    def spelled(self, keys: pl.Series) -> pl.Series:
+        """Return every spelling that the log may have of these folded keys."""
+        keys = keys.drop_nulls().unique()
+        return pl.concat(
+            [keys, self.spellings["key"].filter(self.spellings["meaning"].is_in(keys.implode()))]
+        )
+
     def events(self, where: pl.Expr = EVERY, warn: Warn = ignore) -> pl.DataFrame:
-        """Return the events that count, with their ``key``, their time ``at`` and their slots."""
+        """Return the events that count, with their folded ``key``, time ``at`` and slots."""
         own = self.definition
         looked_up = [f"{lookup.name}_{name}" for lookup in own.lookups for name in lookup.columns]
         names = [*own.input.columns, *(name for name in looked_up if name in self.log.columns)]
@@ -41,7 +58,11 @@ class History:
         rows = self.log.read([*layout, *(f".{name}" for name in names)], where)
         columns, screened = {n: rows[f".{n}"].alias(n) for n in names}, rows["screened"]
         if any(lookup.as_of for lookup in own.lookups):
-            columns[str(own.settings.time)] = rows["at"].cast(pl.Int64).cast(pl.Datetime("us"))
+            columns[str(own.settings.time)] = own.clock.times(rows["at"])
+        if len(self.spellings):
+            rows = rows.with_columns(KEY.replace(*self.spellings))
+        if self.log.extent.dates == "some":
+            rows = rows.with_columns(at=own.clock.day_ends(rows["at"].to_numpy(), own.numeric_time))
         slots = rows.select("key", "at").with_columns(**own.slots(columns))
         if own.is_own_past or not (own.lookups or own.settings.filter) or screened.all():
             return slots
@@ -52,7 +73,7 @@ class History:
 
     def parts(self, keys: pl.Series | None = None) -> Iterator[pl.DataFrame]:
         """Yield the events of all keys, or of these, in parts that fit in memory."""
-        where = EVERY if keys is None else KEY.is_in(keys.unique().implode())
+        where = EVERY if keys is None else KEY.is_in(self.spelled(keys).implode())
         return (self.events(own & where) for own in segments.key_ranges(self.log.wanted(where)))
 
     def columns(
@@ -63,13 +84,15 @@ class History:
     ) -> pl.DataFrame:
         """Compute the step's features, or others, for a range of keys at a time."""
         features = self.definition.features if features is None else features
-        wanted = self.log.wanted(KEY.is_in(placed["key"].unique().implode()))
+        wanted = self.log.wanted(KEY.is_in(self.spelled(placed["key"]).implode()))
         is_small = len(placed) <= _FEW_ROWS or not features
         if is_small or len(ranges := segments.key_ranges(wanted)) == 1:
             return _compute_part(self, features, placed)
         owners = np.zeros(len(placed), int)  # any part will do for a row that has no key
+        usual = self.spellings.unique("meaning")
+        as_logged = placed.select(KEY.replace(usual["meaning"], usual["key"]))
         for number, keys in enumerate(ranges[1:], 1):
-            owners[placed.select(keys.fill_null(False)).to_series().to_numpy()] = number
+            owners[as_logged.select(keys.fill_null(False)).to_series().to_numpy()] = number
         pieces = ((self, features, placed.filter(owners == number)) for number in np.unique(owners))
         made = pl.concat(spread(_compute_part, pieces), rechunk=False)
         order = np.argsort(np.argsort(owners, kind="stable"))
@@ -78,31 +101,47 @@ class History:
     def check_events(self, new: Sequence[segments.Segment], warn: Warn) -> None:
         """Refuse these segments of the log if a value is unusable, before any row needs it."""
         own, notes = self.definition, list[str]()
-        for segment in (each for each in new if any(each is s for s in self.log.segments)):
+        for segment in self._own(new):
             alone = self.inputs.swapped(self.log, self.log.but(segments=[segment], removed=[]))
             with blaming(str(self.log.input.table)):
                 History(own, alone).events(warn=notes.append)
         for note in notes[: len(own.lookups)]:
             warn(f"{self.log.input.table}: {note}")
 
+    def check_keys(self, keys: pl.Series, new: Sequence[segments.Segment], warn: Warn) -> None:
+        """Warn of events among the ``new`` whose keys match no row, but seem meant to."""
+        own, keys = self.definition, keys.drop_nulls().unique()
+        if own.is_own_past or own.settings.exact_keys or not (new := self._own(new)):
+            return
+        counts = pl.concat(rows.group_by("key").len().collect() for rows in segments.scans(new))
+        strays = counts.filter(~folded_key(counts["key"], own.key_folds).is_in(keys.implode()))
+        if len(strays) < len(counts) or counts["len"].sum() < _MANY_EVENTS:
+            strays = strays.filter(KEY.is_in(look_alikes(strays["key"], keys).implode()))
+        if len(strays):
+            warn(
+                f"{self.log.input.table}: {strays['len'].sum():,} events match no row, perhaps "
+                f"through the spelling of their keys, such as {_examples(strays['key'])}. The rows "
+                f"have keys such as {_examples(keys)}."
+            )
+
+    def _own(self, new: Sequence[segments.Segment]) -> list[segments.Segment]:
+        return [each for each in new if any(each is s for s in self.log.segments)]
+
     def matched_share(self, placed: pl.DataFrame, label: str) -> float:
         """Return the share of rows whose key has events, and refuse a log that matches none."""
         settings, table = self.definition.settings, self.log.input.table
         found = (events["key"].unique() for events in self.parts())
         theirs = pl.concat(found) if settings.filter or self.log.removed else self.log.known_keys
-        if n_matched := placed["key"].is_in(theirs.implode()).sum():
+        meanings = folded_key(theirs, self.definition.key_folds)
+        if n_matched := placed["key"].is_in(meanings.implode()).sum():
             return int(n_matched) / len(placed)
         if table and not self.log.n_rows:
             raise InputError(f"{table} has no events, so none can match a row of {label}.")
-        own, theirs = (
-            keys.drop_nulls().head(100).unique().sort().str.replace_all(SEPARATOR, " + ")
-            for keys in (placed["key"], theirs)
-        )
         left = " that pass the filter" if settings.filter else ""
-        has = f"has {quoted(theirs, 3)}" if len(theirs) else f"has no events{left}"
+        has = f"has {_examples(theirs)}" if len(theirs) else f"has no events{left}"
         raise InputError(
             f"no event in {table or label} matches a row of {label}. The rows have keys "
-            f"such as {quoted(own, 3)} in {quoted(settings.key)}, and the log {has}."
+            f"such as {_examples(placed['key'])} in {quoted(settings.key)}, and the log {has}."
         )
 
     def silence(self, placed: pl.DataFrame) -> float:
@@ -111,7 +150,22 @@ class History:
         if self.definition.is_own_past or extent.last is None:
             return 0.0
         newest = times.max(initial=-np.inf) - self.definition.lag
-        return max(float(newest - extent.last) / extent.pause, 0.0)
+        return 0.0 if self.log.input.ended else max(float(newest - extent.last) / extent.pause, 0.0)
+
+    def check_running(self, placed: pl.DataFrame) -> None:
+        """Refuse rows that are so much later than the log's end that it must be lacking events."""
+        own, extent, silence = self.log.input, self.log.extent, self.silence(placed)
+        grace = _GRACE_DAYS * (own.clock.day(own.numeric_time) or 0)
+        if extent.last is not None and silence > max(USUAL_SILENCE, grace / extent.pause):
+            end, newest = (
+                shown(own.clock.wall(np.array(tick)).item(), own.numeric_time)
+                for tick in (extent.last, placed["at"].max())
+            )
+            raise InputError(
+                f"{own.table}: the log stops on {end}, but there are rows up to {newest}, which "
+                "would look inactive. Give a newer log. If it really has ended, add --set "
+                f"{own.setting('ended')}=true. If it always arrives this late, set the step's lag."
+            )
 
 
 def with_own_past(
@@ -152,9 +206,14 @@ def _as_events(definition: Definition, rows: Source) -> pl.DataFrame:
 def _compute_part(
     history: History, features: Sequence[Feature], placed: pl.DataFrame
 ) -> pl.DataFrame:
-    keys = placed["key"].drop_nulls().unique()
+    keys = history.spelled(placed["key"])
     # The bounds let polars skip most of each segment.
     near = KEY.is_between(pl.lit(keys.min(), pl.String), pl.lit(keys.max(), pl.String))
     events = history.events(near & KEY.is_in(keys.implode()))
     # Sorting by the values too means that the order of the user's files changes nothing.
-    return compute(history.definition, features, events.sort(pl.all()), placed)
+    events, are_dates = events.sort(pl.all()), history.log.extent.dates == "all"
+    return compute(history.definition, features, events, placed, are_dates)
+
+
+def _examples(keys: pl.Series) -> str:
+    return quoted(keys.drop_nulls().unique().bottom_k(3).sort().str.replace_all(SEPARATOR, " + "))

@@ -13,9 +13,10 @@ import polars as pl
 
 from latentab.base.errors import InputError, quoted
 from latentab.config.derive import Function
+from latentab.data.clock import DAY
 from latentab.derived.history.definition import Definition, Feature
 from latentab.derived.history.fitted import History
-from latentab.inputs.description import DAY, in_ticks
+from latentab.inputs.description import in_ticks
 
 _UNITS = {"d": DAY, "h": DAY / 24, "min": 60e6, "s": 1e6}
 # Whole weeks from 7 days up, so that a window holds every weekday equally often.

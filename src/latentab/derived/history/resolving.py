@@ -9,6 +9,8 @@ import polars as pl
 from latentab.base.errors import InputError, Warn, ignore, quoted
 from latentab.config import Roles
 from latentab.config.derive import HistorySettings
+from latentab.data.clock import Clock, are_times
+from latentab.data.keys import Fold, folds_for
 from latentab.data.kinds import kind_of, parse_iso
 from latentab.data.target import Target
 from latentab.derived.history.definition import Definition, Role
@@ -16,9 +18,11 @@ from latentab.derived.join import Join
 from latentab.inputs.description import Input, in_ticks
 from latentab.inputs.pinning import headers
 from latentab.places.paths import absolute
-from latentab.readers.source import UNTYPED_SUFFIXES, Source, blaming
+from latentab.readers.source import Source, blaming
 
 MAX_DEFAULT_COLUMNS = 40
+_SAMPLE_ROWS = 200_000
+_TIME_NAME = re.compile(r"(?i:time|date|day|when|created|epoch|(?:^|_)(?:ts|at|t|ms)$)|[a-z]At$")
 _CODE_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|code)$|[a-z]I[dD]$")
 
 
@@ -28,12 +32,14 @@ def resolve(
     features: Sequence[str],
     target: Target | None,
     warn: Warn,
+    given: Source,
     planned: Sequence[Definition] = (),
 ) -> list[Definition]:
     """Return the steps' definitions, as yet without features.
 
-    ``features`` names the table's columns whose past is summarised by default. A log is opened
-    for its header, unless its step is ``planned`` already.
+    ``features`` names the table's columns whose past is summarised by default. ``rows`` may
+    be only a header, and the times and keys are then looked at in ``given``. A log is opened unless
+    its step is ``planned`` already.
     """
     names, definitions = [step.title for step in config.history_steps], list[Definition]()
     for position, (step, name) in enumerate(zip(config.history_steps, names, strict=True)):
@@ -46,10 +52,12 @@ def resolve(
             prefix = "_".join([name, "by", *step.key]) if shared else name
             if any(other.prefix == prefix for other in definitions):
                 raise InputError("an earlier step has this name and key. Give it another name.")
+            times = given.read([str(config.time)]).to_series()
             if step.table is None:
                 lookups, inputs = list[Join](), _own_past(step, config, rows, features, target)
+                clock = Clock.between(times, times, None, "")
             else:
-                step, lookups, inputs = _from_log(step, config, rows, warn)
+                step, lookups, inputs, clock = _from_log(step, config, rows, times, warn)
             _check_spans(step, config, rows)
         definitions.append(
             Definition(
@@ -59,6 +67,8 @@ def resolve(
                 row_time=str(config.time),
                 row_id=config.id if step.table is None else None,
                 numeric_time=_is_numeric(rows, str(config.time)),
+                clock=clock,
+                key_folds=_key_folds(step, given),
                 inputs=inputs,
                 target=config.target if config.target in inputs else None,
                 label_delay=in_ticks(config.label_delay or 0.0) if config.target in inputs else 0,
@@ -105,26 +115,33 @@ def _own_past(
     return _roles(step, rows, offered, categorical, ignore)
 
 
+def _key_folds(step: HistorySettings, given: Source) -> list[list[Fold]]:
+    if step.table is None or step.exact_keys:
+        return []
+    keys = given.read([name for name in step.key if name in given.schema])
+    return [folds_for(keys[name]) if name in keys else ["space"] for name in step.key]
+
+
 def _from_log(
-    step: HistorySettings, config: Roles, rows: Source, warn: Warn
-) -> tuple[HistorySettings, list[Join], dict[str, Role]]:
+    step: HistorySettings, config: Roles, rows: Source, times: pl.Series, warn: Warn
+) -> tuple[HistorySettings, list[Join], dict[str, Role], Clock]:
     keys = step.side_key or step.key
     codes = [*(name for lookup in step.lookups for name in lookup.key), *step.categorical]
     given = step.model_dump(include={"name", "table", "time", "event_id", "csv"})
-    log = Input(role="log", key=keys, codes=codes, **given).open()
+    named = [*(step.columns or ()), *step.filter, *([] if step.time else [times.name])]
+    log = Input(role="log", key=keys, codes=codes, columns=named, **given).open()
     for name in keys:
         log.require(name, f"the key that links it to {rows.label}; side_key can name another")
     if step.event_id:
         log.require(step.event_id, "given as event_id")
-    _check_key_types(step, rows, log)
     time = step.time or _time_column(step, config, rows, log)
     log.require(time, "given as the events' time")
-    if _is_numeric(log, time) != _is_numeric(rows, str(config.time)):
-        raise InputError(
-            f"{time!r} in {log.label} has type {log.schema[time]}, and cannot be compared with "
-            f"{config.time!r} in {rows.label}, which has type {rows.schema[str(config.time)]}."
-        )
+    with blaming(log.label):
+        first = next(log.batches([time], _SAMPLE_ROWS)).to_series()
+        clock = Clock.between(times, first, step.time_zone, f"derive.{step.name}.time_zone")
     header, lookups = pl.DataFrame(schema=log.schema).to_dict(), []
+    if kind_of(first.dtype) == "number":
+        header[time] = clock.times(header[time])
     for lookup in step.lookups:
         for name in lookup.key:
             if name not in header:
@@ -141,8 +158,8 @@ def _from_log(
         warn(f"{log.label}: {config.target!r} has the target's name, so it is not summarised.")
     offered = [name for name in header if name not in (*keys, time, step.event_id, config.target)]
     roles = _roles(step, Source.of(pl.DataFrame(header), log.label), offered, set(codes), warn)
-    table = absolute(str(step.table))
-    return step.model_copy(update={"table": table, "time": time, "lookups": []}), lookups, roles
+    filled = {"table": absolute(str(step.table)), "time": time, "lookups": []}
+    return step.model_copy(update=filled), lookups, roles, clock
 
 
 def _roles(
@@ -183,6 +200,8 @@ def _time_column(step: HistorySettings, config: Roles, rows: Source, log: Source
         head = next(log.batches(size=100))
         texts = (values for values in head if kind_of(values.dtype) == "text")
         found = [v.name for v in texts if parse_iso(v.cast(pl.String)).count() > v.count() / 2]
+        named = (v for v in head if v.dtype.is_numeric() and _TIME_NAME.search(v.name))
+        found += [v.name for v in named if _is_numeric(rows, str(config.time)) or are_times(v)]
     if len(found) != 1:
         among = f"It could be {quoted(found)}. " if found else "None of its columns holds dates. "
         raise InputError(
@@ -191,21 +210,6 @@ def _time_column(step: HistorySettings, config: Roles, rows: Source, log: Source
             f"--set derive.{step.name}.time=COLUMN."
         )
     return found[0]
-
-
-def _check_key_types(step: HistorySettings, rows: Source, log: Source) -> None:
-    """A CSV file has no types of its own, so its keys are simply compared as text."""
-    if any(
-        source.label.lower().removesuffix(".gz").endswith(UNTYPED_SUFFIXES)
-        for source in (rows, log)
-    ):
-        return
-    for own, theirs in zip(step.key, step.side_key or step.key, strict=True):
-        if kind_of(rows.schema[own]) != kind_of(log.schema[theirs]):
-            raise InputError(
-                f"the key {own!r} has type {rows.schema[own]} in {rows.label}, but {theirs!r} has "
-                f"type {log.schema[theirs]} in {log.label}. Cast one to the other's type."
-            )
 
 
 def _check_spans(step: HistorySettings, config: Roles, rows: Source) -> None:

@@ -1,7 +1,6 @@
 """``embed`` and ``predict``: a stored version applied to a file of new rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -69,7 +68,9 @@ def apply_version(
                 writer.write_table(table)
                 total.doubts.add(found.doubts)
                 n_seen = total.n_training_rows + found.n_training_rows
-                total = replace(total, columns=found.columns, n_training_rows=n_seen)
+                total = Applied(
+                    found.columns, total.doubts, n_seen, total.n_exposed + found.n_exposed
+                )
                 advance(total.doubts.n_rows / max(derived.members.n_rows, 1))
         assert writer is not None
         writer.close()
@@ -116,6 +117,10 @@ def _applied(
     """Yield each batch of the given rows with what is made of it, while later ones are made."""
     source, names = derived.members, applier.model.preprocessor.columns.names
     # Where the store holds one row a group, every member gets its group's values.
+    names = [
+        *names,
+        *(n for n in applier.training_folds.key if n in source.schema and n not in names),
+    ]
     groups = derived.one_per_member(names).read() if derived.derivation.group else None
 
     def pieces() -> Iterator[tuple[pl.DataFrame, tuple[pl.DataFrame, list[str]]]]:
@@ -151,10 +156,10 @@ def _warn_of(
     label, encoder = version.manifest.label, version.manifest.encoder
     for message in total.doubts.messages(loaded.model.preprocessor.columns, label):
         warn(message)
-    if total.n_training_rows and (wanted.predict or encoder.uses_labels):
+    if total.n_exposed and (wanted.predict or encoder.uses_labels):
         warn(
-            f"{total.n_training_rows:,} of {total.doubts.n_rows:,} rows have the same features as "
-            f"rows that {label} was trained on, so these values have seen their labels. To fit or "
+            f"{total.n_exposed:,} of {total.doubts.n_rows:,} rows have the same features as rows "
+            f"that {label} was trained on, so these values have seen their labels. To fit or "
             "judge a model on training rows, read them from the store"
             + (", which holds out-of-fold values." if encoder.cross_fitted else ".")
         )

@@ -9,6 +9,7 @@ import polars as pl
 from latentab.base.errors import InputError, Warn, quoted
 from latentab.data.kinds import as_clock, as_datetime, as_number, as_text, kind_of
 from latentab.data.spelling import respelled
+from latentab.data.zones import read_in
 from latentab.derived.base import nearest_in_time
 from latentab.feature_store.layout import Version
 from latentab.readers.source import Source, blaming, open_source
@@ -64,6 +65,6 @@ def _parse(at: str, dtype: pl.DataType) -> pl.Series:
         wanted = "a number" if numeric else "a time such as 2025-01-31, 2025-01-31T09:00 or now"
         raise InputError(f"--at takes {wanted}, not {at!r}.")
     if zone := getattr(dtype, "time_zone", None):
-        return moment.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+        return read_in(text, zone)
     cast = moment.cast(dtype, strict=False)
     return cast if kind_of(dtype) != "text" and cast.cast(moment.dtype).equals(moment) else moment

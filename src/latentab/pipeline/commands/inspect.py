@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from latentab.base.errors import InputError
+from latentab.base.names import A_COPY
 from latentab.config import Learning, Roles, RunConfig
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import TRAIN, sample_mask, split_method, split_rows
 from latentab.derived.rows import DerivedRows
-from latentab.inspection.entities import find_repeated_entity
+from latentab.inspection.entities import LABEL_DELAY, find_repeated_entity, lacks_label_delay
 from latentab.inspection.hints import Hint, find_hints, flags, sentences
 from latentab.inspection.template import config_text
 from latentab.pipeline.commands.inspect_history import inspect_histories
@@ -22,6 +23,7 @@ from latentab.pipeline.request import check_request
 from latentab.pipeline.state.work import feature_set_of
 from latentab.preprocessing.columns import feature_names
 from latentab.preprocessing.repeats import mark_copies
+from latentab.preprocessing.target_copies import target_copies
 from latentab.preprocessing.treatment import Treatment, numbers_of, treatments
 from latentab.readers.source import Source, blaming
 
@@ -55,6 +57,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
         train = _training_rows(rows, config, len(sample) < source.n_rows)
         treated = treatments(train.frame, feature_names(sample.columns, config), config)
         hints = find_hints(train, treated, config)
+        treated |= dict.fromkeys(target_copies(train, treated, config), Treatment(None, A_COPY))
     entity = find_repeated_entity(source, config)
     advice = [entity and entity.sentence, repeats.warning()]
     if entity:
@@ -64,13 +67,15 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
     if entity:
         hints.insert(0, Hint("group", entity.column, entity.evidence, entity.setting))
         options.insert(0, entity.flags)
+    if asks_for_delay := lacks_label_delay(source, config, entity):
+        advice.append(LABEL_DELAY)
     if not any(found.role for found in treated.values()) and not histories:
         log.warning("no column is left to use as a feature, so a run would stop.")
     dates = [column for column, found in treated.items() if found.role == "datetime"]
     if entity and entity.time:
         dates = list(dict.fromkeys([entity.time, *dates]))
     check_out(path := out or Path(f"{name}.yaml"), home, config.places)
-    written = _write_new(path, config_text(config, hints, dates, path))
+    written = _write_new(path, config_text(config, hints, dates, path, asks_for_delay))
     if not written and out:
         raise InputError(f"{out} exists, and inspect overwrites nothing. Give another --out.")
     reasons = {column: _ROLES[key] for key, column in config.named_columns[::-1] if key in _ROLES}

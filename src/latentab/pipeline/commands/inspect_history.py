@@ -30,7 +30,7 @@ def inspect_histories(
     warn = partial(log.warning, "%s")
     with TemporaryDirectory() as scratch:
         rows, plan = derived_afresh(config, source, Path(scratch), warn)
-        codes, _ = fitting_split(rows.members, target, config)
+        codes, _ = fitting_split(rows, target, config)
         histories = checked_histories(rows, plan, target, config, warn)
         return [_described(history, rows.members, codes, config) for history in histories]
 

@@ -5,22 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from latentab.base.errors import DamageError, InputError
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.publishing import ConflictError
-from latentab.feature_store.scanning import pick, scan_in_place
 from latentab.feature_store.state import (
     State,
     remember_move,
+    stand_in_for,
     version_before,
     version_of_earlier_encoder,
 )
+from latentab.pipeline.forgetting.scrubbing import Scrubber
+from latentab.pipeline.forgetting.traces import Traces
 from latentab.pipeline.state.work import Work, publishing_work
 from latentab.pipeline.steps.announce import announce
 from latentab.pipeline.steps.catch_up import publish_caught_up
+from latentab.pipeline.steps.forget import publish_without
 from latentab.pipeline.stored.newest import ahead_of, stamps
 from latentab.pipeline.summary import summarise
 from latentab.tracking.backend import check_reachable
@@ -29,8 +30,72 @@ from latentab.tracking.registry import set_alias
 log = logging.getLogger("latentab")
 
 
-def move_current(home: Path, feature_set: FeatureSet, number: int | None) -> dict[str, Any]:
-    """Promote the given version, or roll back if it is None. If MLflow fails, nothing moves."""
+def move(
+    home: Path, feature_set: FeatureSet, number: int | None, catches_up: bool | None = None
+) -> dict[str, Any]:
+    """Promote the given version, or roll back if it is None.
+
+    By default the newest rows are kept if the encoder changes. Within one encoder, going back to
+    earlier rows is the very purpose.
+    """
+    if catches_up:
+        return _catch_up(home, feature_set, number)
+    while (before := feature_set.current()) is not None:
+        wanted = feature_set.find(version_before(feature_set) if number is None else number)
+        keeps_rows = catches_up is None and _would_lose_rows(feature_set.version(before), wanted)
+        if not (keeps_rows or _holds_deleted(wanted)):
+            break
+        check_reachable(home)
+        try:
+            with publishing_work(home, feature_set.name, resumable=False) as work:
+                published = _publish_in_place_of(work, wanted, before, keeps_rows, number is None)
+                if published is None:
+                    break
+                summary = announce(home, feature_set, published)
+        except ConflictError as error:
+            log.warning("%s It is tried again.", error)
+            continue
+        left = _left_behind(feature_set.version(before), feature_set.version(published))
+        return summary | {"previous": before, "left_behind": left}
+    return _move_current(home, feature_set, number)
+
+
+def _would_lose_rows(current: Version, wanted: Version) -> bool:
+    with suppress(DamageError):  # which may be why the user is moving away from it
+        is_other = current.manifest.encoder_version != wanted.manifest.encoder_version
+        if is_other and any((_left_behind(current, wanted) or {}).values()):
+            current.check()
+            return True
+    return False
+
+
+def _holds_deleted(version: Version) -> bool:
+    deleted = Deleted.of(version.feature_set)
+    return bool(deleted) and version.manifest.deleted != deleted.digest
+
+
+def _publish_in_place_of(
+    work: Work, wanted: Version, before: int, keeps_rows: bool, going_back: bool
+) -> int | None:
+    """Publish what ``wanted`` should be now. Return None if it can be current just as it is."""
+    feature_set, published = work.feature_set, None
+    if keeps_rows:
+        current = feature_set.version(before)
+        try:
+            published = publish_caught_up(work, wanted, current, current, going_back, unites=True)
+        except InputError as error:
+            raise InputError(f"{error} To leave those rows behind, add --no-catch-up.") from error
+    else:
+        traces = Traces.find([wanted], Deleted.of(feature_set))
+        scrubber = Scrubber(traces, work.new_folder("scrubbed"), False)
+        published = publish_without(work, wanted, scrubber, before, going_back)
+    if published and going_back:
+        stand_in_for(feature_set, published, wanted.number)
+    return published
+
+
+def _move_current(home: Path, feature_set: FeatureSet, number: int | None) -> dict[str, Any]:
+    """Make that very version current. If MLflow fails, nothing moves."""
     check_reachable(home)
     with feature_set.storage.lock():
         before = feature_set.current()
@@ -44,12 +109,7 @@ def move_current(home: Path, feature_set: FeatureSet, number: int | None) -> dic
     with suppress(DamageError):  # which may be why the user is moving away from it
         left = _left_behind(feature_set.version(before), version) if before else None
     if before and left and any(left.values()):
-        warnings.append(_remedy(feature_set, before, version, left, number is None))
-    if n_deleted := _count_deleted(feature_set, version):
-        warnings.append(
-            f"version {version.number} holds {n_deleted:,} rows of deleted entities. The next "
-            "update removes them again."
-        )
+        warnings.append(_remedy(feature_set, before, version, left))
     for message in warnings:
         log.warning("%s", message)
     summary = summarise(feature_set, version)
@@ -57,10 +117,10 @@ def move_current(home: Path, feature_set: FeatureSet, number: int | None) -> dic
     return summary | moved
 
 
-def catch_up(home: Path, feature_set: FeatureSet, number: int | None) -> dict[str, Any]:
+def _catch_up(home: Path, feature_set: FeatureSet, number: int | None) -> dict[str, Any]:
     """Publish the newest rows under the given version's encoder, or if None the previous one."""
     if number is not None and feature_set.current() is None:
-        return move_current(home, feature_set, number)
+        return _move_current(home, feature_set, number)
     check_reachable(home)
     with publishing_work(home, feature_set.name, resumable=False) as work:
         while True:
@@ -111,31 +171,18 @@ def _left_behind(before: Version, after: Version) -> dict[str, int] | None:
     return {"rows": int(rows.sum()), "corrections": int(corrections.sum())}
 
 
-def _remedy(
-    feature_set: FeatureSet, before: int, version: Version, left: dict[str, int], rolled_back: bool
-) -> str:
+def _remedy(feature_set: FeatureSet, before: int, version: Version, left: dict[str, int]) -> str:
     name, encoder = feature_set.name, feature_set.version(before).manifest.encoder_version
     counts = (
         f"this leaves behind {left['rows']:,} rows and {left['corrections']:,} corrections that "
         f"version {before} has."
     )
     if encoder != version.manifest.encoder_version:
-        other = " 'rollback --encoder' does both in one step." * rolled_back
         return (
             f"{counts} To keep them under this encoder, run 'latentab promote "
-            f"{name}@{version.number} --catch-up' now.{other}"
+            f"{name}@{version.number} --catch-up' now."
         )
     return (
         f"{counts} 'latentab promote {name}@{before}' brings them back. To go back to the previous "
         f"encoder and keep every row, run that and then 'latentab rollback {name} --encoder'."
     )
-
-
-def _count_deleted(feature_set: FeatureSet, version: Version) -> int:
-    with suppress(DamageError):
-        deleted, manifest = Deleted.of(feature_set), version.manifest
-        names = [name for name in manifest.types if deleted.hashes.get(name)]
-        if names and manifest.deleted != deleted.digest:
-            ids = pick(scan_in_place(version), names, "").collect()
-            return int(np.any([deleted.among(values.name, values) for values in ids], 0).sum())
-    return 0

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from latentab.base.errors import InputError
 from latentab.feature_store.stores import Store
+from latentab.pipeline.commands.csv_out import write_csv
 from latentab.places.paths import Place, is_url, local_path
 
 _HOMES_OWN = re.compile(r"store|cache|work|sweeps|prefect|mlartifacts|mlflow\.db.*|\..*")
@@ -38,15 +39,20 @@ def check_out(out: Place, home: Path, inputs: Sequence[str]) -> None:
 
 @contextmanager
 def writing_to(out: Place, home: Path, inputs: Sequence[str]) -> Iterator[Path]:
-    """Yield a path to write, which becomes ``out`` whole or not at all."""
+    """Yield a path to write Parquet to, which becomes ``out`` whole or not at all."""
     check_out(out, home, inputs)
     path = Path(urlsplit(str(out)).path) if is_url(out) else local_path(out)
     is_folder = str(out).endswith("/") or not path.name if is_url(out) else path.is_dir()
     is_other = path.suffix.lower() in _OTHER_FORMATS or any(MimeTypes().guess_type(path.name))
-    if is_folder or is_other:
-        raise InputError(f"--out {out} must name a Parquet file, such as {path.stem}.parquet.")
+    is_csv = path.suffix.lower() == ".csv"
+    if is_folder or (is_other and not is_csv):
+        raise InputError(
+            f"--out {out} must name a Parquet or CSV file, such as {path.stem}.parquet."
+        )
     with _to_bucket(str(out)) if is_url(out) else _to_file(path) as draft:
         yield draft
+        if is_csv:
+            write_csv(draft.rename(draft.with_suffix(".rows")), draft)
 
 
 @contextmanager

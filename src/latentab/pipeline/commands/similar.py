@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from latentab.applying.nearest import Neighbourhood
 from latentab.feature_store.layout import Version
-from latentab.feature_store.nearest import Neighbourhood
 
 
 def similar_rows(version: Version, entity: str, count: int, at: str | None) -> dict[str, Any]:

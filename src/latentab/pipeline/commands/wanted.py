@@ -32,11 +32,11 @@ class Wanted:
         if champion and self.reasons is not None:
             explainer = _reasons(version, loaded, champion, self.reasons)
             reasons = partial(explainer.columns, count=self.reasons)
-        model, hashes = (
-            champion.feature_model if champion else loaded.model,
-            version.training_hashes,
-        )
-        return Applier(model, loaded.derivation, np.load(hashes), champion, self.interval, reasons)
+        seen = np.load(version.training_hashes)
+        if champion:
+            model = champion.feature_model
+            return Applier(model, loaded.derivation, seen, champion, self.interval, reasons)
+        return Applier(loaded.model, loaded.derivation, seen, training_folds=loaded.training_folds)
 
 
 def _check_interval(champion: Predictor, level: float, label: str) -> None:

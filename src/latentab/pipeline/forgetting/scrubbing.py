@@ -23,6 +23,7 @@ from latentab.inputs import segments
 from latentab.inputs.collection import recounted
 from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.segments import Segment
+from latentab.learned.training_folds import FOLDS_FILE, TrainingFolds
 from latentab.models.neighbours import Neighbours
 from latentab.pipeline.forgetting.traces import Traces, deleted_rows, without_examples
 from latentab.pipeline.state.scratch import unique_name
@@ -105,10 +106,11 @@ class Scrubber:
     def _plan(
         self, files: Records, loaded: LoadedVersion | None, rows: list[pl.DataFrame]
     ) -> Iterator[tuple[str, Rewrite]]:
-        """The first two need the categories' names, so they come before the preprocessing."""
+        """The first three need the categories' names, so they come before the preprocessing."""
         rewrites: dict[str, Rewrite] = {
             "*model.gz": partial(_neighbours, loaded, rows),
             "training_rows.npy": partial(_training_hashes, rows),
+            f"*{FOLDS_FILE}": partial(_training_folds, rows),
             "data/*": self._rows,
             "superseded/*": self._rows,
             "lookups/*": self._lookup,
@@ -207,3 +209,12 @@ def _training_hashes(rows: list[pl.DataFrame], old: Path, new: Path) -> bool:
     hashes, theirs = np.load(old), [columns.hashes(frame) for frame in rows]
     np.save(new, kept := hashes[~np.isin(hashes, np.concatenate([hashes[:0], *theirs]))])
     return len(kept) < len(hashes)
+
+
+def _training_folds(rows: list[pl.DataFrame], old: Path, new: Path) -> bool:
+    columns, before = Preprocessor.load(old.parent).columns, TrainingFolds.load(old.parent)
+    after = before
+    for frame in rows:
+        after = after.without(columns.hashes(frame), frame[before.key] if before.key else None)
+    after.write(new)
+    return len(after.hashes) < len(before.hashes)

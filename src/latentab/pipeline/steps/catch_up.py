@@ -49,17 +49,19 @@ def publish_caught_up(
     current: Version,
     going_back: bool,
     promotion: Promotion | None = None,
+    unites: bool = False,
 ) -> int:
     """Publish the rows of ``source`` with the encoder and models of ``fitted``.
 
     Unless this is ``going_back`` to an earlier encoder, rows that only ``fitted`` has are kept too,
-    as are its later corrections. They are what a held retrain was given.
+    as are its later corrections. They are what a held retrain was given. With ``unites``, they are
+    kept in either case.
     """
     for version in {fitted, source}:
         version.check()
     folder, warn, deleted = work.new_folder("catch-up"), Warnings(), Deleted.of(work.feature_set)
     staged, config = files_in_step(folder), config_for(fitted.manifest, source.manifest.label, {})
-    manifest, rival = fitted.manifest, None if going_back else fitted
+    manifest, rival = fitted.manifest, None if going_back and not unites else fitted
     clean = _without_deleted(fitted, deleted, folder)
     loaded = load_version(clean, config)
     with blaming(f"{manifest.label} cannot take the rows of {source.manifest.label}"):

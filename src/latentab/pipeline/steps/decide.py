@@ -1,6 +1,6 @@
 """The decide step: whether the new version becomes current, or is published but held back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -169,7 +169,16 @@ def _as_derived_by(base: Version, old: LoadedVersion, table: Table) -> Source:
         wanted = as_now(unread, known.inputs, base.manifest.settings)[: len(unread)]
         inputs = PinnedInputs((*inputs, *pin(wanted, known, scratch, ignore)))
     inputs = inputs.with_gathered(old.inputs)
-    return DerivedRows.of(old.derivation, snapshot.source, inputs, ignore).one_per_group()
+    # An earlier release may have let it see events early, which must not win it the comparison.
+    clocks = {own.prefix: own.clock for own in Derivation.of(snapshot.plan).histories}
+    histories = [
+        own.model_copy(update={"clock": clocks.get(own.prefix, own.clock)})
+        if not own.is_own_past
+        else own
+        for own in old.derivation.histories
+    ]
+    derivation = replace(old.derivation, histories=histories)
+    return DerivedRows.of(derivation, snapshot.source, inputs, ignore).one_per_group()
 
 
 def _aligned(predicted: pl.DataFrame, target: Target, metric: Metric) -> np.ndarray:

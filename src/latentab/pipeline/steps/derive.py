@@ -40,6 +40,13 @@ class Table(StepResult):
             return self.snapshot.source
         return open_source(self.folder / _TABLE, label=self.snapshot.label)
 
+    @property
+    def made_columns(self) -> list[str]:
+        """The derived columns that a step computes, and does not take from a side table."""
+        steps = self.derivation["steps"] if self.derivation else ()
+        joined = {f"{s['name']}_{n}" for s in steps if s["kind"] == "join" for n in s["columns"]}
+        return [name for name in self.derived_columns if name not in joined]
+
     @cached_property
     def members(self) -> Source | None:
         """The rows from before groups were collapsed, if the encoder is to be trained on them."""

@@ -16,10 +16,17 @@ from latentab.pipeline.stored.parts import Parts
 from latentab.readers.source import open_source
 
 
-def publish_without(work: Work, base: Version, scrubber: Scrubber) -> int | None:
+def publish_without(
+    work: Work,
+    base: Version,
+    scrubber: Scrubber,
+    replaces: int | None = None,
+    going_back: bool = False,
+) -> int | None:
     """Return the new version's number, or None if ``base`` holds nothing of those entities.
 
     If the scrubber cuts messages, a warning that quotes values is reason enough for one.
+    ``replaces`` is the current version, if ``base`` is not.
     """
     base.check()
     staged = files_in_step(folder := work.new_folder("forget"))
@@ -44,7 +51,13 @@ def publish_without(work: Work, base: Version, scrubber: Scrubber) -> int | None
     )
     tracked = track_successor(work.home, description, staged, base)
     return publishing.publish(
-        work.feature_set, staged, description, tracked, replaces=base.number, checked=[base]
+        work.feature_set,
+        staged,
+        description,
+        tracked,
+        replaces=replaces or base.number,
+        checked=[base],
+        restores_encoder=going_back,
     )
 
 

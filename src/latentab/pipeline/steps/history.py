@@ -7,11 +7,11 @@ from itertools import starmap
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from latentab.base.errors import InputError, Warn
+from latentab.base.errors import InputError, Warn, ignore
 from latentab.base.names import BOOKKEEPING
 from latentab.config import Learning, Roles
+from latentab.config.derive import SOURCE_SETTINGS
 from latentab.data.rows import Rows, without_future_labels
 from latentab.data.split import TRAIN, VALIDATION, sample_mask, split_rows
 from latentab.data.target import Target
@@ -21,9 +21,10 @@ from latentab.derived.history.fitted import History, with_own_past
 from latentab.derived.history.proposing import propose
 from latentab.derived.rows import DerivedRows
 from latentab.feature_store.layout import Version
-from latentab.inputs.description import DAY
 from latentab.learned.column_choice import choose_columns
 from latentab.pipeline.request import history_definitions
+from latentab.preprocessing.columns import feature_names
+from latentab.preprocessing.target_copies import target_copies
 from latentab.readers.source import Source, blaming
 from latentab.runtime.spread import cluster
 
@@ -58,8 +59,14 @@ def with_history(
     table, histories = rows.members, checked_histories(rows, plan, target, config, warn)
     definitions, inputs = [history.definition for history in histories], rows.inputs
     if (chosen := _inherited(definitions, earlier, config)) is None:
-        codes, roles = fitting_split(table, target, config)
+        codes, roles = fitting_split(rows, target, config)
         offers = [candidates(history, table, codes, config) for history in histories]
+        copies = _target_copies(table, codes, roles, config)
+        offers = [
+            [f for f in own if not (history.definition.is_own_past and f.column in copies)]
+            for history, own in zip(histories, offers, strict=True)
+        ]
+        config = config.model_copy(update={"ignore": [*config.ignore, *copies]})
         chosen = _choose(histories, offers, table, codes, roles, config)
     kept = [each.keeping(own) for each, own in zip(definitions, chosen, strict=True) if own]
     derivation = rows.derivation.with_histories(kept, rows.given)
@@ -70,14 +77,13 @@ def with_history(
         inputs = with_own_past(definition, inputs, table)
     growing = [f.name for own in chosen for f in own if f.window is None and f.function in _GROWING]
     derivation = replace(derivation, dated=[*derivation.dated, *growing])
-    (result := replace(rows, derivation=derivation, inputs=inputs).finished()).check_logs(warn)
-    return result
+    return replace(rows, derivation=derivation, inputs=inputs).finished()
 
 
 def checked_histories(
     rows: DerivedRows, plan: Derivation, target: Target | None, config: Roles, warn: Warn
 ) -> list[History]:
-    """Give each step its events, and refuse a log that matches no row."""
+    """Give each step its events, and refuse a log that matches no row or has stopped."""
     table, histories = rows.members, []
     for definition in history_definitions(config, rows, target, warn, plan):
         with blaming(definition.label):
@@ -86,17 +92,13 @@ def checked_histories(
             )
             history.check_events(history.log.segments if definition.lookups else [], warn)
             history.matched_share(placed := definition.place(table), table.label)
-        if _counts_days_early(history, placed):
-            warn(
-                f"the events of {definition.name!r} have dates but no times, so they count from "
-                "midnight, also for rows earlier on the same day. If they are not known by then, "
-                f"set derive.{definition.name}.lag=1d."
-            )
+        history.check_running(placed)
+        history.check_keys(placed["key"], history.log.segments, warn)
     return histories
 
 
 def fitting_split(
-    table: Source, target: Target | None, config: Learning
+    derived: DerivedRows, target: Target | None, config: Learning
 ) -> tuple[np.ndarray, Rows]:
     """Return the split that the split step will make, with the columns that decide it.
 
@@ -110,9 +112,9 @@ def fitting_split(
         config.split.column,
         config.id,
     )
-    with blaming(table.label):
+    with blaming((table := derived.members).label):
         rows = Rows.of(table.read(list(filter(None, roles))), config, target)
-        rows, _ = without_future_labels(rows, config, lambda message: None)
+        rows, _ = without_future_labels(rows, config, ignore, derived.inputs.labels_until)
         return split_rows(rows, config), rows
 
 
@@ -133,6 +135,13 @@ def candidates(history: History, table: Source, codes: np.ndarray, config: Roles
             "give the step another name."
         )
     return [feature for feature in features if feature.name not in config.ignore]
+
+
+def _target_copies(table: Source, codes: np.ndarray, roles: Rows, config: Roles) -> list[str]:
+    """Their past would be that of the labels, with no delay."""
+    mask = sample_mask(codes == TRAIN, min(_MAX_CELLS // len(table.schema), _MAX_ROWS), config.seed)
+    train = replace(roles.where(mask), frame=table.take(mask))
+    return target_copies(train, feature_names(list(table.schema), config), config)
 
 
 def _choose(
@@ -181,19 +190,10 @@ def _inherited(
 
 def _deciding(config: Learning) -> object:
     """Return the settings that the choice of columns depends on, without the places of files."""
-    unrelated = dict.fromkeys(("table", "covers", "event_id"), True)
+    unrelated = dict.fromkeys(SOURCE_SETTINGS, True)
     places: Any = unrelated | {"lookups": {"__all__": unrelated}}
     steps = [
         (step.title, step.model_dump(exclude=places | {"name": True})) for step in config.steps
     ]
     keys = {"target", "id", "time", "label_delay", "ignore", "categorical", "history"}
     return steps, config.model_dump(include=keys)
-
-
-def _counts_days_early(history: History, placed: pl.DataFrame) -> bool:
-    """Whether the events have only dates, while rows have times of day that no lag allows for."""
-    definition, extent = history.definition, history.log.extent
-    if definition.is_own_past or definition.numeric_time or definition.lag >= DAY:
-        return False
-    ends = (extent.first, extent.last, extent.pause)
-    return not any((end or 0) % DAY for end in ends) and bool((placed["at"] % DAY != 0).any())

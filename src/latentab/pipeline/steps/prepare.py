@@ -1,6 +1,7 @@
 """The prepare step: fit the preprocessing on the training rows, and give hints on the columns."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.split import Splits
 from latentab.preprocessing.columns import feature_names
 from latentab.preprocessing.preprocessor import Preprocessor
+from latentab.preprocessing.target_copies import target_copies
 from latentab.preprocessing.treatment import treatments
 from latentab.readers.source import blaming
 
@@ -45,7 +47,7 @@ def prepare(table: Table, splits: Splits, config: Learning) -> Prepared:
         warn(f"stored, but not a feature since {cause}: {names}.")
     # From the table itself, since the training rows lack the ignored columns.
     entity = None if config.id else find_repeated_entity(table.source, config)
-    for sentence in advice(train, config, entity):
+    for sentence in advice(train, config, entity, table.made_columns):
         warn(sentence)
     n_columns, n_categories = f"{len(columns.names):,}", len(columns.categories)
     log.info("Prepared %s columns, %d of them categories", n_columns, n_categories)
@@ -54,10 +56,20 @@ def prepare(table: Table, splits: Splits, config: Learning) -> Prepared:
     return Prepared(work, folder, warn, warm)
 
 
-def advice(train: Rows, config: Learning, entity: RepeatedEntity | None = None) -> list[str]:
-    """Return one sentence for each kind of hint, such as columns that look like leaks."""
-    treated = treatments(train.frame, feature_names(train.frame.columns, config), config)
-    hints = find_hints(train, treated, config)
+def advice(
+    train: Rows,
+    config: Learning,
+    entity: RepeatedEntity | None = None,
+    derived: Collection[str] = (),
+) -> list[str]:
+    """Return one sentence for each kind of hint. A ``derived`` column can be a leak, but its type
+    is no guess."""
+    names = feature_names(train.frame.columns, config)
+    copies = set(target_copies(train, names, config))
+    treated = treatments(train.frame, [name for name in names if name not in copies], config)
+    hints = [
+        h for h in find_hints(train, treated, config) if h.kind == "leak" or h.column not in derived
+    ]
     if entity is None:
         return sentences(hints)
     others = [hint for hint in hints if (hint.kind, hint.column) != ("group", entity.column)]

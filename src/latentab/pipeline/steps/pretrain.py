@@ -16,11 +16,19 @@ from latentab.applying.loaded_version import LoadedVersion
 from latentab.config import Learning, Roles
 from latentab.data.kinds import kind_of
 from latentab.data.rows import Rows
-from latentab.data.split import SPLIT_NAMES, TRAIN, VALIDATION
+from latentab.data.split import GAP, SPLIT_NAMES, TRAIN, UNUSED, VALIDATION
 from latentab.feature_store.manifest import EncoderRecord, WarmStartRecord
 from latentab.learned.fitting import Aids, Choices, Fitted, fit_features
-from latentab.learned.folds import NO_FOLD, FoldPlan, is_cross_fitted, plan_folds, uses_labels
+from latentab.learned.folds import (
+    NO_FOLD,
+    FoldPlan,
+    folds_beside,
+    is_cross_fitted,
+    plan_folds,
+    uses_labels,
+)
 from latentab.learned.model import FeatureModel
+from latentab.learned.training_folds import TrainingFolds
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.prepare import Prepared, aids_for, for_one_fit
@@ -69,7 +77,12 @@ def pretrain(table: Table, splits: Splits, prepared: Prepared, config: Learning)
             "label-exposed: with cross-fitting off, each training row's embedding has seen its own "
             "label, and models fitted on those rows will trust it too much."
         )
-    _save(folder := table.work.new_folder("pretrain"), fitted.model, table, train, is_train, plan)
+    folds = np.full(len(is_train), NO_FOLD, np.int8)
+    folds[is_train] = plan.folds
+    if (kept := np.isin(splits.codes, (TRAIN, GAP, UNUSED))).sum() > is_train.sum():
+        rows = splits.read(table, config, kept, features=False)
+        folds[kept] = folds_beside(rows, is_train[kept], plan)
+    _save(folder := table.work.new_folder("pretrain"), fitted.model, table, train, folds, config)
     _save_learned_keys(folder, table, splits, config, (TRAIN, VALIDATION))
     return Pretrained(table.work, folder, warn, record, fitted.trace.checks)
 
@@ -85,7 +98,7 @@ def refit(table: Table, splits: Splits, first: Pretrained, config: Learning) -> 
         fitted = fit_features(preprocessor, rows, choices, budgeted, aids, plan[splits.in_sample])
     warm = _with_layers(first.record.warm_start, fitted.model, aids)
     record = _describe(fitted, [rows], warm, config, warn, refitted=True)
-    _save(folder := table.work.new_folder("refit"), fitted.model, table, rows, every, plan)
+    _save(folder := table.work.new_folder("refit"), fitted.model, table, rows, plan.folds, config)
     _save_learned_keys(folder, table, splits, config, range(len(SPLIT_NAMES)))
     return Pretrained(table.work, folder, warn, record, first.curves)
 
@@ -106,14 +119,13 @@ def _resuming(table: Table, splits: Splits, config: Learning, fit: str) -> Aids:
 
 
 def _save(
-    folder: Path, model: FeatureModel, table: Table, train: Rows, mask: np.ndarray, plan: FoldPlan
+    folder: Path, model: FeatureModel, table: Table, train: Rows, folds: np.ndarray, config: Roles
 ) -> None:
     files, seen = files_in_step(folder), train.frame.filter(train.labelled)
     model.apart_from(table.source.schema).save(files.encoder)
     np.save(files.training_hashes, np.unique(model.preprocessor.columns.hashes(seen)))
-    folds = np.full(len(mask), NO_FOLD, np.int8)
-    folds[mask] = plan.folds
-    np.save(folder / _FOLDS, folds)
+    TrainingFolds.of_table(model, table.source, folds, config).save(files.encoder)
+    np.save(folder / _FOLDS, folds.astype(np.int8))
 
 
 def _save_learned_keys(

@@ -10,11 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from latentab import __version__, formats
 from latentab.base.errors import DamageError
 from latentab.config import Learning, Roles, RunConfig
 from latentab.data.split import split_method
-from latentab.data.target import Target
+from latentab.data.target import Target, says_which
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import SUITE, FeatureSet, Version, VersionFolder
 from latentab.feature_store.manifest import DataRecord
@@ -35,6 +37,7 @@ from latentab.readers.source import Source, blaming, open_source
 
 log = logging.getLogger("latentab")
 _INPUT = "input.parquet"
+_NEARLY_HALF = 0.4
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,8 @@ def take_snapshot(work: Work, config: RunConfig, retraining: bool = False) -> Sn
     source, target = check_request(config, work.home, source)
     data = copy_input(source, config, arrival)
     base, warn = None if damage or not current else feature_set.version(current), Warnings(damage)
+    if base and target and not config.positive:
+        target = _with_earlier_positive(target, base, source)
     plan, scratch = planned(config, source, warn)[0], arrival / "pinning"
     wanted = with_roles(plan.sources, config)
     inputs = (
@@ -192,6 +197,16 @@ def suite_digest(feature_set: FeatureSet) -> str | None:
     return None if suite is None else hashlib.sha256(suite).hexdigest()
 
 
+def _with_earlier_positive(target: Target, base: Version, source: Source) -> Target:
+    """If two classes are about as common, the score's name must not change with each retrain."""
+    if target.task != "binary" or says_which(target) or base.manifest.settings.positive:
+        return target
+    other = target.with_positive(target.class_names[0])
+    share = np.nanmean(target.encode(source.read([target.column]).to_series()))
+    is_earlier = any(name in base.manifest.types for name in other.score_columns)
+    return other if is_earlier and share > _NEARLY_HALF else target
+
+
 def _damage_in(base: Version, fatal: bool) -> list[str]:
     """A run needs nothing of the current version, so it can take the place of a damaged one."""
     try:
@@ -206,7 +221,7 @@ def _damage_in(base: Version, fatal: bool) -> list[str]:
 
 def _fingerprint(rows: Source, inputs: PinnedInputs, config: Roles, warm: list[WarmSource]) -> str:
     """Hash the rows, the settings and the inputs, but not the places where their files are."""
-    elsewhere = {"data", "dask", "force", "derive", "warm_start", "append", "retention"}
+    elsewhere = {"data", "dask", "force", "derive", "warm_start", "append", "resent", "retention"}
     settings = config.model_dump(mode="json", exclude=elsewhere)
     del settings["monitor"]["retrain_cooldown"]  # it has no bearing on a run
     parts: list[Any] = [__version__, settings, rows.content_digest()]

@@ -72,7 +72,7 @@ class Splits(StepResult):
         rows = _read_rows(table, config, mask, features, also)
         if (self.folder / _COPIES).exists():
             rows = replace(rows, copies=np.load(self.folder / _COPIES)[mask])
-        return rows.as_of(self.labels_as_of) if self.labels_as_of else rows
+        return rows if self.labels_as_of is None else rows.as_of(self.labels_as_of)
 
 
 def split(table: Table, config: Learning) -> Splits:
@@ -82,7 +82,8 @@ def split(table: Table, config: Learning) -> Splits:
     )
     earlier = _earlier_splits(keys, work.feature_set, config)
     with blaming(source.label):
-        rows, now = without_future_labels(_read_rows(table, config, None, False), config, warn)
+        rows = _read_rows(table, config, None, False)
+        rows, now = without_future_labels(rows, config, warn, table.snapshot.inputs.labels_until)
         repeats = repeats_in(source, rows, config)
         rows = replace(rows, copies=repeats.copies)
         codes = split_rows(rows, config, earlier)

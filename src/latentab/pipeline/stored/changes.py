@@ -17,6 +17,7 @@ from pyarrow import parquet
 from latentab.data.identity import KEY, batch_hashes, row_hashes, with_copies
 from latentab.feature_store.layout import Version, VersionFolder
 from latentab.feature_store.scanning import pick, scan
+from latentab.pipeline.stored.resent import maybe_resent
 from latentab.readers.source import Source
 
 NEW, LEFT_OUT = -1, -2
@@ -33,19 +34,28 @@ class Changes:
     """The source columns that the rows came with."""
 
     @classmethod
-    def find(cls, base: Version, given: Source, key: list[str], append: bool = False) -> Self:
+    def find(
+        cls, base: Version, given: Source, key: list[str], are_new: bool | None = False
+    ) -> Self:
         """Rows are matched on the key; without one, on the source columns that were given.
 
-        With ``append`` and no key, every row is new.
+        With no key, ``are_new`` says whether rows that equal stored ones are new. None leaves that
+        to be judged from the rows.
         """
         source = base.manifest.columns.source
         sent = [name for name in source if name in given.schema]
         hashes = batch_hashes(given.batches(key or sent))
-        stored = stored_among(base, hashes, [] if key else [n for n in source if n not in sent])
+        stored = stored_keys(base, [] if key else [n for n in source if n not in sent])
+        is_old = np.full(len(hashes), bool(key) or not are_new)
+        if are_new is None and not key:
+            is_old = maybe_resent(hashes, stored["_key"].to_numpy().view(np.uint64))
+        stored = stored.filter(pl.col("_key").is_in(pl.Series(hashes.view(np.int64)).implode()))
         stored = stored.with_columns(_copy=pl.int_range(pl.len(), dtype=pl.UInt32).over("_key"))
-        stored = stored.clear() if append and not key else stored
-        matched = with_copies(hashes).join(stored, on=KEY, how="left", maintain_order="left")
-        places, differs = matched["place"].fill_null(NEW).to_numpy(), np.zeros(len(hashes), bool)
+        matched = with_copies(hashes[is_old]).join(
+            stored, on=KEY, how="left", maintain_order="left"
+        )
+        places, differs = np.full(len(hashes), NEW), np.zeros(len(hashes), bool)
+        places[is_old] = matched["place"].fill_null(NEW).to_numpy()
         if compared := [name for name in given.schema if name not in (key or sent)]:
             now = batch_hashes(given.batches(compared))
             for part, here, own in parts_among(base, places):
@@ -85,15 +95,17 @@ def parts_among(
 
 
 def stored_among(base: VersionFolder, hashes: np.ndarray, less: Sequence[str]) -> pl.DataFrame:
-    """Find the stored rows whose key, leaving out the columns ``less``, is one of ``hashes``.
+    """Return those of the ``stored_keys`` that are among ``hashes``."""
+    wanted = pl.Series(hashes.view(np.int64)).implode()
+    return stored_keys(base, less).filter(pl.col("_key").is_in(wanted))
 
-    Return their ``_key`` without those columns, and their ``_fold`` and ``place``.
-    """
+
+def stored_keys(base: VersionFolder, less: Sequence[str]) -> pl.DataFrame:
+    """Return each row's ``_key`` without the columns ``less``, its ``_fold`` and its ``place``."""
     found = []
     for part in base.parts:
         rows = pick(scan([part]), ["_key", "_fold", *less], "").collect()
         keys = rows["_key"].to_numpy().view(np.uint64)
         keys = keys - row_hashes(rows, less) if less else keys
         found.append(rows.select("_fold", _key=keys.view(np.int64)))
-    rows = pl.concat(found).with_columns(place=pl.int_range(pl.len()))
-    return rows.filter(pl.col("_key").is_in(pl.Series(hashes.view(np.int64)).implode()))
+    return pl.concat(found).with_columns(place=pl.int_range(pl.len()))

@@ -49,9 +49,9 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
         given = in_stored_spelling(given, base, [*key, config.target])
         schema |= outgrown_types(base, schema, given)
         # A refresh may have appended these very files already.
-        append = config.append and fingerprint_of(given.files) != manifest.data.fingerprint
+        are_new = config.are_new(fingerprint_of(given.files) == manifest.data.fingerprint)
         typed = in_stored_types(given, schema, scratch / "cast")
-        changes = Changes.find(base, typed, key, append)
+        changes = Changes.find(base, typed, key, are_new)
         notes = list(given.notes)
         if labels_only:
             changes = without_unmatched(changes, key, notes.append)

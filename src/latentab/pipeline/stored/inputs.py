@@ -7,6 +7,7 @@ from pathlib import Path
 
 from latentab.base.errors import DamageError
 from latentab.config import Roles
+from latentab.config.derive import SOURCE_SETTINGS
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.inputs.collection import PinnedInputs
@@ -59,7 +60,7 @@ def as_now(
     found = []
     for each in (*sources, *(own.model_copy(update={"is_needed": False}) for own in unused)):
         last = pin.input if (pin := pinned.like(each)) else each
-        changes = last.model_dump(include={"table", "event_id", "date_keys"})
+        changes = last.model_dump(include={*SOURCE_SETTINGS, "date_keys"} - {"covers"})
         for step in (step for name, step in roles.source_steps if name == each.name):
             changes |= {key: getattr(step, key) for key in changes if each.setting(key) in given}
             changes["covers"] = step.covers

@@ -1,4 +1,4 @@
-"""The folds of new rows that repeat a training row, in a feature set that has no key."""
+"""The folds of new rows that repeat a training row, or that belong among the earlier ones."""
 
 from collections.abc import Collection
 
@@ -6,7 +6,9 @@ import numpy as np
 import polars as pl
 
 from latentab.data.identity import batch_hashes
+from latentab.data.kinds import as_clock
 from latentab.feature_store.layout import Version
+from latentab.feature_store.scanning import pick, scan
 from latentab.pipeline.stored.changes import stored_among
 from latentab.readers.source import Source
 
@@ -20,8 +22,9 @@ def folds_of_added(
     that the model does not read, is a new row. It must still be embedded without its label.
     """
     config, source = base.manifest.settings, base.manifest.columns.source
+    by_time = _folds_at_their_times(base, given, added)
     if not config.target or config.stored_key:
-        return pl.Series("_fold", dtype=pl.Int8).clear(int(added.sum()))
+        return by_time
 
     def of_equal_rows(columns: list[str], unanimous: bool) -> pl.Series:
         """Copies of one row share a fold. So equal rows in several folds are equal by chance, and
@@ -39,4 +42,24 @@ def folds_of_added(
     read = [name for name in sent if name in (*needs, config.time)]
     all_but_label = [name for name in sent if name != config.target]
     folds = of_equal_rows(all_but_label, unanimous=False)
-    return folds if read == all_but_label else folds.fill_null(of_equal_rows(read, unanimous=True))
+    if read != all_but_label:
+        folds = folds.fill_null(of_equal_rows(read, unanimous=True))
+    return folds.fill_null(by_time)
+
+
+def _folds_at_their_times(base: Version, given: Source, added: np.ndarray) -> pl.Series:
+    """A row that arrives late must not be embedded by a member that knows labels from after it."""
+    none, time = (
+        pl.Series("_fold", dtype=pl.Int8).clear(int(added.sum())),
+        base.manifest.settings.time,
+    )
+    if not (time and time in given.schema and base.manifest.encoder.cross_fitted):
+        return none
+    stored = pick(scan(base.parts).drop_nulls("_fold"), [time, "_fold"], "").collect()
+    stored = pl.DataFrame({"at": as_clock(stored[time]), "fold": stored["_fold"]})
+    folds = stored.group_by("at").agg(pl.min("fold"), n=pl.n_unique("fold")).sort("at")
+    if folds.is_empty() or (folds["n"] > 1).all():  # the folds are not in time order
+        return none
+    times = as_clock(given.take(added, [time]).to_series())
+    places = (folds["at"].search_sorted(times, "right").cast(pl.Int64) - 1).clip(0)
+    return folds["fold"].gather(places).zip_with(times <= folds["at"][-1], none).alias("_fold")

@@ -57,7 +57,7 @@ def match(arrival: Arrival, roles: Roles) -> Matched | Unchanged:
                 derived = _collapsed(arrival, roles, warn)
                 types = types | outgrown_types(base, types, source := derived.one_per_group())
                 source = in_stored_types(source, types, folder / "typed")
-        changes = Changes.find(base, source, roles.stored_key, arrival.append)
+        changes = Changes.find(base, source, roles.stored_key, arrival.are_new)
         n_same = changes.n_same
         if arrival.labels_only:
             changes = without_unmatched(changes, roles.stored_key, warn)
@@ -142,10 +142,14 @@ def _added(changes: Changes, types: dict[str, pl.DataType], folder: Path) -> Sou
 
 
 def _check_logs(arrival: Arrival, derived: DerivedRows, stored: Source, warn: Warnings) -> None:
+    derived.check_logs()
     for definition in (own for own in derived.derivation.histories if not own.is_own_past):
         history = History(definition, arrival.inputs)
         before = arrival.loaded.inputs.of(definition.input)
-        history.check_events(history.log.differences(before), warn)
+        history.check_events(new := history.log.differences(before), warn)
+        if new:
+            keys = pl.concat(map(definition.keys_of, (stored, derived.members)))
+            history.check_keys(keys, new, warn)
         if history.log.origin != before.origin:
             history.matched_share(definition.place(stored), arrival.label)
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from latentab.config import Roles
+from latentab.config.derive import SOURCE_SETTINGS
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.publishing import ConflictError
 from latentab.feature_store.state import State
 from latentab.pipeline.forgetting.scrubbing import Scrubber
 from latentab.pipeline.forgetting.traces import Traces
-from latentab.pipeline.request import SOURCE_SETTINGS, config_for
+from latentab.pipeline.request import config_for
 from latentab.pipeline.state.pending import Pending, changing_pending
 from latentab.pipeline.state.work import Work, publishing_work
 from latentab.pipeline.steps.announce import announce
@@ -91,7 +92,10 @@ def refresh_overrides(feature_set: FeatureSet, config: Roles) -> dict[str, Any]:
         for key, value in step.model_dump(include={*SOURCE_SETTINGS}).items()
         if name in known and value
     }
-    return config.model_dump(mode="json", include={"append", "csv", "device", "monitor"}) | tables
+    return (
+        config.model_dump(mode="json", include={"append", "resent", "csv", "device", "monitor"})
+        | tables
+    )
 
 
 def _publish_changes(

@@ -1,14 +1,13 @@
 """Scoring the champion on the labels that an update brings."""
 
-import time
 from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 
+from latentab.base.errors import ignore
 from latentab.config import Learning
-from latentab.data.kinds import kind_of
-from latentab.data.rows import Rows
+from latentab.data.rows import Rows, without_future_labels
 from latentab.evaluation.intervals import metric_interval
 from latentab.feature_store.manifest import Performance
 from latentab.models.metrics import METRICS, choose_metric
@@ -28,8 +27,7 @@ def measure_performance(
     assert champion is not None
     assert target is not None
     rows = Rows.of(labelled, usable_weights(labelled, config), target)
-    if config.time and kind_of(labelled.schema[config.time]) != "number":
-        rows = rows.as_of(time.time())
+    rows, _ = without_future_labels(rows, config, ignore, arrival.inputs.labels_until)
     if len(rows := rows.where(rows.labelled)) < MIN_ROWS:
         return None
     metric = choose_metric(evaluation.metric, target)

@@ -43,8 +43,8 @@ class Arrival(InputCopy):
     """As they are now. ``loaded`` has the version's."""
     has_new_inputs: bool
     deleted_digest: str | None
-    append: bool
-    """As in the config, unless the version was given these very files."""
+    are_new: bool | None
+    """Without a key: whether rows that equal stored ones are new, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,6 @@ def read(
         inputs,
         has_new_inputs,
         deleted.digest,
-        config.append and not is_resent,
+        config.are_new(is_resent),
     )
     return Arrival(work, folder, warn, config.data, data, base, loaded, *state)

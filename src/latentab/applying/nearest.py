@@ -1,6 +1,6 @@
 """Exact nearest-neighbour search among a version's embeddings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from latentab.base.errors import InputError, quoted
 from latentab.base.names import SOURCE_SUFFIX
 from latentab.data.kinds import as_clock, as_text, kind_of
 from latentab.data.spelling import respelled
+from latentab.data.zones import read_in, zone_of
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan_in_place
 
@@ -41,14 +42,14 @@ class Neighbourhood:
                 moment = pl.Series("at", [at])
                 is_number = kind_of(stamps.dtype) == "number"
                 moment = moment.cast(pl.Float64, strict=False) if is_number else moment
+                moment = moment if is_number else read_in(moment, zone_of(stamps))
                 if (limit := as_clock(moment)[0]) is None:
                     raise InputError(f"at must be a number, as {time!r} is, not {at!r}.")
                 wanted = (as_clock(stamps) <= limit).to_numpy()
             if time in names[1:]:
                 wanted = _latest(keys.to_series(), as_clock(stamps), wanted)
-        vectors = pick(rows, manifest.columns.embedding, label).filter(pl.lit(pl.Series(wanted)))
-        keys = keys.filter(wanted)
-        return cls(label, keys, as_text(keys.to_series()), vectors.collect().to_numpy(order="c"))
+        keys, rows = keys.filter(wanted), rows.filter(pl.lit(pl.Series(wanted)))
+        return cls(label, keys, as_text(keys.to_series()), _comparable(version, rows))
 
     def nearest(self, entity: Any, count: int) -> pl.DataFrame:
         """Return the key columns and Euclidean ``distance`` of the nearest other entities."""
@@ -72,6 +73,26 @@ class Neighbourhood:
         found = found[np.argsort(squares[found], kind="stable")]
         keys = self.keys[found].rename({"distance": "distance" + SOURCE_SUFFIX}, strict=False)
         return keys.with_columns(distance=pl.Series(np.sqrt(squares[found], dtype=np.float64)))
+
+
+def _comparable(version: Version, rows: pl.LazyFrame) -> np.ndarray:
+    """Return the embeddings that the rows would get if they were new.
+
+    A training row's stored values come from one member, and members differ by more than similar
+    rows do. So those rows are embedded again.
+    """
+    manifest = version.manifest
+    stored = pick(rows, manifest.columns.embedding, manifest.label).collect()
+    vectors = stored.to_numpy(order="c", writable=True)
+    if len(places := np.flatnonzero(rows.select("_fold").collect().to_series().is_not_null())):
+        from latentab.learned.model import FeatureModel  # torch is slow to import
+
+        version.check("encoder")
+        model, start = replace(FeatureModel.load(version.encoder), scorer=None), 0
+        fitted = pick(rows.drop_nulls("_fold"), model.preprocessor.columns.names, manifest.label)
+        for batch in fitted.collect_batches(chunk_size=16 * _BLOCK_ROWS):
+            vectors[places[start : (start := start + len(batch))]] = model.features(batch).embedding
+    return vectors
 
 
 def _latest(ids: pl.Series, times: pl.Series, among: np.ndarray) -> np.ndarray:
