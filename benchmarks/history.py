@@ -48,7 +48,7 @@ def time_candidates(source: Source, target: Target, config: RunConfig) -> Record
     started = time.process_time()
     with TemporaryDirectory() as scratch:
         rows, plan = derived_afresh(config, source, Path(scratch), print)
-        codes, n_columns = fitting_split(source, target, config)[0], 0
+        codes, n_columns = fitting_split(rows, target, config)[0], 0
         for history in checked_histories(rows, plan, target, config, print):
             features = candidates(history, source, codes, config)
             n_columns += history.columns(history.definition.place(source), features).width

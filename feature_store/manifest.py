@@ -48,6 +48,8 @@ class DataRecord(Record):
     n_rows: int
     notes: list[str] = []
     """What the reader changed or assumed."""
+    last_date: str | float | None = None
+    """For a question, the newest date that has rows."""
     added: int | None = None
     changed: int | None = None
     removed: int | None = None
@@ -190,6 +192,12 @@ class Evaluation(Record):
     history_lift: GainRecord | None = None
     without_history: float | None = None
     """The test score of the best raw model when it is fitted without the history columns."""
+    last_time: float | None = None
+    """For a question, the test score of "the same as last time"."""
+    quick_lift: GainRecord | None = None
+    """The gain over that of ``without_history``, which for a question has the quick aggregates."""
+    last_time_lift: GainRecord | None = None
+    """The champion's gain over it."""
     usage: dict[str, Any] | None = None
     """The recommended way of using the store, as ``report/snippets.py`` needs it."""
     verdict: str

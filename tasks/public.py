@@ -37,7 +37,7 @@ def embed(
 @retried(name="latentab-predict")
 def predict(
     name: str,
-    data: Place,
+    data: Place | None,
     out: Place,
     home: Place | None = None,
     settings: Settings | None = None,
@@ -48,6 +48,7 @@ def predict(
     """Write the champion's predictions, as ``latentab predict`` does.
 
     The first arguments are ``embed``'s, and the last two are ``--reasons`` and ``--interval``.
+    For a question, ``data`` may be None, to score every entity that is active.
     """
     return _apply(name, data, out, home, settings, at, True, reasons, interval)
 
@@ -73,7 +74,7 @@ def update(
 
 def _apply(
     name: str,
-    data: Place,
+    data: Place | None,
     out: Place,
     home: Place | None,
     settings: Settings | None,
@@ -84,4 +85,5 @@ def _apply(
     from latentab.pipeline.commands.apply import apply_version
     from latentab.pipeline.commands.wanted import Wanted
 
-    return apply_version(folder, version, os.fspath(data), out, settings or {}, Wanted(*wanted), at)
+    place = None if data is None else os.fspath(data)
+    return apply_version(folder, version, place, out, settings or {}, Wanted(*wanted), at)

@@ -1,6 +1,10 @@
-"""The steps of a run and of a sweep as Prefect tasks."""
+"""The steps of a run, a sweep and a backtest as Prefect tasks."""
 
 from latentab.pipeline.steps.announce import announce as _announce
+from latentab.pipeline.steps.backtest import check_backtest as _check_backtest
+from latentab.pipeline.steps.backtest import conclude_backtest as _conclude_backtest
+from latentab.pipeline.steps.backtest import plan_periods as _plan_periods
+from latentab.pipeline.steps.backtest import score_period as _score_period
 from latentab.pipeline.steps.decide import decide as _decide
 from latentab.pipeline.steps.derive import derive as _derive
 from latentab.pipeline.steps.embed import embed as _embed
@@ -52,3 +56,8 @@ apply_retention = single_try(_apply_retention)
 plan_sweep = retried(_plan_sweep)
 score_point = retried(_score_point)
 conclude_sweep = retried(_conclude_sweep)
+
+check_backtest = retried(_check_backtest)
+plan_periods = retried(_plan_periods)
+score_period = retried(_score_period)
+conclude_backtest = retried(_conclude_backtest)

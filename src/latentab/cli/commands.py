@@ -76,6 +76,22 @@ def sweep(options: Namespace) -> Document:
         )
 
 
+def backtest(options: Namespace) -> Document:
+    from latentab.cli.servers import prefect_running
+    from latentab.config import load_config
+
+    config = load_config(_given_settings(options), _overrides(options), options.events)
+    with importing():
+        from latentab.pipeline.steps.backtest import check_backtest
+
+        check_backtest(config, options.periods, home := _home(options))  # before Prefect starts
+    with prefect_running(home):
+        from latentab.flows import backtest_features
+
+        settings = config.model_dump(mode="json", exclude_defaults=True)
+        return backtest_features(settings, options.periods, str(home))
+
+
 def embed(options: Namespace) -> Document:
     return _apply(options, predict=False)
 
@@ -272,7 +288,8 @@ def _run(settings: str | Document, options: Namespace, retraining: bool = False)
         with importing():
             from latentab.pipeline.request import check_models, check_table, open_input
 
-            _, target = (open_input(config), None) if retraining else check_table(config, home)
+            is_partial = retraining and not config.label
+            _, target = (open_input(config), None) if is_partial else check_table(config, home)
         check_reachable(home)
         stack.enter_context(prefect_running(home, lambda: check_models(config, home, target)))
         from latentab.flows import build_features, retrain_features

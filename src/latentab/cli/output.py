@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from latentab.cli.questions import next_command, question_line, show_backtest, show_dates
 from latentab.places.paths import is_url
 from latentab.report import numbers
 from latentab.report.ladder import gain_text
@@ -47,6 +48,8 @@ def show(command: str, result: Document) -> None:
         show_explanation(console, result)
     elif command == "inspect":
         _show_inspection(console, result)
+    elif command == "backtest":
+        show_backtest(console, result)
     elif command == "sweep":
         _show_sweep(console, result)
     else:
@@ -128,10 +131,14 @@ _LINES: dict[str, Callable[[Document], str]] = {
 
 
 def _show_version(console: Console, result: Document) -> None:
-    if usage := result["usage"]:
-        _show_usage(console, usage, result)
-    if result["scores"]:
-        console.print(_scores_table(result))
+    """For a question, the script and the table of all models are left to the report."""
+    if question := result["question"]:
+        console.print(question_line(question))
+    else:
+        if usage := result["usage"]:
+            _show_usage(console, usage, result)
+        if result["scores"]:
+            console.print(_scores_table(result))
     state = "current" if result["current"] else "not current"
     console.print(f"{result['name']} version {result['version']} ({state}): {result['path']}")
     if (promotion := result["promotion"]) and not promotion["promoted"] and not result["current"]:
@@ -163,8 +170,11 @@ def _show_version(console: Console, result: Document) -> None:
         console.print(_ladder_table(result))
     if lift := result["lift"]:
         parts = lift["from_embeddings"], lift["from_scores"], lift["method"]
-        console.print(numbers.parts_of_lift(*parts))
+        if not question:
+            console.print(numbers.parts_of_lift(*parts))
         console.print(result["sentence"], style="bold")
+    if question and result["current"]:
+        console.print(f"\nNext:     {next_command(result)}")
 
 
 def _show_usage(console: Console, usage: Document, result: Document) -> None:
@@ -186,6 +196,8 @@ def _show_inspection(console: Console, result: Document) -> None:
     target = f"{result['target']!r} ({result['task']})" if result["task"] else "none"
     console.print(f"Target:   {target}")
     console.print(f"Split:    {result['split']}\n")
+    if result["question"]:
+        show_dates(console, result["question"])
     for history in result["history"]:
         console.print(_history_lines(history))
     for sentence in result["advice"]:

@@ -14,6 +14,17 @@ from latentab.models import FINE_TUNED, MODELS
 SETTINGS = {
     "name": ("NAME", "the feature set's name (default: the file's name without its extension)"),
     "target": ("COL", "the column to predict; without one, training is self-supervised"),
+    "label": (
+        "SQL",
+        "ask a question of an event log: an aggregate of an entity's events in the next --horizon, "
+        'such as "count(*) = 0"',
+    ),
+    "horizon": ("SPAN", "how far ahead the label looks, such as 28d"),
+    "every": ("SPAN", "the step between a question's dates (default: the horizon)"),
+    "active": (
+        "SPAN",
+        "ask about the entities with an event this long before a date (default: 6 horizons)",
+    ),
     "task": ("TASK", "binary, multiclass or regression (default: inferred)"),
     "positive": (
         "LABEL",
@@ -89,8 +100,11 @@ def build_parser() -> argparse.ArgumentParser:
         _add_common(added)
         return added
 
-    demo = command("demo", "run the whole pipeline on a sample of New York flights")
-    which = "departures, which learns from an event log, or flights, one flat table (the default)"
+    demo = command("demo", "run the whole pipeline on a sample of public data")
+    which = (
+        "churn, a question about a log; departures, a table with a log; or flights, one flat table "
+        "(the default)"
+    )
     demo.add_argument(
         "example", nargs="?", choices=DEMOS, default="flights", metavar="EXAMPLE", help=which
     )
@@ -103,7 +117,10 @@ def build_parser() -> argparse.ArgumentParser:
     varied = "a setting and its values, such as seed=0,1,2; repeat the option for a grid"
     sweep.add_argument("--vary", action="append", required=True, metavar="KEY=A,B", help=varied)
     retrain = command("retrain", "train again on the current version's rows together with new ones")
-    for training in (inspect, run, retrain, sweep):
+    backtest = command("backtest", "train afresh at successive dates, and score each next period")
+    periods = "how many periods to score (default: 5, or as many as there is room for)"
+    backtest.add_argument("--periods", type=int, metavar="N", help=periods)
+    for training in (inspect, run, retrain, sweep, backtest):
         training.add_argument("data", metavar="DATA", help=f"{_DATA}; or a YAML config")
         _add_settings(training)
     retrain.add_argument("--append", action="store_const", const=True, help=_APPEND)
@@ -114,14 +131,16 @@ def build_parser() -> argparse.ArgumentParser:
     ):
         applying = command(name, summary)
         applying.add_argument("reference", metavar="NAME" if name == "update" else "NAME[@VERSION]")
-        applying.add_argument("data", metavar="DATA", help=_DATA)
         if name == "update":
+            applying.add_argument("data", metavar="DATA", help=f"{_DATA}; for a question, its log")
             applying.add_argument("--append", action="store_const", const=True, help=_APPEND)
         else:
+            rows = f"{_DATA}; for a question, leave it out to score every active entity"
+            applying.add_argument("data", nargs="?", metavar="DATA", help=rows)
             applying.add_argument(
                 "--out", required=True, metavar="FILE", help="the Parquet or CSV file to write"
             )
-            at = "score the entities listed in DATA as of this time, such as 2025-01-31 or now"
+            at = "score the entities as of this time, such as 2025-01-31 or now"
             applying.add_argument("--at", metavar="TIME", help=at)
             applying.add_argument("--dask", metavar="ADDRESS", help=SETTINGS["dask"][1])
         if name == "predict":

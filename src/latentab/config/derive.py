@@ -19,7 +19,7 @@ SOURCE_SETTINGS = ("table", "covers", "event_id", "keeps_repeats", "ended")
 
 Function = Literal[
     "count", "recency", "gap", "sum", "mean", "min", "max", "std", "last", "decayed", "trend",
-    "distinct", "share",
+    "distinct", "share", "linked",
 ]  # fmt: skip
 
 
@@ -185,6 +185,8 @@ class HistorySettings(SourceSettings):
     event_id: str | None = None
     keeps_repeats: bool = False
     """Whether events that look delivered twice are separate events."""
+    asked: bool = False
+    """Marks the step of the log that the run's question is about."""
     ended: bool = False
     """Whether the log is complete although rows are much later, as for a closed study."""
     exact_keys: bool = False
@@ -207,6 +209,8 @@ class HistorySettings(SourceSettings):
             raise ValueError("every window must be longer than zero")
         if self.table is None and (self.side_key or self.lookups or self.event_id):
             raise ValueError("side_key, lookups and event_id need a table")
+        if self.asked and (self.side_key or not self.enabled):
+            raise ValueError("the question's own log has the key --id, and cannot be disabled")
         return self
 
     @property

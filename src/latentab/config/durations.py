@@ -48,5 +48,13 @@ def span_as_number(span: float | timedelta) -> float:
     return span.total_seconds() if isinstance(span, timedelta) else span
 
 
+def span_in_words(span: float | timedelta) -> str:
+    """Write a span as a setting takes it."""
+    if not isinstance(span, timedelta):
+        return f"{span:.15g}"
+    unit = next((u for u in ("d", "h", "min") if not span.total_seconds() % _SECONDS[u]), "s")
+    return f"{span.total_seconds() / _SECONDS[unit]:.15g}{unit}"
+
+
 def is_negative(span: float | timedelta | None) -> bool:
     return span is not None and span_as_number(span) < 0

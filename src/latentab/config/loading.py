@@ -1,6 +1,7 @@
 """Reading a config from a YAML file or a mapping, and applying ``--set`` to it."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ import yaml
 
 from latentab.base.errors import InputError, did_you_mean
 from latentab.config.derive import step_name
+from latentab.config.durations import span_as_number
 from latentab.config.fields import parse, split_commas
+from latentab.config.question import with_own_step
 from latentab.config.run import RunConfig
 from latentab.config.yaml_files import MAX_BYTES, load_yaml
 from latentab.places.paths import absolute, is_url
@@ -27,10 +30,23 @@ def load_config(
     if events and isinstance(steps := values.get("derive") or [], list):
         values["derive"] = [*steps, *({"kind": "history", "table": path} for path in events)]
     where = "" if isinstance(source, Mapping) else f"{source}: "
-    config = parse(RunConfig, with_overrides(values, overrides or {}), where=where)
+    of_steps = {k: v for k, v in (overrides or {}).items() if k.startswith("derive.")}
+    others = {k: v for k, v in (overrides or {}).items() if k not in of_steps}
+    values = with_overrides(with_own_step(with_overrides(values, others)), of_steps)
+    config = _with_implied(parse(RunConfig, values, where=where))
     for place in config.places:
         is_url(place)  # one with a secret in it is refused before anything records it
     return config
+
+
+def _with_implied(config: RunConfig) -> RunConfig:
+    """A question's label is known once its window has closed and the events have arrived."""
+    if (question := config.question) is None:
+        return config
+    lag, given = config.asked_step.lag, config.label_delay or 0
+    seconds = max(span_as_number(question.horizon) + span_as_number(lag), span_as_number(given))
+    delay = seconds if question.is_numeric else timedelta(seconds=seconds)
+    return config.model_copy(update={"label_delay": delay, "refit": config.refit is not False})
 
 
 def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

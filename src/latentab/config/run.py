@@ -10,7 +10,8 @@ from latentab.base.errors import check_format, did_you_mean
 from latentab.config import sections
 from latentab.config.derive import AnyStep, HistorySettings, SourceSettings, StepSettings
 from latentab.config.durations import Span, is_negative
-from latentab.config.fields import ColumnName, ColumnNames, Names, Section
+from latentab.config.fields import ColumnName, ColumnNames, Names, Section, parse
+from latentab.config.question import ACTIVE_HORIZONS, LABEL, Question
 
 FORMAT_VERSION = 1
 # Unlike the other settings that name columns, these may name derived ones.
@@ -55,6 +56,11 @@ class Roles(Section):
     target_transform: Transform | None = None
     id: ColumnName | None = None
     time: ColumnName | None = None
+    label: str | None = None
+    """An aggregate SQL expression. With it, the data is a log, and the run makes the rows."""
+    horizon: Span | None = None
+    every: Span | None = None
+    active: Span | None = None
     label_delay: Span | None = None
     """How long after a row's time its label becomes known."""
     group: ColumnName | None = None
@@ -66,6 +72,20 @@ class Roles(Section):
     groups: sections.GroupSettings = sections.GroupSettings()
     split: sections.SplitSettings = sections.SplitSettings()
     seed: int = Field(default=0, ge=0, lt=2**30)
+
+    @property
+    def question(self) -> Question | None:
+        if self.label is None or (horizon := self.horizon) is None:
+            return None
+        every = horizon if self.every is None else self.every
+        active = ACTIVE_HORIZONS * horizon if self.active is None else self.active
+        spans = {"horizon": horizon, "every": every, "active": active}
+        return parse(Question, {"label": self.label, **spans})
+
+    @property
+    def asked_step(self) -> HistorySettings:
+        """The step of the question's own log."""
+        return next(step for step in self.history_steps if step.asked)
 
     @property
     def steps(self) -> list[StepSettings]:
@@ -90,6 +110,11 @@ class Roles(Section):
     def stored_key(self) -> list[str]:
         """The key of a stored row: the group if groups are collapsed, else ``key_columns``."""
         return [self.group] if self.group and self.groups.collapse else self.key_columns
+
+
+def asks_the_same(ours: Roles, theirs: Roles) -> bool:
+    """Whether a row would get the same label under both. It would if neither has a question."""
+    return len({(*(own.label or "").split(), own.horizon) for own in (ours, theirs)}) == 1
 
 
 class Learning(Roles):
@@ -117,7 +142,7 @@ class Learning(Roles):
     total_time_budget: float | None = Field(default=None, gt=0)
     memory_budget: ByteSize = Field(default=ByteSize(1_500_000_000), ge=1_000_000)
     refit: bool | None = None
-    """If this is not set, only a retrain that splits by time is refitted."""
+    """If this is not set, only a question and a retrain that splits by time are refitted."""
     preparation: sections.PreparationSettings = sections.PreparationSettings()
     text: sections.TextSettings = sections.TextSettings()
     pretrain: dict[str, Any] = {}
@@ -152,6 +177,7 @@ class RunConfig(Learning):
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_format("The config", self.format_version, FORMAT_VERSION)
+        self._check_question()
         if self.target is None:
             for key in _NEED_A_TARGET:
                 if getattr(self, key):
@@ -181,6 +207,24 @@ class RunConfig(Learning):
         if is_negative(self.label_delay):
             raise ValueError("label_delay cannot be negative")
         return self
+
+    def _check_question(self) -> None:
+        n_asked = sum(step.asked for step in self.history_steps)
+        if self.label is None:
+            given = (key for key in ("horizon", "every", "active") if getattr(self, key))
+            if key := next(given, "asked" * n_asked):
+                raise ValueError(f'{key} needs a label, such as --label "count(*) = 0"')
+            return
+        needed = {"id": self.id, "time": self.time, "horizon": self.horizon}
+        if lacking := [f"--{key}" for key, value in needed.items() if value is None]:
+            raise ValueError(f"a label needs {' and '.join(lacking)}")
+        if LABEL in (self.id, self.time) or self.id == self.time:
+            raise ValueError(f"id and time must be two columns, and neither can be {LABEL!r}")
+        others = {"group": self.group, "weight": self.weight, "split.column": self.split.column}
+        if key := next(filter(others.get, others), ""):
+            raise ValueError(f"{key} cannot be combined with a label, since the run makes the rows")
+        if n_asked != 1 or self.asked_step.key not in ([], [self.id]):
+            raise ValueError("a question has one log of its own, whose key is --id")
 
     @property
     def named_columns(self) -> list[tuple[str, str]]:

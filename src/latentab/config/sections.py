@@ -54,6 +54,12 @@ class SplitSettings(Section):
         return self
 
 
+class SplitAtOrigin(SplitSettings):
+    """A backtest's split: the rows from ``origin`` on are tested, by what was known then."""
+
+    origin: float
+
+
 class GroupSettings(Section):
     collapse: bool = False
     lead: ColumnName | None = None

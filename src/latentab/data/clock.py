@@ -154,6 +154,13 @@ def are_dates(times: pl.Series) -> bool:
     return bool(times.count() and (as_datetime(times).cast(pl.Int64) % int(DAY) == 0).all())
 
 
+def written(time: object) -> str | float | None:
+    """Return a time as JSON can hold it, and as ``--at`` takes it."""
+    if time is None or isinstance(time, int | float):
+        return time
+    return str(time).replace(" ", "T").removesuffix("T00:00:00")
+
+
 def _fits(numbers: pl.Series, unit: Unit) -> pl.Series:
     return (numbers * _MICROSECONDS[unit]).is_between(*_EPOCH).fill_null(False)
 

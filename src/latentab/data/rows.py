@@ -139,9 +139,9 @@ def without_future_labels(
 ) -> tuple[Rows, float | None]:
     """Drop the labels that cannot be known yet, by the calendar or by how far the logs have come.
 
-    Also return the moment that was taken for now.
+    Also return the moment that was taken for now. A question's rows have no such labels.
     """
-    if not (config.time and rows.label_delay):
+    if config.label or not (config.time and rows.label_delay):
         return rows, None
     times = rows.frame.get_column(config.time)
     today = np.inf if kind_of(times.dtype) == "number" else time.time()

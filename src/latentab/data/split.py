@@ -8,6 +8,7 @@ import polars as pl
 
 from latentab.base.errors import InputError, quoted
 from latentab.config import Learning, Roles
+from latentab.config.sections import SplitAtOrigin
 from latentab.data.kinds import as_text
 from latentab.data.rows import Rows
 from latentab.data.time_order import (
@@ -51,7 +52,12 @@ def split_rows(rows: Rows, config: Learning, earlier: np.ndarray | None = None) 
     """
     validation, test = config.split.validation, config.split.test
     shares = (1 - validation - test, validation, test)
-    if config.split.column:
+    if isinstance(config.split, SplitAtOrigin):
+        assert rows.times is not None
+        split = np.where(rows.times >= (origin := config.split.origin), TEST, GAP)
+        known = rows.known_at(origin)
+        split[known] = _divide_from_the_end(rows.where(known), shares[:2])
+    elif config.split.column:
         split = _from_column(rows.frame.get_column(config.split.column), rows)
         if not (split == VALIDATION).any():
             train = split == TRAIN

@@ -46,7 +46,13 @@ class Target:
     def of(cls, values: pl.Series, config: Learning) -> Self:
         """Describe the target from its values and the settings, and check that the two agree."""
         transform = config.target_transform
-        target = cls.infer(values, config.task or ("regression" if transform else None))
+        # A question's counts are amounts, however few of them there are.
+        is_amount = (
+            config.label and values.dtype.is_numeric() and values.drop_nulls().n_unique() > 2
+        )
+        target = cls.infer(
+            values, config.task or ("regression" if transform or is_amount else None)
+        )
         if target.task == "binary":
             target = target.with_positive(config.positive or _likely_positive(target, values))
         elif config.positive is not None:

@@ -6,6 +6,14 @@ from typing import Any
 _LOG = str(Path(__file__).with_name("departed.parquet"))
 
 DEMOS: dict[str, dict[str, Any]] = {
+    "churn": {
+        "name": "churn",
+        "data": str(Path(__file__).with_name("baskets.parquet")),
+        "id": "household",
+        "time": "time",
+        "label": "count(*) = 0",
+        "horizon": "28d",
+    },
     "departures": {
         "data": str(Path(__file__).with_name("departures.parquet")),
         "target": "late",

@@ -63,6 +63,11 @@ class Derivation:
         return [feature.name for history in self.histories for feature in history.features]
 
     @property
+    def asked(self) -> Definition | None:
+        """The step of the log that a question is about."""
+        return next((history for history in self.histories if history.question), None)
+
+    @property
     def optional(self) -> list[str]:
         """The source columns that rows may bring for the sake of later rows' history."""
         names = (name for h in self.histories if h.is_own_past for name in h.inputs)
@@ -123,7 +128,7 @@ class Derivation:
                 found[feature.name] = (
                     traced([feature.column or log.row_time])
                     if log.is_own_past and not is_label
-                    else [f"{log.name}.{feature.column or log.settings.time}"]
+                    else [f"{log.name}.{name}" for name in log.read_by(feature)]
                 )
         return found
 

@@ -34,7 +34,12 @@ def reached(
             found = changes(log)
         else:
             found = _log_changes(history, before.like(log), after.of(log))
-        if len(found):
+        is_held = (old := before.like(log)) and old.input.ended and not history.settings.ended
+        if len(found) and old and is_held:  # see History.held_at_end
+            mask |= _is_later(history, stored, pl.DataFrame({"at": [old.extent.last]}))
+        if len(found) and any(feature.link for feature in history.features):
+            mask |= _is_later(history, stored, found)
+        elif len(found):
             later = np.flatnonzero(_is_later(history, stored, found))
             rows = stored.read([*history.settings.key, history.row_time])[later]
             mask[later] |= reached_by(history.placed(rows), found).to_numpy()

@@ -20,6 +20,7 @@ from latentab.evaluation.candidates import (
     plain_candidates,
 )
 from latentab.evaluation.intervals import gain_bounds, paired_bootstrap
+from latentab.evaluation.last_time import constant_prediction
 from latentab.evaluation.predictor import Given, Predictor
 from latentab.learned.model import FeatureModel, Features
 from latentab.models import FINE_TUNED
@@ -134,10 +135,14 @@ class Comparison:
 
     def over_constant(self, trial: Trial) -> tuple[float, float | None]:
         """Return the gain on test rows over ``constant``, and half the width of its interval."""
+        return self.over(trial, self.constant)[:2]
+
+    def over(self, trial: Trial, predictions: np.ndarray) -> tuple[float, float | None, float]:
+        """As ``over_constant``, for any test predictions. Their own score comes last."""
         rows = self.test_rows
-        score = self.metric.score(rows.labels, self.constant, rows.weights)
+        score = self.metric.score(rows.labels, predictions, rows.weights)
         gain = self.metric.sign * (trial.test[self.metric.name] - score)
-        return gain, self._half_width(rows, trial.test_predictions, self.constant)
+        return gain, self._half_width(rows, trial.test_predictions, predictions), score
 
     def _half_width(self, rows: Rows, first: np.ndarray, second: np.ndarray) -> float | None:
         seed = self.boosting.seed
@@ -235,17 +240,8 @@ class Contest:
             min(n_resamples, _HURRIED_RESAMPLES) if is_late else n_resamples,
             plain_raw=raw,
             plain_stored=stored,
-            constant=np.tile(_constant(self.train[0]), (len(self.test[0]), 1)),
+            constant=np.tile(constant_prediction(self.train[0]), (len(self.test[0]), 1)),
         )
-
-
-def _constant(train: Rows) -> np.ndarray:
-    target = train.target
-    assert target is not None
-    if not target.classes:
-        return target.untransformed(np.average(train.fit_labels[:, None], 0, train.weights))
-    sizes = np.bincount(train.labels.astype(int), train.weights, len(target.classes))
-    return sizes[-target.n_outputs :] / sizes.sum()
 
 
 def _scored(

@@ -9,7 +9,9 @@ from latentab.data.rows import Rows
 from latentab.encoders.inputs import MISSING
 from latentab.evaluation.candidates import BAGGED
 from latentab.evaluation.comparison import Comparison, Contest, Trial
-from latentab.evaluation.verdict import HistoryLift
+from latentab.evaluation.intervals import gain_bounds
+from latentab.evaluation.last_time import from_last_time
+from latentab.evaluation.verdict import FirstSteps, Gain, HistoryLift
 from latentab.learned.folds import plan_folds
 from latentab.learned.model import Features
 from latentab.learned.scorer import Scorer
@@ -19,8 +21,9 @@ from latentab.runtime.budget import allowing
 
 
 def measure_history_lift(
-    contest: Contest, comparison: Comparison, history: Collection[str]
+    contest: Contest, comparison: Comparison, history: Collection[str], last_time: str | None = None
 ) -> HistoryLift:
+    """For a question, ``last_time`` names the column that holds its label a horizon earlier."""
     best = comparison.best_raw
     with allowing(None) as allowance:
         without = _without(contest, best, history)
@@ -31,7 +34,23 @@ def measure_history_lift(
         baseline=without.test[comparison.metric.name],
         other_was_cut_short=allowance.cut_short,
         beats_constant=margin is not None and skill > margin,
+        question=_first_steps(contest, comparison, without, last_time) if last_time else None,
     )
+
+
+def _first_steps(contest: Contest, comparison: Comparison, quick: Trial, column: str) -> FirstSteps:
+    train, test, metric = contest.train[0], contest.test[0], comparison.metric
+    assert train.target is not None
+    theirs, last = (train.target.encode(rows.frame[column]) for rows in (train, test))
+    predictions = from_last_time(train, theirs, last, metric)
+
+    def gain_of(trial: Trial) -> Gain:
+        gain, margin, score = comparison.over(trial, predictions)
+        return Gain(gain, *gain_bounds(metric, gain, margin, score), baseline=score)
+
+    skill, margin = comparison.over_constant(comparison.champion)
+    has_skill = margin is not None and skill > margin
+    return FirstSteps(gain_of(quick), gain_of(comparison.champion), has_skill)
 
 
 @limited_threads()

@@ -135,18 +135,41 @@ def interval_notes(rows: Rows) -> list[str]:
 
 def bootstrap(statistic: ByWeights, rows: Rows, n_resamples: int, seed: int) -> float | None:
     """Return half the width of the interval for any function of the rows' weights."""
+    blocks = _time_blocks(rows)
+    by_time = 0 if blocks is None else _one_way(statistic, rows, blocks, n_resamples, seed)
+    return _two_way(statistic, rows, blocks, by_time, n_resamples, seed)
 
-    def resampling(units: np.ndarray) -> float:
-        return _one_way(statistic, rows, units, n_resamples, seed)
 
-    (units, _), blocks = _entity_units(rows), _time_blocks(rows)
-    width = resampling(units)
+def bootstrap_with_periods(
+    mean: ByWeights,
+    rows: Rows,
+    periods: np.ndarray,
+    values: np.ndarray,
+    n_resamples: int,
+    seed: int,
+) -> float | None:
+    """As ``bootstrap``, for the ``mean`` of some periods' ``values``, which are not resampled."""
+    if len(values) < 2:
+        return bootstrap(mean, rows, n_resamples, seed)
+    by_time = stats.t.ppf(_QUANTILE, len(values) - 1) * stats.sem(values)
+    return _two_way(mean, rows, periods, by_time, n_resamples, seed)
+
+
+def _two_way(
+    statistic: ByWeights,
+    rows: Rows,
+    blocks: np.ndarray | None,
+    by_time: float,
+    n_resamples: int,
+    seed: int,
+) -> float | None:
+    """Two-way clustering, after Cameron, Gelbach and Miller: add the two variances, and take away
+    the part that both count, which is that of one entity in one block."""
+    width = _one_way(statistic, rows, units := _entity_units(rows)[0], n_resamples, seed)
     if blocks is not None:
-        # Two-way clustering, after Cameron, Gelbach and Miller: add the two variances, and take
-        # away the part that both count, which is that of one entity in one block.
-        cells = consecutive(units * (blocks.max() + 1) + blocks)
-        by_cell = width if cells.max() == units.max() else resampling(cells)
-        by_time = resampling(blocks)
+        cells, by_cell = consecutive(units * (blocks.max() + 1) + blocks), width
+        if cells.max() != units.max():
+            by_cell = _one_way(statistic, rows, cells, n_resamples, seed)
         both = np.sqrt(np.maximum(width**2 + by_time**2 - by_cell**2, 0))
         width = float(np.max([width, by_time, both]))
     return width if np.isfinite(width) else None

@@ -19,6 +19,7 @@ from latentab.runtime.budget import time_left
 from latentab.runtime.progress import progress_bar
 
 Verdict = Literal["helps", "no clear difference", "hurts"]
+LAST_TIME = '"the same as last time"'
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,42 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class FirstSteps:
+    """For a question, two models' gains over "the same as last time"."""
+
+    quick: Gain
+    """That of the best raw model, when it has only the quick ones of the history columns."""
+    champion: Gain
+    beats_constant: bool
+
+
+def against_baseline(
+    gain: Gain, beats_constant: bool, metric: Metric, other: str
+) -> tuple[Verdict, str]:
+    """Judge the champion against a rule of thumb, which may itself be worse than a constant."""
+    if gain.low is None:
+        return "no clear difference", f"There are too few rows to compare the model with {other}."
+    told = gain.in_words(metric, other)
+    if gain.direction < 0:
+        return "hurts", f"The model is worse than the baseline: {told}."
+    if not beats_constant:
+        return "no clear difference", f"The model predicts no better than a constant: {told}."
+    if gain.direction:
+        return "helps", f"The model beats the baseline: {told}."
+    return "no clear difference", f"The model is not clearly better than the baseline: {told}."
+
+
+@dataclass(frozen=True)
 class HistoryLift(Gain):
-    """The gain of the best raw model over the same model without the history columns."""
+    """The gain of the best raw model over the same model without the history columns.
+
+    For a question, that model keeps the quick ones.
+    """
 
     beats_constant: bool
     """As for ``Lift``, of the model with them."""
     other_was_cut_short: bool = False
+    question: FirstSteps | None = None
 
 
 @dataclass(frozen=True)
@@ -123,7 +154,9 @@ class Lift(Gain):
 
     def sentence(self, metric: Metric) -> str:
         """Return the verdict, both lifts and what the champion uses, in plain words."""
+        first = self.history and self.history.question
         parts = (
+            first and against_baseline(first.champion, first.beats_constant, metric, LAST_TIME)[1],
             self._about_history(metric),
             self._about_lift(metric),
             self._about_stored(metric),
@@ -135,7 +168,12 @@ class Lift(Gain):
         """Return the keys that the manifest and ``run --json`` hold."""
         keys = ("value", "low", "high", "from_embeddings", "from_scores", "method", "notes")
         lift = {key: getattr(self, key) for key in keys}
-        return {
+        of_question: dict[str, Any] = {}
+        if first := self.history and self.history.question:
+            gains = {"quick_lift": first.quick, "last_time_lift": first.champion}
+            of_question = {n: {key: getattr(g, key) for key in keys[:3]} for n, g in gains.items()}
+            of_question["last_time"] = first.quick.baseline
+        return of_question | {
             "lift": lift,
             "stored_lift": self.stored and {key: getattr(self.stored, key) for key in keys[:3]},
             "history_lift": self.history and {key: getattr(self.history, key) for key in keys[:3]},
@@ -155,7 +193,8 @@ class Lift(Gain):
         outcome = {1: "helps", 0: "makes no clear difference", -1: "hurts"}[direction]
         if self.history.low is None:
             return f"History {outcome}: the test rows hold too few independent rows to tell."
-        gain = self.history.in_words(metric, "the source columns alone")
+        other = "quick aggregates" if self.history.question else "the source columns alone"
+        gain = self.history.in_words(metric, other)
         return f"History {outcome}: {gain}{doubt}."
 
     def _about_lift(self, metric: Metric) -> str:

@@ -11,6 +11,7 @@ from latentab.data.rows import Rows
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.explanation.diagnostics import diagnose_classes, diagnose_numbers
+from latentab.explanation.entity_kinds import entity_kinds
 from latentab.explanation.importance import measure_importance
 from latentab.explanation.record import Explanation, Importance
 from latentab.explanation.slices import measure_slices
@@ -87,7 +88,7 @@ def _to_slice(
     config: Learning,
     most: int,
 ) -> list[tuple[pl.Series, bool]]:
-    """Return the named columns, the time, and the source features that matter most."""
+    """Return the named columns, the time, the features that matter most, and entity kinds."""
     roles = {column.name: column.role for column in columns.columns}
     ranked = dict.fromkeys([*(found.column for found in importance), *roles])
     own = [
@@ -101,4 +102,5 @@ def _to_slice(
             is_time = roles.get(name) == "datetime" or name == config.time
             values = as_datetime(values) if is_time else values
         chosen.append((values, roles.get(name) == "category" or name in (config.id, config.group)))
-    return chosen
+    kinds = entity_kinds(frame, derivation.asked) if derivation.asked else None
+    return chosen if kinds is None else [*chosen, (kinds, True)]

@@ -144,15 +144,16 @@ class PinnedInput(Section):
 
     def spellings(self, folds: Sequence[Sequence[Fold]]) -> pl.DataFrame:
         """Return each ``key`` that is not in its folded form, with that as its ``meaning``."""
-        if (name := repr(folds)) not in self._spellings:
+        if (name := repr(folds)) not in self.memo:
             is_plain = self.extent.plain_keys or not folds
             keys = pl.Series("key", [], pl.String) if is_plain else self.known_keys
             both = keys.to_frame().with_columns(meaning=folded_key(keys, folds))
-            self._spellings[name] = both.filter(pl.col("meaning") != stored.KEY)
-        return self._spellings[name]
+            self.memo[name] = both.filter(pl.col("meaning") != stored.KEY)
+        return self.memo[name]
 
     @cached_property
-    def _spellings(self) -> dict[str, pl.DataFrame]:
+    def memo(self) -> dict[object, pl.DataFrame]:
+        """For what takes long to compute from its rows."""
         return {}
 
     @cached_property

@@ -100,7 +100,7 @@ def _samples(source: Source, config: Roles) -> Iterator[pl.DataFrame]:
         positions = [
             position
             for position, (name, dtype) in enumerate(source.schema.items())
-            if (name == config.id if config.id else _is_named_like_an_id(name))
+            if (name == config.id if config.id else is_named_like_an_id(name))
             and not dtype.is_nested()
         ]
         for position in positions[:_MAX_SAMPLES]:
@@ -116,7 +116,7 @@ def _find_in(frame: pl.DataFrame, config: Roles) -> RepeatedEntity | None:
         return None
     roles = {config.target, config.weight}
     columns = [values for values in frame if values.name not in roles]
-    times = [values for values in columns if _may_be_time(values)][:_MAX_TIME_COLUMNS]
+    times = [values for values in columns if may_be_time(values)][:_MAX_TIME_COLUMNS]
     found = []
     for values in _candidates(columns, config):
         n_distinct, is_id = values.n_unique(), values.name == config.id
@@ -124,7 +124,7 @@ def _find_in(frame: pl.DataFrame, config: Roles) -> RepeatedEntity | None:
         if rows_each < _MIN_ROWS_EACH or (n_distinct < _MIN_ENTITIES and not is_id):
             continue
         time = next((t for t in times if t.name != values.name and _is_key(values, t)), None)
-        is_named = _is_named_like_an_id(values.name) and rows_each <= _MAX_ROWS_EACH
+        is_named = is_named_like_an_id(values.name) and rows_each <= _MAX_ROWS_EACH
         is_panel = (
             time is not None
             and n_distinct >= _MIN_PANEL_ENTITIES
@@ -146,12 +146,12 @@ def _candidates(columns: list[pl.Series], config: Roles) -> list[pl.Series]:
         for values in columns
         if (values.dtype.is_integer() or kind_of(values.dtype) == "text")
         and values.null_count() <= len(values) / 10
-        and not _may_be_time(values)
+        and not may_be_time(values)
     ]
-    return sorted(codes, key=lambda values: not _is_named_like_an_id(values.name))[:_MAX_CANDIDATES]
+    return sorted(codes, key=lambda values: not is_named_like_an_id(values.name))[:_MAX_CANDIDATES]
 
 
-def _may_be_time(values: pl.Series) -> bool:
+def may_be_time(values: pl.Series) -> bool:
     """Whether ``--time`` would accept the column, and its type or name suggests a time."""
     kind = kind_of(values.dtype)
     if values.has_nulls():
@@ -165,10 +165,17 @@ def _is_key(entities: pl.Series, times: pl.Series) -> bool:
     return not pl.DataFrame({"entity": entities, "time": times}).is_duplicated().any()
 
 
-def _is_named_like_an_id(name: str) -> bool:
+def is_named_like_an_id(name: str) -> bool:
     return _last_word(name) in _ID_WORDS | _ENTITY_WORDS
 
 
+def is_named_like_an_entity(name: str) -> bool:
+    return bool(_ENTITY_WORDS & {*_words(name)})
+
+
 def _last_word(name: str) -> str:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    return words[-1].lower() if words else ""
+    return "".join(_words(name)[-1:])
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from latentab.config import Roles
+from latentab.config.durations import span_in_words
 from latentab.config.loading import anchor_paths
 from latentab.inspection.hints import HEADLINES, Hint
 
@@ -16,6 +17,14 @@ _SINGLES = {
     "id": "The column that identifies an entity. Without one, a row is identified by its values.",
     "time": "The time of each row. If it is given, models are tested on the latest rows.",
     "group": "Rows with the same value in this column are kept in the same split.",
+}
+_QUESTION = {
+    "id": "The entity that the question is about.",
+    "time": "The time of each event.",
+    "label": "Aggregate SQL over one entity's coming events, such as sum(amount) > 100.",
+    "horizon": "How far ahead it looks.",
+    "every": "The step between the dates on which it is asked. By default, the horizon.",
+    "active": "It is asked of the entities with an event this long before. By default, 6 horizons.",
 }
 _LISTS = {
     "ignore": "Columns not to use as features: ids, and anything not known when you predict.",
@@ -37,15 +46,7 @@ def config_text(
 
     With no line uncommented it is equivalent to ``config``, whichever folder it is run from.
     """
-    given = config.model_dump(mode="json", exclude_defaults=True)
-    anchor_paths(given, Path.cwd())
-    data, folder = Path(place := given.pop("data")), path.resolve().parent
-    near = data.is_relative_to(folder) and not str(data.relative_to(folder)).startswith("~")
-    lines = [
-        f"# Uncomment the hints that are right, then: latentab run {_one_line(path.name)}",
-        "# A path is relative to this file. docs/settings.md lists every setting.",
-        f"data: {_text(str(data.relative_to(folder) if near else place))}",
-    ]
+    given, lines = _opening(config, path, "Uncomment the hints that are right")
     offers: dict[str, dict[str, str]] = {"time": dict.fromkeys(dates[:3], "holds dates")}
     for hint in hints:
         if hint.setting:
@@ -70,6 +71,36 @@ def config_text(
     lines += ["", "text:", *(f"  {line}" for line in inner), "", *_dumped(given)]
     lines += [f"# {key}: {value}" for key, value in _EXAMPLES.items() if key not in given]
     return "\n".join(lines) + "\n"
+
+
+def question_text(config: Roles, path: Path) -> str:
+    """As ``config_text``, for a question. What follows from the question is left out."""
+    given, lines = _opening(config, path, "Change the question to your own")
+    assert config.question is not None
+    del given["target"], given["label_delay"]
+    given = {key: value for key, value in given.items() if (key, value) != ("refit", True)}
+    own = next(step for step in given["derive"] if step.get("asked"))
+    if set(own) <= {"kind", "name", "asked", "table", "time", "csv"}:
+        given["derive"].remove(own)
+    values = {"id": config.id, "time": config.time, **dict(config.question)}
+    for key, meaning in _QUESTION.items():
+        value = _text(values[key]) if isinstance(values[key], str) else span_in_words(values[key])
+        lines += ["", f"# {meaning}", f"{'# ' * (given.pop(key, None) is None)}{key}: {value}"]
+    given = {key: value for key, value in given.items() if (key, value) != ("derive", [])}
+    return "\n".join([*lines, "", *_dumped(given)]).rstrip() + "\n"
+
+
+def _opening(config: Roles, path: Path, advice: str) -> tuple[dict[str, Any], list[str]]:
+    """Return the given settings but ``data``, and the lines up to that."""
+    given = config.model_dump(mode="json", exclude_defaults=True)
+    anchor_paths(given, Path.cwd())
+    data, folder = Path(place := given.pop("data")), path.resolve().parent
+    near = data.is_relative_to(folder) and not str(data.relative_to(folder)).startswith("~")
+    return given, [
+        f"# {advice}, then: latentab run {_one_line(path.name)}",
+        "# A path is relative to this file. docs/settings.md lists every setting.",
+        f"data: {_text(str(data.relative_to(folder) if near else place))}",
+    ]
 
 
 def _listing(key: str, names: list[str], offered: dict[str, str]) -> list[str]:

@@ -20,7 +20,7 @@ from latentab.data.target import MIN_LABELLED_ROWS, Target
 from latentab.derived import declared_steps, worded_names
 from latentab.derived.derivation import Derivation
 from latentab.derived.history.definition import Definition
-from latentab.derived.history.resolving import resolve
+from latentab.derived.history.resolving import open_log, resolve
 from latentab.derived.missing import cleaned_name
 from latentab.derived.rows import DerivedRows
 from latentab.evaluation.decision import check_decision
@@ -30,6 +30,7 @@ from latentab.inputs.pinning import Since, pin
 from latentab.models import check_model_name
 from latentab.models.metrics import choose_metric
 from latentab.models.own_settings import try_settings
+from latentab.pipeline.question import stand_in_rows
 from latentab.pipeline.state.work import feature_set_of
 from latentab.preprocessing.columns import feature_names
 from latentab.preprocessing.sentences import require_library
@@ -76,13 +77,18 @@ def check_request(
 def check_table(
     config: RunConfig, home: Path, source: Source | None = None
 ) -> tuple[Source, Target | None]:
-    """The part of ``check_request`` that does not wait for torch to be imported."""
+    """The part of ``check_request`` that does not wait for torch to be imported.
+
+    A question has no rows until its log is pinned. Without a ``source``, only its settings are
+    checked, and stand-in rows are returned.
+    """
     feature_set_of(config, home)
     for name in config.models:
         check_model_name(name)
     if config.text.model:
         require_library()
-    is_whole, source = source is None, source or open_input(config)
+    is_whole = source is None
+    source = source or (stand_in_rows(config) if config.label else open_input(config))
     with blaming(source.label):
         check_width(len(source.schema))
     for setting, column in config.named_columns:
@@ -92,8 +98,13 @@ def check_table(
     prefixes = tuple(f"{definition.prefix}_" for definition in plan.histories)
     named = [pair for pair in config.named_columns if pair[1] in header.schema]
     for setting, column in config.named_columns:
-        if not column.startswith(prefixes):  # which history columns there will be is not known yet
-            header.require(column, f"given as {setting}")
+        if column.startswith(prefixes) or column in header.schema:
+            continue  # which history columns there will be is not known yet
+        is_of_log = config.label and setting in ("ignore", "categorical")
+        table = open_log(config.asked_step, config) if is_of_log else header
+        table.require(column, f"given as {setting}")
+    if is_whole and config.label:
+        return source, None
     with blaming(source.label):
         if source.n_rows < MIN_LABELLED_ROWS:
             raise InputError(

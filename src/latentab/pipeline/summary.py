@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from latentab.config import Roles
+from latentab.config.durations import span_in_words
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.state import State
 from latentab.report.ladder import ladder
@@ -15,6 +17,7 @@ _EVALUATION = (
     "lift",
     "stored_lift",
     "history_lift",
+    "last_time_lift",
     "verdict",
     "sentence",
 )
@@ -35,6 +38,16 @@ def list_versions(feature_set: FeatureSet, last: int | None) -> dict[str, Any]:
 
 def summarise(feature_set: FeatureSet, version: Version) -> dict[str, Any]:
     return _summary(version, feature_set.current(), _pins(feature_set))
+
+
+def described(config: Roles) -> dict[str, Any]:
+    """Return a question's settings, with their defaults filled in."""
+    spans = {key: span_in_words(span) for key, span in config.question or () if key != "label"}
+    return {"label": config.label, "id": config.id, "time": config.time, **spans}
+
+
+def _question(version: Version) -> dict[str, Any]:
+    return described(version.manifest.settings) | {"last_date": version.manifest.data.last_date}
 
 
 def _pins(feature_set: FeatureSet) -> list[int]:
@@ -60,6 +73,7 @@ def _summary(version: Version, current: int | None, pinned: list[int]) -> dict[s
         "refitted": manifest.encoder.refitted,
         "scores": evaluation.get("scores", []),
         **{key: evaluation.get(key) for key in _EVALUATION},
+        "question": _question(version) if manifest.config.get("label") else None,
         "ladder": ladder(manifest.evaluation) if manifest.evaluation else [],
         "usage": (usage := evaluation.get("usage"))
         and {

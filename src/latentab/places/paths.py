@@ -41,3 +41,13 @@ def absolute(place: Place, folder: Path | None = None) -> str:
     if is_url(place):
         return os.fspath(place)
     return str(folder / local_path(place) if folder else local_path(place).absolute())
+
+
+def table_name(place: str) -> str:
+    """Return a file's name without its extension. A glob is named after its folder."""
+    if is_url(place):
+        return Path(re.split(r"/[^/]*[*?[]", place)[0].removesuffix(".gz")).stem
+    path = Path(place).absolute()
+    while not path.exists() and any(mark in path.name for mark in "*?["):
+        path = path.parent
+    return path.resolve().name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem

@@ -1,4 +1,4 @@
-"""The verdict as a ladder: source columns, then history, then learned columns."""
+"""The verdict as a ladder: a baseline, then history, then learned columns."""
 
 from typing import Any
 
@@ -11,10 +11,13 @@ def ladder(evaluation: Evaluation) -> list[dict[str, Any]]:
     if evaluation.history_lift is None:
         return []
     rungs: list[tuple[str, float | None, GainRecord | None]] = [
-        ("source columns", evaluation.without_history, None),
+        ("same as last time", evaluation.last_time, None),
+        ("quick aggregates", evaluation.without_history, evaluation.quick_lift),
         ("with history", evaluation.best_raw.test, evaluation.history_lift),
         ("with learned columns", evaluation.best_learned.test, evaluation.lift),
     ]
+    if evaluation.last_time is None:
+        rungs[:2] = [("source columns", evaluation.without_history, None)]
     return [
         {"columns": name, "test": test}
         | {key: gain and getattr(gain, key) for key in ("value", "low", "high")}

@@ -11,6 +11,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from latentab.applying.loaded_version import LoadedVersion
+from latentab.config.durations import span_in_words
 from latentab.explanation.record import ClassDiagnostics, Explanation
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan_some
@@ -36,10 +37,12 @@ def render(version: Version) -> str:
     if curves := manifest.curves:
         figures["curves"] = plots.plot_curves(curves)
     usage = evaluation.usage if evaluation else None
-    return _template().render(
+    return template("page.html").render(
         manifest=manifest,
         evaluation=evaluation,
         found=found,
+        question=manifest.settings.question,
+        span=span_in_words,
         metric=metric,
         numbers=numbers,
         advice=advice,
@@ -57,12 +60,12 @@ def render(version: Version) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _mistakes(found: ClassDiagnostics) -> list[tuple[str, str, int]]:

@@ -135,6 +135,23 @@ def plot_performance(series: Sequence[Performance], metric: str) -> Figure:
     return figure
 
 
+def plot_periods(
+    starts: Sequence[str], scores: np.ndarray, overall: Mapping[str, Any], metric: str, other: str
+) -> Figure:
+    """Draw a backtest. ``scores`` has a row for the model and one for the ``other``."""
+    figure, axes = _panel("start of the period", metric)
+    if overall["low"] is not None:
+        band = "95% interval of its mean"
+        axes.axhspan(overall["low"], overall["high"], color=_BLUE, alpha=0.15, lw=0, label=band)
+    axes.plot(scores[0], "o-", color=_BLUE, label="the model")
+    axes.plot(scores[1], "o--", color=_GREY, label=other)
+    named = range(len(starts))[:: -(-len(starts) // 3)]
+    axes.set_xticks(named, [starts[i] for i in named], parse_math=False, fontsize=8)
+    axes.set_xlim(-0.5, len(starts) - 0.5)
+    axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
 def plot_curves(checks: Sequence[Mapping[str, float]]) -> Figure:
     figure, axes = _panel("epoch", "loss")
     for key, colour in (("train_loss", _GREY), ("validation_loss", _BLUE)):

@@ -44,7 +44,7 @@ def requirements(model: str | None, columns: Columns, reads_store: bool) -> tupl
     """
     names = [*_LIBRARIES, *([EXTRAS[model]] if model in EXTRAS and model != "xgboost" else [])]
     if reads_store:  # which may be in a bucket by the time that the model is served
-        names += ["boto3", "obstore"]
+        names += ["boto3", "obstore", "duckdb"]  # DuckDB runs a question's label
     if any(column.text and isinstance(column.text.fitted, Sentences) for column in columns.texts):
         names.append("sentence-transformers")
     pins = [f"mlflow-skinny=={_version('mlflow')}", *(f"{n}=={_version(n)}" for n in names)]

@@ -135,7 +135,8 @@ def link_to_version(home: Path, version: Version, report: str) -> None:
 
 def headline_metrics(evaluation: Evaluation) -> dict[str, float]:
     """Return the lifts and the champion's metrics."""
-    gains = {name: getattr(evaluation, name) for name in ("lift", "stored_lift", "history_lift")}
+    names = ("lift", "stored_lift", "history_lift", "quick_lift", "last_time_lift")
+    gains = {name: getattr(evaluation, name) for name in names}
     lift = {
         f"{name}_{key}".removesuffix("_value"): value
         for name, gain in gains.items()

@@ -28,15 +28,7 @@ def compute(
     ``events`` is sorted by key and time. A row with no time gets nulls. If the events' times
     ``are_dates``, each counts from the end of its day.
     """
-    runs = events["key"].rle().struct.unnest()
-    stops = runs["len"].cast(pl.Int64).cum_sum()
-    spans = pl.DataFrame({"key": runs["value"], "start": stops - runs["len"], "stop": stops})
-    placed = (
-        rows.with_row_index("row")
-        .join(spans, on="key", how="left")
-        .with_columns(pl.col("start", "stop").fill_null(0))
-        .sort("start", "stop", "at")
-    )
+    placed = located(events, rows.with_row_index("row"))
     past, made = _Past(definition, events, placed, are_dates), {}
     order, timeless = placed["row"].arg_sort(), placed["at"].is_null().arg_true()
     for feature in features:
@@ -45,6 +37,15 @@ def compute(
             values = values.cast(pl.Int64 if feature.function in _COUNTS else pl.Float32)
         made[feature.name] = values.scatter(timeless, None).gather(order)
     return pl.DataFrame(made)
+
+
+def located(events: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Give each row the ``start`` and ``stop`` of its key's events, and sort the rows by those."""
+    runs = events["key"].rle().struct.unnest()
+    stops = runs["len"].cast(pl.Int64).cum_sum()
+    spans = pl.DataFrame({"key": runs["value"], "start": stops - runs["len"], "stop": stops})
+    both = rows.join(spans, on="key", how="left")
+    return both.with_columns(pl.col("start", "stop").fill_null(0)).sort("start", "stop", "at")
 
 
 class _Past:
@@ -126,6 +127,9 @@ class _Past:
         return values.gather(
             pl.Series(stop - feature.n).set(pl.Series(stop - feature.n < start), None)
         )
+
+    def last_time(self, feature: Feature) -> pl.Series:
+        return self._definition.answers(self._events, *self._range(feature))
 
     def share(self, feature: Feature) -> np.ndarray:
         values, start, stop = self._values(feature)

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from latentab.config.derive import SOURCE_SETTINGS, Bounds, HistorySettings
 from latentab.config.fields import Section
+from latentab.config.question import Question
 from latentab.data.clock import DAY, Clock
 from latentab.data.keys import Fold
 from latentab.data.kinds import as_number, as_text, kind_of
 from latentab.data.spelling import normalised, respelled
+from latentab.derived.history.label import Label
 from latentab.derived.join import Join
 from latentab.inputs.description import Input, folded_key, in_ticks, joined_key
 from latentab.readers.source import Source, blaming
@@ -31,6 +34,12 @@ class Feature(Section):
     n: int = 1
     """Which of the last events to take, or a half-life in events."""
     level: str | None = None
+    link: str | None = None
+    """A category through which the events of all entities are reached; see ``links.py``."""
+    of_each: bool = False
+    """Whether the link is followed from each event in the window, and not only from the last."""
+    quick: bool = False
+    """Whether it is one of the counts, sums, means and recencies that an analyst tries first."""
 
 
 class Definition(Section):
@@ -48,6 +57,9 @@ class Definition(Section):
     target: str | None = None
     """The input that is the run's target, and so is known only after ``label_delay``."""
     label_delay: float = 0
+    question: Question | None = None
+    label_columns: list[str] = []
+    """The events' columns that the question's label reads."""
     features: list[Feature] = []
     normalises: bool = True
     """Whether space and Unicode form are ignored in categories."""
@@ -89,7 +101,8 @@ class Definition(Section):
         made = {f"{lookup.name}_{name}" for lookup in self.lookups for name in lookup.columns}
         keys = [name for lookup in self.lookups for name in lookup.key]
         dates = [each.date for each in self.lookups if each.date not in (None, own.time)]
-        read = dict.fromkeys((*self.inputs, *own.filter, *keys, *dates))
+        asked = [name for name in self.label_columns if name != own.time]
+        read = dict.fromkeys((*self.inputs, *own.filter, *keys, *dates, *asked))
         return Input(
             **own.model_dump(include={"name", "time", "csv", *SOURCE_SETTINGS}),
             **shared,
@@ -125,9 +138,22 @@ class Definition(Section):
 
     def keeping(self, features: list[Feature]) -> "Definition":
         """Return the step with only these features, and only the inputs that they need."""
-        used = {feature.column for feature in features}
+        used = {name for feature in features for name in (feature.column, feature.link)}
         inputs = {name: role for name, role in self.inputs.items() if name in used}
         return self.model_copy(update={"features": features, "inputs": inputs})
+
+    def read_by(self, feature: Feature) -> list[str]:
+        own = (
+            self.label_columns
+            if feature.function == "last_time"
+            else [feature.column, feature.link]
+        )
+        return list(filter(None, own)) or [str(self.settings.time)]
+
+    def name_of(self, function: str, has_window: bool = False) -> str | None:
+        """Return the name of a quick column that counts or dates the events."""
+        quick = (f for f in self.features if f.quick and (f.window is not None) == has_window)
+        return next((f.name for f in quick if f.function == function), None)
 
     def slot(self, column: str) -> str:
         """Return a name for an input that can clash with no other."""
@@ -145,6 +171,30 @@ class Definition(Section):
                 values = normalised(values) if self.normalises else as_text(values)
             converted[self.slot(name)] = pl.lit(values if name in columns else None, values.dtype)
         return converted
+
+    def for_label(self, columns: Mapping[str, pl.Series], at: pl.Series) -> dict[str, pl.Series]:
+        """Convert the columns that the label reads. Times are as a clock on the wall shows them."""
+
+        def converted(name: str) -> pl.Series:
+            if name == self.settings.time:
+                wall = pl.Series(self.clock.wall(at.to_numpy()))
+                return at if self.numeric_time else wall.cast(pl.Int64).cast(pl.Datetime("us"))
+            values = columns[name] if name in columns else pl.Series([None]).clear(len(at))
+            if kind_of(values.dtype) == "text":
+                return normalised(values)
+            if getattr(values.dtype, "time_zone", None):
+                local = values.dt.convert_time_zone(self.clock.zone or "UTC")
+                return local.dt.replace_time_zone(None)
+            return values.fill_nan(None) if values.dtype.is_float() else values
+
+        return {f"asked_{i}": converted(name) for i, name in enumerate(self.label_columns)}
+
+    def answers(self, events: pl.DataFrame, start: np.ndarray, stop: np.ndarray) -> pl.Series:
+        """Return the question's label for each range of the events."""
+        assert self.question is not None
+        own = [events[f"asked_{i}"].alias(name) for i, name in enumerate(self.label_columns)]
+        label = Label.parse(self.question.label, self.label_columns)
+        return label.over(pl.DataFrame(own), start, stop)
 
     def keeps(self, columns: Mapping[str, pl.Series]) -> pl.Expr:
         """Return a mask of the events that pass the filter."""

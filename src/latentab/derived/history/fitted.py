@@ -13,6 +13,7 @@ from latentab.config.sections import USUAL_SILENCE
 from latentab.data.keys import look_alikes
 from latentab.derived.history.computing import compute
 from latentab.derived.history.definition import Definition, Feature
+from latentab.derived.history.links import compute_linked
 from latentab.inputs import segments
 from latentab.inputs.collection import PinnedInputs
 from latentab.inputs.description import SEPARATOR, folded_key, joined_key, shown
@@ -59,22 +60,50 @@ class History:
         columns, screened = {n: rows[f".{n}"].alias(n) for n in names}, rows["screened"]
         if any(lookup.as_of for lookup in own.lookups):
             columns[str(own.settings.time)] = own.clock.times(rows["at"])
+        times = rows["at"]
         if len(self.spellings):
             rows = rows.with_columns(KEY.replace(*self.spellings))
         if self.log.extent.dates == "some":
             rows = rows.with_columns(at=own.clock.day_ends(rows["at"].to_numpy(), own.numeric_time))
-        slots = rows.select("key", "at").with_columns(**own.slots(columns))
+        slots = rows.select("key", "at", **own.slots(columns), **own.for_label(columns, times))
         if own.is_own_past or not (own.lookups or own.settings.filter) or screened.all():
             return slots
         for lookup, wanted in zip(own.lookups, own.all_inputs[1:], strict=True):
             columns |= lookup.apply(columns, self.inputs.of(wanted), warn, rows["known_at"])
-        fresh = slots.with_columns(**own.slots(columns)).filter(own.keeps(columns) & ~screened)
-        return pl.concat([slots.filter(screened), fresh])
+        fresh = slots.with_columns(**own.slots(columns), **own.for_label(columns, times))
+        fresh = fresh.filter(own.keeps(columns) & ~screened)
+        return pl.concat([slots.filter(screened), fresh], how="vertical_relaxed")
 
-    def parts(self, keys: pl.Series | None = None) -> Iterator[pl.DataFrame]:
-        """Yield the events of all keys, or of these, in parts that fit in memory."""
-        where = EVERY if keys is None else KEY.is_in(self.spelled(keys).implode())
-        return (self.events(own & where) for own in segments.key_ranges(self.log.wanted(where)))
+    def keyed_by(self, link: str) -> pl.DataFrame:
+        """Return all the events, sorted, with one of their categories in the place of the key."""
+        own, pins = self.definition, map(self.inputs.of, self.definition.all_inputs)
+        name = link, own.model_dump_json(), *(s.file for pin in pins for s in pin.all_segments)
+        if name not in self.log.memo:
+            events = self.events().select(pl.exclude("^asked_.*$"))
+            events = events.with_columns(key=own.slot(link)).drop_nulls("key")
+            self.log.memo[name] = events.sort(pl.all())
+        return self.log.memo[name]
+
+    def parts(
+        self, keys: pl.Series | None = None, where: pl.Expr = EVERY
+    ) -> Iterator[pl.DataFrame]:
+        """Yield the events of all keys, or of these, in parts that fit in memory.
+
+        Each part has all the events of its keys, however they are spelled.
+        """
+        where = where if keys is None else where & KEY.is_in(self.spelled(keys).implode())
+        if len(ranges := segments.key_ranges(self.log.wanted(where))) > 1 and len(self.spellings):
+            known = self.log.known_keys.to_frame().with_columns(
+                meaning=KEY.replace(*self.spellings)
+            )
+            known = known.select(spelled=KEY, key=KEY.min().over("meaning"))
+            if len(rare := known.filter(pl.col("spelled") != KEY)):
+                ranges = [
+                    (own & ~KEY.is_in(rare["spelled"].implode()))
+                    | KEY.is_in(rare.filter(own)["spelled"].implode())
+                    for own in ranges
+                ]
+        return (self.events(own & where) for own in ranges)
 
     def columns(
         self,
@@ -84,6 +113,7 @@ class History:
     ) -> pl.DataFrame:
         """Compute the step's features, or others, for a range of keys at a time."""
         features = self.definition.features if features is None else features
+        placed = self.held_at_end(placed)
         wanted = self.log.wanted(KEY.is_in(self.spelled(placed["key"]).implode()))
         is_small = len(placed) <= _FEW_ROWS or not features
         if is_small or len(ranges := segments.key_ranges(wanted)) == 1:
@@ -152,11 +182,30 @@ class History:
         newest = times.max(initial=-np.inf) - self.definition.lag
         return 0.0 if self.log.input.ended else max(float(newest - extent.last) / extent.pause, 0.0)
 
+    @cached_property
+    def stops_at(self) -> float:
+        """A row that is later than this finds the log stopped."""
+        own, extent = self.log.input, self.log.extent
+        if self.definition.is_own_past or extent.last is None:
+            return np.inf
+        grace = _GRACE_DAYS * (own.clock.day(own.numeric_time) or 0)
+        return extent.last + self.definition.lag + max(USUAL_SILENCE * extent.pause, grace)
+
+    def held_at_end(self, placed: pl.DataFrame) -> pl.DataFrame:
+        """If the log has ended since training, move the rows that find it stopped back to its end.
+
+        The models have never seen all entities fall silent at once, and would take each for lapsed.
+        """
+        extent = self.log.extent
+        if self.definition.settings.ended or not self.log.input.ended or extent.last is None:
+            return placed
+        end = extent.last + self.definition.lag + max(extent.usual_pause, 1)
+        return placed.with_columns(at=pl.when(self.stops_at < AT).then(end).otherwise(AT))
+
     def check_running(self, placed: pl.DataFrame) -> None:
         """Refuse rows that are so much later than the log's end that it must be lacking events."""
-        own, extent, silence = self.log.input, self.log.extent, self.silence(placed)
-        grace = _GRACE_DAYS * (own.clock.day(own.numeric_time) or 0)
-        if extent.last is not None and silence > max(USUAL_SILENCE, grace / extent.pause):
+        own, extent = self.log.input, self.log.extent
+        if not own.ended and (placed["at"] > self.stops_at).any():
             end, newest = (
                 shown(own.clock.wall(np.array(tick)).item(), own.numeric_time)
                 for tick in (extent.last, placed["at"].max())
@@ -212,7 +261,12 @@ def _compute_part(
     events = history.events(near & KEY.is_in(keys.implode()))
     # Sorting by the values too means that the order of the user's files changes nothing.
     events, are_dates = events.sort(pl.all()), history.log.extent.dates == "all"
-    return compute(history.definition, features, events, placed, are_dates)
+    plain, linked = ([f for f in features if bool(f.link) is wanted] for wanted in (False, True))
+    own = history.definition
+    made = [*compute(own, plain, events, placed, are_dates)]
+    made += compute_linked(own, linked, events, placed, are_dates, history.keyed_by)
+    by_name = {values.name: values for values in made}
+    return pl.DataFrame([by_name[feature.name] for feature in features])
 
 
 def _examples(keys: pl.Series) -> str:

@@ -29,6 +29,9 @@ _MIN_WINDOWS, _MAX_WINDOWS = 3, 6
 _MAX_LEVELS, _MIN_LEVEL_SHARE, _MAX_LAST_LEVELS = 8, 0.01, 200
 _ORDINALS = {1: "last", 2: "2nd_last", 3: "3rd_last", 5: "5th_last"}
 _HALF_LIVES = (2, 10)
+_QUICK = ("since_last", "since_first", "count", "sum", "mean")
+# A linked column needs the whole log in memory, whichever rows it is made for.
+_MAX_LINKED_EVENTS, _MAX_LINKS, _MIN_LINK_LEVELS, _MAX_LINKED_MEASURES = 2_000_000, 3, 4, 16
 # A function that the user can name, what it is called inside, and the rest of a Feature's fields.
 Draft = tuple[Function, str, str, dict[str, Any]]
 
@@ -46,6 +49,13 @@ def propose(history: History, placed: pl.DataFrame) -> list[Feature]:
         drafts += [
             (f, called, f"{name}_{text}", {"column": name, **k}) for f, called, text, k in own
         ]
+    if "linked" in settings.functions or (settings.selects and not settings.functions):
+        drafts += [
+            d
+            for link in _links(history, placed)
+            for d in _linked(link, definition, levels, windows)
+        ]
+    quick = (None, _quick_window(definition, windows))
     features, taken = list[Feature](), set[str]()
     for function, called, text, fields in drafts:
         if function in (settings.functions or get_args(Function)):
@@ -54,7 +64,12 @@ def propose(history: History, placed: pl.DataFrame) -> list[Feature]:
             while name.casefold() in taken:  # levels can differ only in case or punctuation
                 name = f"{base}_{len(features)}" if name == base else f"{name}_"
             taken.add(name.casefold())
-            features.append(Feature(name=name, function=called, **fields))
+            feature = Feature(name=name, function=called, **fields)
+            is_quick = called in _QUICK and feature.window in quick and feature.n == 1
+            features.append(feature.model_copy(update={"quick": is_quick and not feature.link}))
+    if question := definition.question:
+        name, ahead = f"{definition.prefix}_same_as_last_time", in_ticks(question.horizon)
+        features.insert(0, Feature(name=name, function="last_time", window=ahead, quick=True))
     if not features:
         kinds = ", ".join(f"{name!r} is a {role}" for name, role in definition.inputs.items())
         raise InputError(
@@ -81,7 +96,16 @@ def choose_windows(history: History, placed: pl.DataFrame) -> list[float]:
     start = min(max(after - 1, 0), len(ladder) - _MIN_WINDOWS)
     found = ladder[start : max(stop, start + _MIN_WINDOWS)]
     places = np.linspace(0, len(found) - 1, min(len(found), _MAX_WINDOWS))
-    return found[places.round().astype(int)].tolist()
+    asked = [in_ticks(definition.question.horizon)] if definition.question else []
+    return sorted({*found[places.round().astype(int)].tolist(), *asked})
+
+
+def _quick_window(definition: Definition, windows: list[float]) -> float:
+    """For a question, the one nearest to three horizons. Otherwise, the middle one."""
+    if definition.question is None:
+        return windows[len(windows) // 2]
+    wanted = 3 * in_ticks(definition.question.horizon)
+    return min(windows, key=lambda window: abs(np.log(window / wanted)))
 
 
 def window_name(definition: Definition, window: float | None) -> str:
@@ -136,8 +160,53 @@ def _of_category(counts: pl.DataFrame, windows: list[float]) -> Iterator[Draft]:
     for window in (*windows, None):
         yield "distinct", "distinct", "distinct", {"window": window}
         for level in common.head(_MAX_LEVELS):
-            text = re.sub(r"\W+", "_", level)[:30].strip("_") or "level"
-            yield "share", "share", f"{text}_share", {"window": window, "level": level}
+            yield "share", "share", f"{_word(level)}_share", {"window": window, "level": level}
+
+
+def _links(history: History, placed: pl.DataFrame) -> list[str]:
+    """Return the categories whose levels last and are shared, unlike an invoice or a race."""
+    definition = history.definition
+    names = [name for name, role in definition.inputs.items() if role == "category"]
+    is_wanted = (
+        "linked" in definition.settings.functions or history.log.n_rows <= _MAX_LINKED_EVENTS
+    )
+    if definition.is_own_past or not (names and is_wanted):
+        return []
+    ends = placed.group_by("key").agg(end=pl.col("at").max() - definition.lag)
+    known = pl.concat(history.parts(ends["key"])).join(ends, on="key")
+    known, sizes = known.filter(pl.col("at") < pl.col("end")), {}
+    is_shared = (pl.col("key").n_unique() > 1) & (
+        pl.col("at").max() - pl.col("at").min() >= definition.day
+    )
+    for name in names:
+        levels = known.drop_nulls(slot := definition.slot(name)).group_by(slot)
+        shared = levels.agg(is_shared.alias("is_shared"), n=pl.len()).filter("is_shared")
+        if len(shared) >= _MIN_LINK_LEVELS and 2 * shared["n"].sum() >= len(known):
+            sizes[name] = len(shared)
+    return sorted(sizes, key=lambda name: -sizes[name])[:_MAX_LINKS]
+
+
+def _linked(
+    link: str, definition: Definition, levels: dict[str, pl.DataFrame], windows: list[float]
+) -> Iterator[Draft]:
+    numbers = (name for name, role in definition.inputs.items() if role == "number")
+    measures = [("mean", f"{name}_mean", {"column": name}) for name in numbers]
+    for name, counts in levels.items():
+        if name != link and len(counts) <= _MAX_LEVELS:
+            measures += [
+                ("share", f"{name}_{_word(level)}_share", {"column": name, "level": level})
+                for level in counts["level"]
+            ]
+    for window in (_quick_window(definition, windows), None):
+        way = {"link": link, "window": window}
+        yield "linked", "count", f"last_{link}_count", way
+        for called, text, fields in measures[:_MAX_LINKED_MEASURES]:
+            yield "linked", called, f"last_{link}_{text}", way | fields
+            yield "linked", called, f"each_{link}_{text}", way | fields | {"of_each": True}
+
+
+def _word(level: str) -> str:
+    return re.sub(r"\W+", "_", level)[:30].strip("_") or "level"
 
 
 def _level_counts(history: History, placed: pl.DataFrame) -> dict[str, pl.DataFrame]:

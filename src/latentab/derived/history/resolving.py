@@ -14,6 +14,7 @@ from latentab.data.keys import Fold, folds_for
 from latentab.data.kinds import kind_of, parse_iso
 from latentab.data.target import Target
 from latentab.derived.history.definition import Definition, Role
+from latentab.derived.history.label import Label
 from latentab.derived.join import Join
 from latentab.inputs.description import Input, in_ticks
 from latentab.inputs.pinning import headers
@@ -55,10 +56,13 @@ def resolve(
             times = given.read([str(config.time)]).to_series()
             if step.table is None:
                 lookups, inputs = list[Join](), _own_past(step, config, rows, features, target)
-                clock = Clock.between(times, times, None, "")
+                clock, label_columns = Clock.between(times, times, None, ""), list[str]()
             else:
-                step, lookups, inputs, clock = _from_log(step, config, rows, times, warn)
+                step, lookups, inputs, clock, label_columns = _from_log(
+                    step, config, rows, times, warn
+                )
             _check_spans(step, config, rows)
+        has_labels = step.table is None and config.target in inputs
         definitions.append(
             Definition(
                 settings=step,
@@ -70,8 +74,10 @@ def resolve(
                 clock=clock,
                 key_folds=_key_folds(step, given),
                 inputs=inputs,
-                target=config.target if config.target in inputs else None,
-                label_delay=in_ticks(config.label_delay or 0.0) if config.target in inputs else 0,
+                target=config.target if has_labels else None,
+                label_delay=in_ticks(config.label_delay or 0.0) if has_labels else 0,
+                question=config.question if step.asked else None,
+                label_columns=label_columns,
             )
         )
     return definitions
@@ -88,7 +94,7 @@ def _with_key(step: HistorySettings, config: Roles, rows: Source) -> HistorySett
         raise InputError("side_key must name as many columns as key.")
     for name in key:
         rows.require(name, "given as the history's key")
-    if config.target in (*key, *step.filter):
+    if config.target in (*key, *([] if config.label and step.table else step.filter)):
         raise InputError(f"the target {config.target!r} would leak as a key or in a filter.")
     return step.model_copy(update={"key": key})
 
@@ -124,12 +130,9 @@ def _key_folds(step: HistorySettings, given: Source) -> list[list[Fold]]:
 
 def _from_log(
     step: HistorySettings, config: Roles, rows: Source, times: pl.Series, warn: Warn
-) -> tuple[HistorySettings, list[Join], dict[str, Role], Clock]:
-    keys = step.side_key or step.key
-    codes = [*(name for lookup in step.lookups for name in lookup.key), *step.categorical]
-    given = step.model_dump(include={"name", "table", "time", "event_id", "csv"})
-    named = [*(step.columns or ()), *step.filter, *([] if step.time else [times.name])]
-    log = Input(role="log", key=keys, codes=codes, columns=named, **given).open()
+) -> tuple[HistorySettings, list[Join], dict[str, Role], Clock, list[str]]:
+    keys, log = step.side_key or step.key, open_log(step, config)
+    target, codes = None if config.label else config.target, _codes(step, config)
     for name in keys:
         log.require(name, f"the key that links it to {rows.label}; side_key can name another")
     if step.event_id:
@@ -149,17 +152,39 @@ def _from_log(
         join = Join(**lookup.model_dump(exclude_unset=True))
         lookups.append(join := join.resolved(config.model_copy(update={"time": time}), header))
         header |= join.apply(header, headers(join.input), warn)
-    if config.target in (step.columns or ()):
+    if target in (step.columns or ()):
         raise InputError(
             f"{log.label} has a column {config.target!r}, like the target, and the target's past "
             "may be used only by a step with no table. If it is something else, rename it."
         )
-    if config.target in header and step.columns is None:
+    if target in header and step.columns is None:
         warn(f"{log.label}: {config.target!r} has the target's name, so it is not summarised.")
-    offered = [name for name in header if name not in (*keys, time, step.event_id, config.target)]
+    left_out = (*keys, time, step.event_id, target, *(config.ignore if step.asked else ()))
+    offered = [name for name in header if name not in left_out]
     roles = _roles(step, Source.of(pl.DataFrame(header), log.label), offered, set(codes), warn)
-    filled = {"table": absolute(str(step.table)), "time": time, "lookups": []}
-    return step.model_copy(update=filled), lookups, roles, clock
+    filled: dict[str, object] = {"table": absolute(str(step.table)), "time": time, "lookups": []}
+    filled["categorical"] = codes if step.asked else step.categorical
+    label_columns = []
+    if step.asked:
+        (label := Label.parse(str(config.label), header)).check(
+            header
+            | {time: header[time] if _is_numeric(rows, time) else pl.Series(dtype=pl.Datetime)}
+        )
+        label_columns = label.columns
+    return step.model_copy(update=filled), lookups, roles, clock, label_columns
+
+
+def open_log(step: HistorySettings, config: Roles) -> Source:
+    keys = step.side_key or step.key or [str(config.id)]
+    given = step.model_dump(include={"name", "table", "time", "event_id", "csv"})
+    named = [*(step.columns or ()), *step.filter, *([] if step.time else [str(config.time)])]
+    return Input(role="log", key=keys, codes=_codes(step, config), columns=named, **given).open()
+
+
+def _codes(step: HistorySettings, config: Roles) -> list[str]:
+    """A question's ``categorical`` can name the columns of its log."""
+    keys = (name for lookup in step.lookups for name in lookup.key)
+    return [*keys, *step.categorical, *(config.categorical if step.asked else ())]
 
 
 def _roles(

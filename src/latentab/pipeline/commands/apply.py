@@ -1,6 +1,6 @@
 """``embed`` and ``predict``: a stored version applied to a file of new rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,10 +18,13 @@ from latentab.derived.rows import DerivedRows
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.inputs.collection import PinnedInputs
+from latentab.inputs.description import Input
 from latentab.inputs.pinning import pin
-from latentab.pipeline.commands.as_of import rows_as_of
+from latentab.pipeline.commands.as_of import moment_of, rows_as_of
 from latentab.pipeline.commands.out_file import writing_to
 from latentab.pipeline.commands.wanted import Wanted
+from latentab.pipeline.forgetting.incoming import without_deleted
+from latentab.pipeline.question import active_entities
 from latentab.pipeline.request import config_for, load_version, open_input
 from latentab.pipeline.state.ordered import mapped_in_order
 from latentab.pipeline.state.result import Warnings
@@ -37,7 +40,7 @@ _ROWS_AT_ONCE = 16_384
 def apply_version(
     home: Path,
     version: Version,
-    data: str,
+    data: str | None,
     out: Place,
     overrides: Mapping[str, Any],
     wanted: Wanted,
@@ -47,16 +50,18 @@ def apply_version(
     """Write one row for each input row, in order. ``out`` appears whole or not at all.
 
     With ``at``, the input lists entities, which are scored as of that time. With a Dask ``client``,
-    its workers apply the models.
+    its workers apply the models. A question needs no ``data``: its active entities are scored.
     """
     manifest, label = version.manifest, version.manifest.label
-    config, warn = config_for(manifest, data, overrides), Warnings()
+    if data is None and not manifest.settings.label:
+        raise InputError(f"give a table of rows, since {label} was not made with --label.")
+    config, warn = config_for(manifest, data or manifest.data.location, overrides), Warnings()
     if wanted.predict and not manifest.evaluation:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
     with writing_to(out, home, config.places) as draft:
         version.check("encoder", "champion", "derived", "inputs", "training_rows.npy")
         applier = wanted.applier(version, loaded := load_version(version, config))
-        derived = _derived(version, loaded, applier, config, overrides, at, warn)
+        derived = _derived(version, loaded, applier, config, overrides, data, at, warn)
         kept = None if not wanted.predict else {*config.key_columns, *config.stored_key}
         with progress_bar("Predicting" if wanted.predict else "Embedding") as advance:
             total, writer = Applied({}, Doubts(), 0), None
@@ -92,23 +97,37 @@ def _derived(
     applier: Applier,
     config: RunConfig,
     overrides: Mapping[str, Any],
+    data: str | None,
     at: str | None,
     warn: Warnings,
 ) -> DerivedRows:
-    given = open_input(config, version.manifest.types)
-    for note in given.notes:
-        warn(note)
-    if at is not None:
-        version.check("data")
-        given = rows_as_of(given, at, version, loaded.needs, warn)
-    loaded.require_columns(given, version.manifest.label)
-    inputs = loaded.inputs
+    given, inputs = open_input(config, version.manifest.types) if data else None, loaded.inputs
     wanted = as_now(loaded.derivation.sources, inputs, config, overrides)
     with TemporaryDirectory() as folder:
         if newer := [each for each in wanted if each.setting("table") in overrides]:
             known = since(version, Deleted.of(version.feature_set), scratch := Path(folder))
             inputs = PinnedInputs((*pin(newer, known, scratch, warn), *inputs))
+        inputs = _with_ended(inputs, wanted)
+        if at is not None or given is None:
+            version.check("data")
+            moment = moment_of("now" if at is None else at, version)
+            if given is None:
+                given = active_entities(version, loaded.derivation, inputs, moment)
+                given = without_deleted(given, Deleted.of(version.feature_set))
+            given = rows_as_of(given, moment, version, loaded.needs, warn)
+        for note in given.notes:
+            warn(note)
+        loaded.require_columns(given, version.manifest.label)
         return applier.derive(given, inputs, warn)
+
+
+def _with_ended(inputs: PinnedInputs, wanted: Sequence[Input]) -> PinnedInputs:
+    """``derive.NAME.ended`` applies to the store's copy of a log too."""
+    for each in wanted:
+        if (own := inputs.like(each)) and own.input.ended != each.ended:
+            changed = own.but(input=own.input.model_copy(update={"ended": each.ended}))
+            inputs = PinnedInputs(changed if pinned is own else pinned for pinned in inputs)
+    return inputs
 
 
 def _applied(

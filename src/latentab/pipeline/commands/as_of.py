@@ -12,22 +12,28 @@ from latentab.data.spelling import respelled
 from latentab.data.zones import read_in
 from latentab.derived.base import nearest_in_time
 from latentab.feature_store.layout import Version
+from latentab.feature_store.scanning import scan
 from latentab.readers.source import Source, blaming, open_source
 
 
+def moment_of(at: str, version: Version) -> pl.Series:
+    """Read ``--at`` as one value of the version's time column."""
+    if (name := version.manifest.settings.time) is None:
+        raise InputError(
+            f"--at needs a version made with --time, and {version.manifest.label} was not."
+        )
+    return _parse(at, scan(version.parts).collect_schema()[name]).alias(name)
+
+
 def rows_as_of(
-    given: Source, at: str, version: Version, needs: Collection[str], warn: Warn
+    given: Source, moment: pl.Series, version: Version, needs: Collection[str], warn: Warn
 ) -> Source:
-    """Give every row the time ``at``.
+    """Give every row the time ``moment``.
 
     A needed column that the rows lack comes from the entity's latest stored row up to that time.
     """
     config, stored = version.manifest.settings, open_source(version.data)
-    if config.time is None:
-        raise InputError(
-            f"--at needs a version made with --time, and {version.manifest.label} was not."
-        )
-    moment = _parse(at, stored.schema[config.time]).alias(config.time)
+    assert config.time is not None
     frame = given.read().with_columns(pl.lit(moment).first())
     if config.id and (absent := [name for name in needs if name not in frame.columns]):
         given.require(config.id, "which names the entities to score")
@@ -47,10 +53,11 @@ def rows_as_of(
         frame = frame.hstack([known[name].gather(places) for name in absent])
         if n_unknown := places.null_count():
             warn(
-                f"{n_unknown:,} of {len(frame):,} entities have no stored row up to {at}, so "
-                f"{quoted(absent)} are missing for them. Add those columns to {given.label}."
+                f"{n_unknown:,} of {len(frame):,} entities have no stored row up to "
+                f"{moment[0]}, so {quoted(absent)} are missing for them. Add those columns to "
+                f"{given.label}."
             )
-    return replace(Source.of(frame, given.label), files=given.files)
+    return replace(Source.of(frame, given.label), files=given.files, notes=given.notes)
 
 
 def _parse(at: str, dtype: pl.DataType) -> pl.Series:

@@ -13,19 +13,23 @@ from latentab.config import Learning, Roles, RunConfig
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import TRAIN, sample_mask, split_method, split_rows
+from latentab.derived.history.resolving import open_log
 from latentab.derived.rows import DerivedRows
 from latentab.inspection.entities import LABEL_DELAY, find_repeated_entity, lacks_label_delay
 from latentab.inspection.hints import Hint, find_hints, flags, sentences
-from latentab.inspection.template import config_text
+from latentab.inspection.template import config_text, question_text
 from latentab.pipeline.commands.inspect_history import inspect_histories
+from latentab.pipeline.commands.inspect_question import inspect_as_log, inspect_question
 from latentab.pipeline.commands.out_file import check_out
 from latentab.pipeline.request import check_request
 from latentab.pipeline.state.work import feature_set_of
+from latentab.places.paths import absolute
 from latentab.preprocessing.columns import feature_names
 from latentab.preprocessing.repeats import mark_copies
 from latentab.preprocessing.target_copies import target_copies
 from latentab.preprocessing.treatment import Treatment, numbers_of, treatments
 from latentab.readers.source import Source, blaming
+from latentab.data.target import Target
 
 log = logging.getLogger("latentab")
 
@@ -50,6 +54,8 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
     name = feature_set_of(config, home).name
     for note in source.notes:
         log.warning("%s", note)
+    if found := (inspect_question if config.label else inspect_as_log)(config, home, source):
+        return _of_log(*found, home, out)
     histories = inspect_histories(source, target, config)
     sample = _derived(Source.of(_sample(source), source.label), config)
     with blaming(source.label):
@@ -74,10 +80,10 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
     dates = [column for column, found in treated.items() if found.role == "datetime"]
     if entity and entity.time:
         dates = list(dict.fromkeys([entity.time, *dates]))
-    check_out(path := out or Path(f"{name}.yaml"), home, config.places)
-    written = _write_new(path, config_text(config, hints, dates, path, asks_for_delay))
-    if not written and out:
-        raise InputError(f"{out} exists, and inspect overwrites nothing. Give another --out.")
+    path = out or Path(f"{name}.yaml")
+    written = _saved(
+        config_text(config, hints, dates, path, asks_for_delay), path, out, home, config
+    )
     reasons = {column: _ROLES[key] for key, column in config.named_columns[::-1] if key in _ROLES}
     return {
         "name": name,
@@ -91,6 +97,7 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
             _described(values, treated.get(values.name) or _left_out(values.name, reasons))
             for values in sample
         ],
+        "question": None,
         "history": histories,
         "hints": [
             {
@@ -104,6 +111,55 @@ def inspect_table(config: RunConfig, home: Path, out: Path | None) -> dict[str, 
         "config": str(path),
         "config_written": written,
     }
+
+
+def _of_log(
+    config: RunConfig,
+    target: Target | None,
+    question: dict[str, Any],
+    histories: list[dict[str, Any]],
+    home: Path,
+    out: Path | None,
+) -> dict[str, Any]:
+    """Describe the columns of a question's log, which are summarised and not used as they are."""
+    events, name = open_log(config.asked_step, config), feature_set_of(config, home).name
+    own = next(each["inputs"] for each in histories if each["table"] == absolute(config.data))
+    reasons: dict[str | None, str] = {
+        config.id: "the id",
+        config.time: "the events' time",
+        **dict.fromkeys(config.ignore, _ROLES["ignore"]),
+    }
+    treated = {column: Treatment(role, "summarised over time") for column, role in own.items()}
+    sample, path = _sample(events), out or Path(f"{name}.yaml")
+    return {
+        "name": name,
+        "data": events.label,
+        "n_rows": events.n_rows,
+        "n_sampled": len(sample),
+        "target": config.target,
+        "task": target and target.task,
+        "split": split_method(config),
+        "columns": [
+            _described(
+                v, treated.get(v.name) or Treatment(None, reasons.get(v.name, "not summarised"))
+            )
+            for v in sample
+        ],
+        "question": question,
+        "history": histories,
+        "hints": [],
+        "advice": [],
+        "warnings": list(events.notes),
+        "config": str(path),
+        "config_written": _saved(question_text(config, path), path, out, home, config),
+    }
+
+
+def _saved(text: str, path: Path, out: Path | None, home: Path, config: RunConfig) -> bool:
+    check_out(path, home, config.places)
+    if not (written := _write_new(path, text)) and out:
+        raise InputError(f"{out} exists, and inspect overwrites nothing. Give another --out.")
+    return written
 
 
 def _sample(source: Source) -> pl.DataFrame:

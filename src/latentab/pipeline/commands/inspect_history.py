@@ -1,7 +1,6 @@
 """What ``inspect`` says of each history step."""
 
 import logging
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,8 +10,10 @@ import polars as pl
 
 from latentab.config import Learning, Roles
 from latentab.data.target import Target
+from latentab.derived.derivation import Derivation
 from latentab.derived.history.fitted import History
 from latentab.derived.history.proposing import window_name
+from latentab.derived.rows import DerivedRows
 from latentab.inputs.description import shown
 from latentab.pipeline.request import derived_afresh
 from latentab.pipeline.steps.history import candidates, checked_histories, fitting_split
@@ -27,12 +28,17 @@ def inspect_histories(
     """Read each log in full, and describe it with the columns that a run would choose from."""
     if not config.history_steps:
         return []
-    warn = partial(log.warning, "%s")
     with TemporaryDirectory() as scratch:
-        rows, plan = derived_afresh(config, source, Path(scratch), warn)
-        codes, _ = fitting_split(rows, target, config)
-        histories = checked_histories(rows, plan, target, config, warn)
-        return [_described(history, rows.members, codes, config) for history in histories]
+        rows, plan = derived_afresh(config, source, Path(scratch), log.warning)
+        return describe_histories(rows, plan, target, config)
+
+
+def describe_histories(
+    rows: DerivedRows, plan: Derivation, target: Target | None, config: Learning
+) -> list[dict[str, Any]]:
+    codes, _ = fitting_split(rows, target, config)
+    histories = checked_histories(rows, plan, target, config, log.warning)
+    return [_described(history, rows.members, codes, config) for history in histories]
 
 
 def _described(history: History, table: Source, codes: np.ndarray, config: Roles) -> dict[str, Any]:

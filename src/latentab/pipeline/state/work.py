@@ -1,7 +1,6 @@
 """The folder that a run or update works in, and its turn to write to the feature set."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from latentab.config import RunConfig
 from latentab.feature_store.layout import FeatureSet, default_name
 from latentab.pipeline.state.scratch import discard, scratch_folder, unique_name
 from latentab.places.home import create_home
-from latentab.places.paths import is_url
+from latentab.places.paths import table_name
 
 log = logging.getLogger("latentab")
 
@@ -48,20 +47,8 @@ class Work:
 
 def feature_set_of(config: RunConfig, home: Path) -> FeatureSet:
     """Return the feature set that the config names, or else the one named after its data."""
-    if config.name is not None:
-        return FeatureSet.named(home, config.name)
-    if is_url(config.data):
-        stem = Path(re.split(r"/[^/]*[*?[]", config.data)[0].removesuffix(".gz")).stem
-        return FeatureSet.named(home, default_name(stem))
-    path = Path(config.data).absolute()
-    while not path.exists() and any(mark in path.name for mark in "*?["):
-        path = path.parent  # a glob is named after its folder
-    return FeatureSet.named(
-        home,
-        default_name(
-            path.resolve().name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
-        ),
-    )
+    name = default_name(table_name(config.data)) if config.name is None else config.name
+    return FeatureSet.named(home, name)
 
 
 def with_name(config: RunConfig, home: Path) -> RunConfig:

@@ -11,6 +11,7 @@ import polars as pl
 from latentab.applying.loaded_version import LoadedVersion
 from latentab.base.errors import InputError, quoted
 from latentab.config import RunConfig
+from latentab.config.run import asks_the_same
 from latentab.data.identity import KEY, batch_hashes
 from latentab.derived.derivation import Derivation
 from latentab.derived.groups import with_sizes
@@ -127,6 +128,8 @@ def _source_types(fitted: Version, source: Version, loaded: LoadedVersion) -> Ty
         raise InputError(
             f"they are keyed by {ours.split.key or 'content'} and {theirs.split.key or 'content'}."
         )
+    if not asks_the_same(ours.settings, theirs.settings):
+        raise InputError("their labels answer different questions.")
     needed = loaded.needs if ours.split.key else {*ours.columns.source, *theirs.columns.source}
     if lacking := [n for n in needed if n not in theirs.columns.source or n not in ours.types]:
         raise InputError(f"only one of them has {quoted(lacking)}.")

@@ -18,7 +18,6 @@ from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.prepare import aids_for, for_one_fit
 from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
-from latentab.pipeline.steps.train import Trained
 
 log = logging.getLogger("latentab")
 
@@ -38,17 +37,17 @@ def fit_challenger(
     table: Table,
     splits: Splits,
     first: Pretrained,
-    trained: Trained,
+    earlier: Predictor,
+    boosting: Boosting,
     start: float,
     config: Learning,
 ) -> Predictor:
     """Repeat the first fit's choices on the rows whose labels were known at ``start``."""
     rows = splits.sample(table, config)
     rows = rows.where(rows.known_at(start))
-    log.info("Fitting on the %s rows before those that decide the promotion", f"{len(rows):,}")
+    log.info("Fitting on the %s rows before those that it is judged on", f"{len(rows):,}")
     aids, config = aids_for(table, config), for_one_fit(table, splits, config)
     choices = Choices(first.record.kept_checks, first.model.scorer)
     fitted = fit_features(aids.prepare(rows, config), rows, choices, config, aids)
     given = rows, fitted.model.features(rows.frame, fitted.folds)
-    earlier, boosting = trained.load(first), Boosting(**trained.evaluation.boosting)
     return Predictor.fit(earlier.candidate, fitted.model, given, earlier, config, boosting)

@@ -8,6 +8,7 @@ import polars as pl
 from latentab.applying.loaded_version import LoadedVersion
 from latentab.base.errors import InputError, ignore
 from latentab.config import Learning
+from latentab.config.run import asks_the_same
 from latentab.data.split import TEST, sample_mask
 from latentab.data.target import Target
 from latentab.derived.derivation import Derivation
@@ -18,6 +19,7 @@ from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Promotion
 from latentab.inputs.collection import NO_INPUTS, PinnedInputs
 from latentab.inputs.pinning import pin
+from latentab.models.base import Boosting
 from latentab.models.metrics import Metric, choose_metric
 from latentab.pipeline.state.result import StepResult
 from latentab.pipeline.steps.challenger import fit_challenger, rows_after
@@ -65,6 +67,8 @@ def _promotion(
     theirs = old.model.target
     if not theirs or theirs.column != target.column or bool(theirs.classes) != bool(target.classes):
         return _promoted(f"Version {number} was made for another target.")
+    if not asks_the_same(config, current.manifest.settings):
+        return _promoted(f"Version {number} answers another question.")
     try:
         return _compare(table, splits, encoder, trained, config, current, old)
     except InputError as error:
@@ -96,7 +100,8 @@ def _compare(
         if later.sum() >= _MIN_ROWS:
             unseen = later
             with time_for("challenger", table, splits, config) as allowance:
-                challenger = fit_challenger(table, splits, encoder, trained, start, config)
+                first = challenger, Boosting(**trained.evaluation.boosting)
+                challenger = fit_challenger(table, splits, encoder, *first, start, config)
             is_cut = allowance.cut_short
     mask = sample_mask(unseen, _MAX_ROWS, config.seed)
     rows = splits.read(table, config, mask)

@@ -195,5 +195,15 @@ def _deciding(config: Learning) -> object:
     steps = [
         (step.title, step.model_dump(exclude=places | {"name": True})) for step in config.steps
     ]
-    keys = {"target", "id", "time", "label_delay", "ignore", "categorical", "history"}
+    keys = {
+        "target",
+        "id",
+        "time",
+        "label",
+        "horizon",
+        "label_delay",
+        "ignore",
+        "categorical",
+        "history",
+    }
     return steps, config.model_dump(include=keys)

@@ -4,17 +4,19 @@ whether the work has been done."""
 import hashlib
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from latentab import __version__, formats
 from latentab.base.errors import DamageError
 from latentab.config import Learning, Roles, RunConfig
+from latentab.data.clock import written
 from latentab.data.split import split_method
 from latentab.data.target import Target, says_which
 from latentab.feature_store.deleted import Deleted
@@ -24,9 +26,10 @@ from latentab.feature_store.state import State
 from latentab.inputs.collection import NO_INPUTS, PinnedInputs
 from latentab.inputs.pinning import pin
 from latentab.pipeline.forgetting.incoming import without_deleted
+from latentab.pipeline.question import asked_rows, stand_in_rows
 from latentab.pipeline.request import check_request, open_input, planned
-from latentab.pipeline.state.result import StepResult, Warnings
-from latentab.pipeline.state.scratch import discard
+from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
+from latentab.pipeline.state.scratch import discard, unique_name
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.stored.inherited import with_stored_rows
 from latentab.pipeline.stored.inputs import since, with_roles
@@ -83,6 +86,16 @@ class Snapshot(InputCopy):
         exists = not self.base_is_damaged and self.current in feature_set.numbers()
         return feature_set.find(self.current) if exists else None
 
+    def alone(self, mask: np.ndarray, work: Work) -> "Snapshot":
+        """Return some of the rows, with the same inputs, as if there were no current version."""
+        folder = work.new_folder("snapshot")
+        wanted = pl.Series(mask).to_frame(name := unique_name()).lazy()
+        rows = pl.concat([self.source.rows, wanted], how="horizontal").filter(name).drop(name)
+        rows.sink_parquet(folder / _INPUT, compression="lz4")
+        self.inputs.save(files_in_step(folder))
+        checkpoints = work.folder / "checkpoints"
+        return replace(self, work=work, folder=folder, current=None, checkpoints=checkpoints)
+
     def needs_challenger(self, config: Learning) -> bool:
         """Whether promotion needs a fit of its own. ``challenger.py`` says why it may."""
         wanted = config.refit and config.promotion.compare and split_method(config) == "time"
@@ -109,15 +122,18 @@ def take_snapshot(work: Work, config: RunConfig, retraining: bool = False) -> Sn
     State.of(feature_set)  # so that damage is found now, and not after training
     keeps_rows = retraining and current is not None and not config.groups.collapse
     damage = _damage_in(feature_set.version(current), fatal=keeps_rows) if current else []
-    if keeps_rows:
-        source = with_stored_rows(feature_set.find(current), open_input(config), config, arrival)
-    if deleted:
-        source = without_deleted(source or open_input(config), deleted)
-    source, target = check_request(config, work.home, source)
-    data = copy_input(source, config, arrival)
     base, warn = None if damage or not current else feature_set.version(current), Warnings(damage)
-    if base and target and not config.positive:
-        target = _with_earlier_positive(target, base, source)
+    if config.label:
+        source = stand_in_rows(config, base if keeps_rows else None)
+    else:
+        if keeps_rows:
+            source = with_stored_rows(
+                feature_set.find(current), open_input(config), config, arrival
+            )
+        if deleted:
+            source = without_deleted(source or open_input(config), deleted)
+        source, target = check_request(config, work.home, source)
+        data = copy_input(source, config, arrival)
     plan, scratch = planned(config, source, warn)[0], arrival / "pinning"
     wanted = with_roles(plan.sources, config)
     inputs = (
@@ -125,6 +141,11 @@ def take_snapshot(work: Work, config: RunConfig, retraining: bool = False) -> Sn
         if wanted
         else NO_INPUTS
     )
+    if config.label:
+        source, target = check_request(config, work.home, asked_rows(config, plan, inputs, source))
+        data = copy_input(source, config, arrival)
+    if base and target and not config.positive:
+        target = _with_earlier_positive(target, base, source)
     inputs.save(VersionFolder(arrival / "version"))
     warm, suite = open_sources(config, work.home), suite_digest(feature_set)
     fingerprint = _fingerprint(open_source(arrival / _INPUT), inputs, config, warm)
@@ -189,6 +210,8 @@ def copy_input(source: Source, config: RunConfig, folder: Path) -> DataRecord:
     )
     with blaming(source.label):
         source.rows.sink_parquet(folder / _INPUT, compression="lz4", row_group_size=125_000)
+    if config.label:
+        data = data.replace(last_date=written(source.read([str(config.time)]).to_series().max()))
     return data.replace(notes=list(source.notes)) if source.notes else data
 
 

@@ -25,7 +25,18 @@ log = logging.getLogger("latentab")
 
 MAX_POINTS = 200
 # These settings either make scores incomparable, or matter only when a version is published.
-_FIXED = ("name", "target", "task", "metric", "refit", "require_lift", "force", "dask")
+_FIXED = (
+    "name",
+    "target",
+    "label",
+    "horizon",
+    "task",
+    "metric",
+    "refit",
+    "require_lift",
+    "force",
+    "dask",
+)
 
 
 def plan_sweep(

@@ -11,13 +11,14 @@ import numpy as np
 
 from latentab.config import Learning, Roles
 from latentab.data.rows import Rows
+from latentab.derived.derivation import Derivation
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison, Contest, Trial
 from latentab.evaluation.cross_validation import wants_cross_validation
 from latentab.evaluation.history_lift import measure_history_lift
 from latentab.evaluation.predictor import Predictor
 from latentab.evaluation.usage import recommend_usage
-from latentab.evaluation.verdict import measure_lift
+from latentab.evaluation.verdict import HistoryLift, measure_lift
 from latentab.feature_store.files import share_folder
 from latentab.feature_store.manifest import Evaluation, Score
 from latentab.learned.model import FeatureModel, Features
@@ -59,7 +60,7 @@ def train(
     table: Table, splits: Splits, encoder: Pretrained, embedded: Embedded, config: Learning
 ) -> Trained:
     folder, inputs = table.work.new_folder("train"), (table, splits, encoder, embedded, config)
-    started, contest, trials = time.monotonic(), _contest(*inputs), None
+    started, contest, trials = time.monotonic(), contest_of(*inputs), None
     with time_for("candidates", table, splits, config):
         if spread := cluster.get():
             seconds = time_left() / len(contest.candidates)
@@ -69,7 +70,7 @@ def train(
     with time_for("extras", table, splits, config):
         with share(0.5 if (names := table.history_columns) else 1):
             usage = recommend_usage(contest, comparison)
-        history = measure_history_lift(contest, comparison, names) if names else None
+        history = _history_lift(table, contest, comparison) if names else None
     del contest
     log.info("Trained %d models in %.0f s", len(comparison.trials), time.monotonic() - started)
     for position, trial in enumerate(comparison.trials):
@@ -82,6 +83,7 @@ def train(
     with time_for("folds", table, splits, config):
         budgeted = for_one_fit(table, splits, config)
         lift = measure_lift(comparison, rows, budgeted, aids_for(table, config))
+    lift = replace(lift, notes=(*lift.notes, *question_notes(rows, config)))
     scores = {id(trial): _score(comparison, trial) for trial in comparison.trials}
     evaluation = Evaluation(
         metric=comparison.metric.name,
@@ -97,6 +99,27 @@ def train(
     if cut := [score.title for score in evaluation.scores if score.cut_short]:
         warn(f"the time budget cut these models short: {', '.join(cut)}.")
     return Trained(table.work, folder, warn, evaluation)
+
+
+def question_notes(rows: Rows, config: Roles) -> list[str]:
+    """Say so if a question has no answer for some rows although their windows have closed."""
+    if not config.label or rows.times is None:
+        return []
+    if not (share := 1 - rows.labelled[rows.times <= rows.times[rows.labelled].max()].mean()):
+        return []
+    return [
+        f"The score is for entities that had an event: for {share:.1%} of the rows, the label "
+        "found none to sum up."
+    ]
+
+
+def _history_lift(table: Table, contest: Contest, comparison: Comparison) -> HistoryLift:
+    derivation = Derivation.of(table.derivation or {})
+    last_time = derivation.asked and derivation.asked.name_of("last_time", has_window=True)
+    last_time = last_time if last_time in contest.test[0].frame.columns else None
+    features = (f for history in derivation.histories for f in history.features)
+    names = {feature.name for feature in features if not (last_time and feature.quick)}
+    return measure_history_lift(contest, comparison, names, last_time)
 
 
 def refit_champion(
@@ -132,7 +155,7 @@ def try_candidate(
 ) -> Path:
     """Fit one candidate on a Dask worker, and return the folder that holds the result."""
     with allowing(seconds):
-        trial = _contest(table, splits, encoder, embedded, config).trial(candidate)
+        trial = contest_of(table, splits, encoder, embedded, config).trial(candidate)
     trial.predictor.save((draft := folder / f"draft-{unique_name()}") / "predictor")
     np.savez(draft / "trial.npz", trial.validation_predictions, trial.test_predictions)
     (draft / "trial.json").write_text(
@@ -150,7 +173,7 @@ def _read_trial(draft: Path, model: FeatureModel) -> Trial:
     )
 
 
-def _contest(
+def contest_of(
     table: Table, splits: Splits, encoder: Pretrained, embedded: Embedded, config: Learning
 ) -> Contest:
     rows, features = _stored_sample(table, splits, encoder, embedded, config)

@@ -36,6 +36,11 @@ def with_stored_rows(base: Version, given: Source, config: RunConfig, scratch: P
     """Return a version's source rows as an update with ``given`` would leave them."""
     manifest, key, types = base.manifest, config.key_columns, scan(base.parts).collect_schema()
     schema = {name: types[name] for name in manifest.columns.source}
+    if manifest.settings.label:
+        raise InputError(
+            f"{manifest.name!r} answers a question, so a retrain needs its --label and --horizon "
+            "too. Use run to replace it with a table."
+        )
     if manifest.split.key != key:
         raise InputError(
             f"{manifest.name!r} is keyed by {manifest.split.key or 'content'}, so its "

@@ -64,6 +64,8 @@ def as_now(
         for step in (step for name, step in roles.source_steps if name == each.name):
             changes |= {key: getattr(step, key) for key in changes if each.setting(key) in given}
             changes["covers"] = step.covers
+            if roles.label and step is roles.asked_step and each.setting("table") in given:
+                changes["csv"] = step.csv  # that of the command, since this log is its data
         found.append(each.model_copy(update=changes | {"table": absolute(changes["table"])}))
     return with_roles(found, roles)
 

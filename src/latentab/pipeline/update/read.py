@@ -14,6 +14,7 @@ from latentab.feature_store.scanning import scan
 from latentab.inputs.collection import PinnedInputs
 from latentab.inputs.pinning import pin
 from latentab.pipeline.forgetting.incoming import without_deleted
+from latentab.pipeline.question import changed_rows, may_be_behind
 from latentab.pipeline.request import load_version, open_input
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.state.work import Work
@@ -60,15 +61,24 @@ def read(
 ) -> Arrival | Unchanged:
     """Return ``Unchanged`` if the version was made from the same files, read in the same way."""
     manifest = base.manifest
-    source, deleted = open_input(config, manifest.types), Deleted.of(work.feature_set)
+    deleted = Deleted.of(work.feature_set)
+    source = None if config.label else open_input(config, manifest.types)
     base.check()
+    if config.label:
+        overrides = {**overrides, f"derive.{config.asked_step.name}.table": config.data}
     loaded, folder, warn = load_version(base, config), work.new_folder("read"), Warnings()
     known, scratch = since(base, deleted, folder / "kept"), folder / "pinning"
     wanted = as_now(loaded.derivation.sources, known.inputs, config, overrides)
     inputs = pin(wanted, known, scratch, warn).with_gathered(known.inputs)
     has_new_inputs = inputs.differs_from(loaded.inputs)
     read_alike = config.csv == manifest.settings.csv and manifest.deleted == deleted.digest
-    is_resent = fingerprint_of(source.files) == manifest.data.fingerprint
+    if source is None:
+        is_resent = not may_be_behind(base)
+        if read_alike and is_resent and not has_new_inputs:
+            return Unchanged(manifest.n_rows)
+        source = changed_rows(base, loaded.derivation, known.inputs, inputs, config.data)
+    else:
+        is_resent = fingerprint_of(source.files) == manifest.data.fingerprint
     if read_alike and is_resent and not has_new_inputs:
         return Unchanged(without_deleted(source, deleted).n_rows)
     stored = scan(base.parts).collect_schema()
