@@ -8,12 +8,14 @@ import polars as pl
 import pytest
 
 from latentab import FeatureStore
+from latentab.applying.loaded_version import LoadedVersion
 from latentab.cli.main import main
 from latentab.data.split import split_rows
 from latentab.evaluation.cross_validation import fit_and_compare
 from latentab.explanation.reasons import Reasons
 from latentab.explanation.slices import _bands, measure_slices
 from latentab.explanation.sources import SourceColumn
+from latentab.feature_store.layout import find_version
 from latentab.models.metrics import METRICS
 from support import QUICK_FLAGS, config_of, rows_of
 
@@ -107,12 +109,13 @@ def test_reasons_and_bounds_match_the_truth(cli, trained, write, tmp_path):
 def test_similar_gives_the_nearest_other_rows(cli, trained):
     store = FeatureStore(trained)
     rows = store.read("known").collect()
-    vectors = rows.select("^emb_.*$").to_numpy()
+    model = LoadedVersion.of(find_version(trained, "known")[1]).model
+    vectors = model.features(rows).embedding  # as new rows, whose values are comparable
     distances = np.linalg.norm(vectors - vectors[17], axis=1)
     nearest = np.argsort(distances)[1:11]
     found = pl.DataFrame(cli("similar", "known", 17, home=trained)["rows"])
     assert found["id"].to_list() == rows["id"].gather(nearest).to_list()
-    assert found["distance"].to_numpy() == pytest.approx(distances[nearest], rel=1e-5)
+    assert found["distance"].to_numpy() == pytest.approx(distances[nearest], rel=1e-4)
     assert store.similar("known", 17.0, 3)["id"].equals(found["id"].head(3))
     assert len(store.similar("known", " 17", 10**6)) == 2999
     assert (

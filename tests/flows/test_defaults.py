@@ -12,7 +12,9 @@ from support import customers, learned, snapshots, table
 SHOP = ("--name", "shop", "--target", "y")
 
 
-def test_a_rare_class_a_copy_of_the_target_and_training_rows(cli, write, read, home, tmp_path):
+def test_a_rare_class_a_copy_of_the_target_and_training_rows(
+    cli, write, read, home, tmp_path, monkeypatch, capsys
+):
     labels = pl.when(pl.col("x") + pl.col("id") % 3 > 2.2).then(pl.lit("churned"))
     rows = table(600).with_columns(y=labels.otherwise(pl.lit("stayed")))
     rows = rows.with_columns(status=pl.col("y").replace({"churned": "X", "stayed": None}))
@@ -26,12 +28,13 @@ def test_a_rare_class_a_copy_of_the_target_and_training_rows(cli, write, read, h
     again = Embedder.from_store("shop", home=home).transform(rows)
     np.testing.assert_allclose(again, learned(stored), atol=1e-4)
     manifest = cli("show", "shop")["manifest"]
-    mlflow.set_tracking_uri(f"sqlite:///{home}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
     encoder = mlflow.pyfunc.load_model(manifest["mlflow"]["models"]["encoder"])
     np.testing.assert_allclose(encoder.predict(rows.to_pandas()), learned(stored), atol=1e-4)
 
     usage, script = manifest["evaluation"]["usage"], {}
     exec(usage_snippet(home / "store" / "shop" / "current", usage), script)
+    capsys.readouterr()
     assert script["score"] == pytest.approx(usage["test"])
     assert script["flagged"].tolist() == (script["p"] >= usage["threshold"]).tolist()
 

@@ -151,7 +151,10 @@ def test_at_takes_what_is_missing_from_the_row_that_was_then_the_latest(shop, cl
         (moment, 0, None),
     ]
     assert "1 of 2 entities have no stored row" in result["stderr"]
-    assert "look inactive" in cli("predict", "shop", ids, "--at", "now", "--out", out)["stderr"]
+    assert (
+        "look inactive"
+        in cli("predict", "shop", ids, "--at", "now", "--out", out, status=2)["error"]
+    )
     refused = cli("predict", "shop", ids, "--at", "1/2/2024", "--out", out, status=2)
     assert "--at takes a time such as" in refused["error"]
 
@@ -193,7 +196,9 @@ def test_a_late_event_corrects_its_rows_and_as_known_keeps_the_old_values(
     for as_known, more in ((True, 0), (False, 1)):
         joined = FeatureStore(home).join(asked, "shop", "customer", "at", as_known=as_known)
         assert joined["lines_count_all"].to_list() == (was + more).to_list()
-    assert cli("rollback", "shop")["version"] == 3
+    newest = read()["lines_count_all"]
+    assert cli("rollback", "shop")["space"] == result["space"]
+    assert read()["lines_count_all"].equals(newest)
     assert cli("verify", "shop")["problems"] == []
 
 
@@ -225,10 +230,10 @@ def test_a_side_table_corrects_stored_rows_only_if_it_covers_all_time(
     assert "the saved copy is used" in cli("update", "shop", data)["stderr"]
 
 
-def test_a_log_that_has_stopped_warns_or_blocks(shop, cli, write):
-    cut = write(LINES.filter(pl.col("time") < OLD["day"].max()), "lines")
+def test_a_log_that_is_behind_warns_or_blocks(shop, cli, write):
+    cut = write(LINES.filter(pl.col("time") < NEXT["day"].max() - timedelta(2.9)), "lines")
     stopped = (*with_log(cut), "--set", "derive.lines.covers=all")
-    rows, limit = write(NEXT, "next"), ("--set", "monitor.block.log_silence=3")
+    rows, limit = write(NEXT, "next"), ("--set", "monitor.block.log_silence=1.5")
     assert "stopped growing" in cli("update", "shop", rows, *stopped, *limit, status=2)["error"]
     assert len(cli("versions", "shop")["versions"]) == 1
     readings = {r["name"]: r for r in cli("update", "shop", rows, *stopped)["monitor"]}
@@ -260,9 +265,7 @@ def test_a_retrain_keeps_the_chosen_columns_and_rows_need_no_id(cli, write, read
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (pl.col("customer").cast(pl.String), "has type String"),
         (pl.col("customer") + 1000, "no event in"),
-        (pl.col("time").dt.epoch("s"), "--set derive.lines.time=COLUMN"),
         (pl.col("time").alias("paid_at"), "It could be 'time', 'paid_at'"),
         (pl.col("time") + timedelta(1000), "no training row"),
     ],

@@ -227,7 +227,7 @@ def test_an_mlflow_model_has_no_rows_and_follows_the_store(
     shop, cli, write, home, tmp_path, monkeypatch
 ):
     assert not list(home.glob("mlartifacts/**/*.parquet"))
-    model, rows, out = served(home, monkeypatch), rows_on(107).drop("y"), tmp_path / "out.parquet"
+    model, rows, out = served(home, monkeypatch), rows_on(102).drop("y"), tmp_path / "out.parquet"
 
     def agrees(model):
         cli("predict", "shop", write(rows, "rows"), "--out", out)

@@ -28,15 +28,17 @@ def auroc_of_each_kind(rows):
 def test_stored_training_rows_know_nothing_of_labels_that_the_encoder_has_learned_by_heart(
     cli, read, write, job_file, tmp_path, refit
 ):
-    path = write(memorable_noise())
+    write(rows := memorable_noise())
     overfit = {"pretrain__epochs": 40, "pretrain__patience": None, "boosting__patience": 1000}
     cli("run", job_file(refit=refit, **overfit))
     stored = read().drop_nulls("_fold")
     assert len(stored) == (900 if refit else 585)
     assert max(auroc_of_each_kind(stored)) < 0.62
-    # The same check does see a leak: embed gives these rows values that have seen their labels.
-    cli("embed", "shop", path, "--out", tmp_path / "out.parquet")
-    exposed = pl.read_parquet(tmp_path / "out.parquet").join(stored["id", "_fold"], on="id")
+    # The same check does see a leak: with a tiny change, the rows count as new, and get values from
+    # models that have seen their labels.
+    twins = rows.join(stored["id", "_fold"], on="id", how="semi").with_columns(pl.col("x0") + 1e-4)
+    cli("embed", "shop", write(twins, "twins"), "--out", tmp_path / "out.parquet")
+    exposed = pl.read_parquet(tmp_path / "out.parquet")
     assert min(auroc_of_each_kind(exposed)) > 0.8
 
 

@@ -64,7 +64,8 @@ def test_deleted_entities_stay_out_of_every_later_version(shop, cli, read, write
     assert (len(read()), has_them()) == (422, False)
     cli("retrain", write(table()), *ROLES)
     assert (len(read()), has_them()) == (422, False)
-    assert "2 rows of deleted entities" in cli("promote", "shop@1")["stderr"]
+    cli("promote", "shop@1", "--no-catch-up")
+    assert (len(read()), has_them()) == (398, False)
     cli("update", "shop", write(table(1, seed=4)))
     assert (len(read()), has_them()) == (399, False)
     cli("delete", "shop", keys, "--undo")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
 from latentab.base.errors import InputError, Warn
 from latentab.data.spelling import matching_names
@@ -65,13 +66,13 @@ class Applier:
             self.training_hashes,
         )
         folds, is_seen = np.full(len(table), NO_FOLD), np.zeros(len(table), bool)
-        if len(known) or len(self.training_folds.hashes):
+        if len(known) or self.training_folds:
             is_seen = known.searchsorted(hashes := rows.hashes(), "right") > known.searchsorted(
                 hashes
             )
-            key = self.training_folds.key
-            keys = as_frame(table, names, key) if key and {*key} <= {*names} else None
-            folds = self.training_folds.find(hashes, keys)
+            present = [name for name in self.training_folds.columns if name in names]
+            beside = as_frame(table, names, present) if present else pl.DataFrame()
+            folds = self.training_folds.find(hashes, beside)
         made = self.outputs(rows.typed, folds) | (self.reasons(rows.typed) if self.reasons else {})
         n_exposed = (is_seen & (folds == NO_FOLD)).sum()
         return Applied(made, rows.doubts(), int(is_seen.sum()), int(n_exposed))
@@ -84,7 +85,7 @@ class Applier:
             *self.needs,
             *self.derivation.optional,
             *inputs.row_columns,
-            *self.training_folds.key,
+            *self.training_folds.columns,
         }
         renamed = matching_names(names, wanted)
         names = [renamed.get(name, name) for name in names]

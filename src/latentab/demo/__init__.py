@@ -13,6 +13,9 @@ DEMOS: dict[str, dict[str, Any]] = {
         "time": "time",
         "label": "count(*) = 0",
         "horizon": "28d",
+        # Smaller than the defaults, so that a first run takes about a minute.
+        "history": {"max_columns": 30},
+        "pretrain": {"epochs": 4},
     },
     "departures": {
         "data": str(Path(__file__).with_name("departures.parquet")),
@@ -21,7 +24,6 @@ DEMOS: dict[str, dict[str, Any]] = {
         # Whether a flight is 15 minutes late is known 15 minutes after its scheduled time.
         "label_delay": "75min",
         "ignore": ["tailnum", "asked_at"],
-        # Smaller than the defaults, so that a first run takes about a minute.
         "history": {"max_columns": 20},
         "pretrain": {"epochs": 8},
         "derive": [

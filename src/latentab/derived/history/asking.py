@@ -42,7 +42,7 @@ class Asking:
         dates = dates.filter(pl.col("end") >= since)
         starts, stops = self._active_between(dates["at"].to_numpy())
         found, n_rows = [], 0
-        for events in self.history.parts(where=starts.min(initial=np.inf) - DAY <= AT):
+        for events in self.history.parts(where=AT.ge(starts.min(initial=np.inf) - DAY)):
             events = events.select("key", "at", "^asked_.*$").sort(pl.all())
             spans = self._spans(events, starts, stops)
             if (n_rows := n_rows + int((spans["stop"] - spans["start"]).sum())) > MAX_ROWS:
@@ -52,8 +52,8 @@ class Asking:
             times, start, stop = (v.to_numpy() for v in (events["at"], rows["start"], rows["stop"]))
             start = windows.search(times, start, stop, rows["at"].to_numpy(), False)
             stop = windows.search(times, start, stop, rows["end"].to_numpy(), False)
-            is_due = (rows["end"] <= (last or 0)).to_numpy()
-            answers = own.answers(events, start, np.where(is_due, stop, start))
+            is_due = rows["end"] <= (last or 0)
+            answers = own.answers(events, start, np.where(is_due.to_numpy(), stop, start))
             found.append(rows.select("key", "time", answer=pl.when(is_due).then(answers)))
         rows = pl.concat(found, how="vertical_relaxed")
         rows = rows.select(id=self._ids(rows["key"]), time="time", answer="answer").sort(
@@ -81,7 +81,7 @@ class Asking:
         if day and extent.dates == "all" and (every % day or in_ticks(self.question.horizon) % day):
             raise InputError("its events have only dates, so horizon and every must be whole days.")
         # A log is seldom busy all the time, so it has come a little past its last event.
-        end = extent.last + own.lag + min(2 * extent.pause, max(day or 0, every / 10), every)
+        end = extent.last + own.lag + min(2 * extent.pause, day or every / 10, every)
         origin = 0 if own.numeric_time else _FIRST_MONDAY
         margin = 1 if own.numeric_time else 1 + DAY // every  # for the zone's offset
         first, last = ((tick - origin) // every for tick in (extent.first, end))

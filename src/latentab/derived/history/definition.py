@@ -40,6 +40,8 @@ class Feature(Section):
     """Whether the link is followed from each event in the window, and not only from the last."""
     quick: bool = False
     """Whether it is one of the counts, sums, means and recencies that an analyst tries first."""
+    essential: bool = False
+    """Whether a question's report needs it, so that it is always kept."""
 
 
 class Definition(Section):

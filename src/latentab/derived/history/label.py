@@ -68,9 +68,7 @@ class Label:
         events = pl.DataFrame([header[name].alias(name) for name in self.columns])
         with _explaining(self.text, header), _engine(events) as engine:
             # As it was typed, so that DuckDB's positions are the user's.
-            if not engine.execute(
-                f"{_SELECT}{self.text.rstrip('; ')}\nFROM events"
-            ).to_arrow_table():
+            if not engine.sql(f"{_SELECT}{self.text.rstrip('; ')}\nFROM events").to_arrow_table():
                 raise InputError(
                     "it must sum up all of an entity's events in one value, with a function such "
                     "as count(), sum() or max()."
@@ -102,7 +100,7 @@ class Label:
 
     def _run(self, engine: "DuckDBPyConnection", grouped: bool) -> pl.DataFrame:
         rest = f", {_RANGE} AS range FROM events GROUP BY {_RANGE}" if grouped else " FROM events"
-        return pl.DataFrame(engine.execute(self.sql + rest).to_arrow_table())
+        return pl.DataFrame(engine.sql(self.sql + rest).to_arrow_table())
 
 
 def _usable(answers: pl.Series) -> pl.Series:

@@ -66,10 +66,16 @@ def propose(history: History, placed: pl.DataFrame) -> list[Feature]:
             taken.add(name.casefold())
             feature = Feature(name=name, function=called, **fields)
             is_quick = called in _QUICK and feature.window in quick and feature.n == 1
-            features.append(feature.model_copy(update={"quick": is_quick and not feature.link}))
+            is_quick &= not feature.link
+            is_essential = is_quick and bool(definition.question) and not feature.column
+            features.append(
+                feature.model_copy(update={"quick": is_quick, "essential": is_essential})
+            )
     if question := definition.question:
         name, ahead = f"{definition.prefix}_same_as_last_time", in_ticks(question.horizon)
-        features.insert(0, Feature(name=name, function="last_time", window=ahead, quick=True))
+        features.insert(
+            0, Feature(name=name, function="last_time", window=ahead, quick=True, essential=True)
+        )
     if not features:
         kinds = ", ".join(f"{name!r} is a {role}" for name, role in definition.inputs.items())
         raise InputError(
@@ -197,7 +203,8 @@ def _linked(
                 ("share", f"{name}_{_word(level)}_share", {"column": name, "level": level})
                 for level in counts["level"]
             ]
-    for window in (_quick_window(definition, windows), None):
+    quick = windows.index(_quick_window(definition, windows))
+    for window in (*windows[max(quick - 1, 0) : quick + 1], None):
         way = {"link": link, "window": window}
         yield "linked", "count", f"last_{link}_count", way
         for called, text, fields in measures[:_MAX_LINKED_MEASURES]:

@@ -138,7 +138,7 @@ def _applied(
     # Where the store holds one row a group, every member gets its group's values.
     names = [
         *names,
-        *(n for n in applier.training_folds.key if n in source.schema and n not in names),
+        *(n for n in applier.training_folds.columns if n in source.schema and n not in names),
     ]
     groups = derived.one_per_member(names).read() if derived.derivation.group else None
 

@@ -13,6 +13,7 @@ from latentab.config import Learning, Roles, RunConfig
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.rows import Rows
 from latentab.data.split import TRAIN, sample_mask, split_method, split_rows
+from latentab.data.target import Target
 from latentab.derived.history.resolving import open_log
 from latentab.derived.rows import DerivedRows
 from latentab.inspection.entities import LABEL_DELAY, find_repeated_entity, lacks_label_delay
@@ -29,7 +30,6 @@ from latentab.preprocessing.repeats import mark_copies
 from latentab.preprocessing.target_copies import target_copies
 from latentab.preprocessing.treatment import Treatment, numbers_of, treatments
 from latentab.readers.source import Source, blaming
-from latentab.data.target import Target
 
 log = logging.getLogger("latentab")
 

@@ -20,8 +20,8 @@ from latentab.derived.history.definition import Definition, Feature
 from latentab.derived.history.fitted import History, with_own_past
 from latentab.derived.history.proposing import propose
 from latentab.derived.rows import DerivedRows
+from latentab.evaluation.column_choice import choose_columns
 from latentab.feature_store.layout import Version
-from latentab.learned.column_choice import choose_columns
 from latentab.pipeline.request import history_definitions
 from latentab.preprocessing.columns import feature_names
 from latentab.preprocessing.target_copies import target_copies
@@ -164,11 +164,16 @@ def _choose(
             frame = frame.hstack(
                 history.columns(history.definition.place(table).filter(mask), own, spread)
             )
-        rows, names = replace(roles.where(mask), frame=frame), [f.name for f in optional]
-        wanted = choose_columns(rows, codes[mask] == TRAIN, names, limit, config)
+        rows = replace(roles.where(mask), frame=frame)
+        wanted = choose_columns(rows, codes[mask] == TRAIN, optional, limit, config)
         log.info("Chose %d of %s history columns", len(wanted), f"{len(optional):,}")
     else:
-        basic = (f for function in _BASIC for f in optional if f.function == function and f.n == 1)
+        basic = (
+            f
+            for function in _BASIC
+            for f in optional
+            if f.function == function and f.n == 1 and not f.link
+        )
         wanted = [feature.name for feature in basic][:limit]
     dropped = {feature.name for feature in optional} - set(wanted)
     return [[feature for feature in own if feature.name not in dropped] for own in offers]

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from latentab.data.identity import batch_hashes
-from latentab.data.kinds import as_clock
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan
+from latentab.learned.folds import NO_FOLD
+from latentab.learned.training_folds import FoldsInTime
 from latentab.pipeline.stored.changes import stored_among
 from latentab.readers.source import Source
 
@@ -48,18 +49,9 @@ def folds_of_added(
 
 
 def _folds_at_their_times(base: Version, given: Source, added: np.ndarray) -> pl.Series:
-    """A row that arrives late must not be embedded by a member that knows labels from after it."""
-    none, time = (
-        pl.Series("_fold", dtype=pl.Int8).clear(int(added.sum())),
-        base.manifest.settings.time,
-    )
-    if not (time and time in given.schema and base.manifest.encoder.cross_fitted):
-        return none
-    stored = pick(scan(base.parts).drop_nulls("_fold"), [time, "_fold"], "").collect()
-    stored = pl.DataFrame({"at": as_clock(stored[time]), "fold": stored["_fold"]})
-    folds = stored.group_by("at").agg(pl.min("fold"), n=pl.n_unique("fold")).sort("at")
-    if folds.is_empty() or (folds["n"] > 1).all():  # the folds are not in time order
-        return none
-    times = as_clock(given.take(added, [time]).to_series())
-    places = (folds["at"].search_sorted(times, "right").cast(pl.Int64) - 1).clip(0)
-    return folds["fold"].gather(places).zip_with(times <= folds["at"][-1], none).alias("_fold")
+    time, folds = base.manifest.settings.time, np.full(int(added.sum()), NO_FOLD)
+    if time and time in given.schema and base.manifest.encoder.cross_fitted:
+        times, stored = pick(scan(base.parts).drop_nulls("_fold"), [time, "_fold"], "").collect()
+        if in_time := FoldsInTime.of(times, stored.to_numpy()):
+            folds = in_time.find(given.take(added, [time]).to_series())
+    return pl.Series("_fold", folds, pl.Int8).replace(NO_FOLD, None)
