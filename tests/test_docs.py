@@ -33,7 +33,7 @@ from support import QUICK_FLAGS, ROOT, customers, table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\s+)?^ *```(\w*)\n((?s:.*?))^ *```$", re.M)
-TRAINING = ("demo", "run", "retrain", "sweep")
+TRAINING = ("demo", "run", "retrain", "sweep", "backtest")
 
 
 def test_every_setting_is_documented():
@@ -114,7 +114,10 @@ def quickly(words):
 
 def check_config(code):
     """A block may leave out the data and the target."""
-    config = load_config({"data": "shop.parquet", "target": "y"} | yaml.safe_load(code))
+    given = yaml.safe_load(code)
+    config = load_config(
+        {"data": "shop.parquet", "target": None if "label" in given else "y"} | given
+    )
     declared_steps(config)
     parse(encoder_class(config.encoder).Settings, config.pretrain, "pretrain")
 

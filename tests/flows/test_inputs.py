@@ -138,7 +138,7 @@ def test_rows_and_events_keep_the_side_values_that_they_were_stored_with(
         encoder.predict(sent.to_pandas()),
         Embedder.from_store("shop", home=home).transform(sent),
     ):
-        assert np.asarray(made) == pytest.approx(learned(stored), abs=1e-5)
+        assert np.asarray(made) == pytest.approx(learned(stored), abs=1e-5, nan_ok=True)
 
     cli("retrain", job), check()
     cli("rollback", "shop", "--encoder"), check()

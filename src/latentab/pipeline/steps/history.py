@@ -60,7 +60,7 @@ def with_history(
     definitions, inputs = [history.definition for history in histories], rows.inputs
     if (chosen := _inherited(definitions, earlier, config)) is None:
         codes, roles = fitting_split(rows, target, config)
-        offers = [candidates(history, table, codes, config) for history in histories]
+        offers = [candidates(history, table, codes, config, warn) for history in histories]
         copies = _target_copies(table, codes, roles, config)
         offers = [
             [f for f in own if not (history.definition.is_own_past and f.column in copies)]
@@ -118,16 +118,23 @@ def fitting_split(
         return split_rows(rows, config), rows
 
 
-def candidates(history: History, table: Source, codes: np.ndarray, config: Roles) -> list[Feature]:
-    """Return the columns that a step could make, as its training and validation rows suggest."""
+def candidates(
+    history: History, table: Source, codes: np.ndarray, config: Roles, warn: Warn = ignore
+) -> list[Feature]:
+    """Return the columns that a step could make, as its training and validation rows suggest.
+
+    A question's rows go back as far as its own log, so another log may well begin after them.
+    """
     definition = history.definition
     sample = sample_mask(codes <= VALIDATION, _MAX_ROWS, config.seed)
     if not (features := propose(history, history.definition.place(table).filter(sample))):
-        raise InputError(
+        problem = (
             f"{definition.label}: no training row of {table.label} has an earlier event of its key "
-            f"in {definition.settings.table or 'the table itself'}. Check the key, the lag and "
-            "both time columns."
+            f"in {definition.settings.table or 'the table itself'}"
         )
+        if not config.label or definition.question:
+            raise InputError(f"{problem}. Check the key, the lag and both time columns.")
+        warn(f"{problem}, so it gives no columns yet.")
     taken = {name.casefold() for name in (*table.schema, *BOOKKEEPING)}
     if clash := [feature.name for feature in features if feature.name.casefold() in taken]:
         raise InputError(
