@@ -17,7 +17,7 @@ from latentab.pipeline.steps.snapshot import take_snapshot
 LABELS = ("count(*) = 0", "sum(amount)", "avg(amount)", "max(amount) >= 2")
 N_ENTITIES, N_WEEKS, DAY = 100, 10, 86_400_000_000
 # Training is shortened. The columns, the splits, the choice of model and the interval are not.
-SETTINGS = {"pretrain.width": 32, "pretrain.epochs": 2, "cross_fit.folds": 2, "models": "lightgbm"}
+SETTINGS = {"pretrain.width": 64, "pretrain.epochs": 2, "cross_fit.folds": 2, "models": "lightgbm"}
 
 
 def noise_log(seed: int) -> pl.DataFrame:

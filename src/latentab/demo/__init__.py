@@ -13,8 +13,7 @@ DEMOS: dict[str, dict[str, Any]] = {
         "time": "time",
         "label": "count(*) = 0",
         "horizon": "28d",
-        # Smaller than the defaults, so that a first run takes about a minute.
-        "history": {"max_columns": 30},
+        # Less than the defaults, so that a first run takes about a minute.
         "pretrain": {"epochs": 4},
     },
     "departures": {

@@ -97,10 +97,12 @@ class TrainingFolds:
         columns, key = model.preprocessor.columns, roles.stored_key or [*filter(None, [roles.time])]
         hashes = np.concatenate(list(map(columns.hashes, table.batches(columns.names))))
         is_in_time = len(model.network.serving) == 1 and roles.time not in columns.names
-        found = cls.of(hashes, folds, is_in_time, table.read(key) if key else pl.DataFrame())
+        return cls.of(hashes, folds, is_in_time, table.read(key) if key else pl.DataFrame())
+
+    def with_times(self, table: Source, folds: np.ndarray, roles: Roles) -> Self:
         if roles.time is None:
-            return found
-        return replace(found, in_time=FoldsInTime.of(table.read([roles.time]).to_series(), folds))
+            return self
+        return replace(self, in_time=FoldsInTime.of(table.read([roles.time]).to_series(), folds))
 
     def find(self, hashes: np.ndarray, known: pl.DataFrame) -> np.ndarray:
         """Return each row's fold, or ``NO_FOLD``. ``known`` has any of the ``columns``."""

@@ -160,10 +160,10 @@ def conclude_backtest(
     metric = choose_metric(config.metric, snapshot.target)
     owners = np.repeat(np.arange(len(frames)), list(map(len, frames)))
     over = Periods(rows, owners, metric, config.evaluation.resamples, config.seed)
-    gain, has_skill = over.gain(ours, baseline), over.gain(ours, constant).direction > 0
+    gain, skill = over.gain(ours, baseline), over.gain(ours, constant)
     has_last_time = config.label or not np.allclose(baseline, constant)
     other = LAST_TIME if has_last_time else "a constant"
-    verdict, sentence = against_baseline(gain, has_skill, metric, other)
+    verdict, sentence = against_baseline(gain, skill.direction > 0, metric, other)
     notes = ["One period cannot show how much periods differ."] * (len(scored) == 1)
     found = {
         each.period: {
@@ -187,6 +187,7 @@ def conclude_backtest(
         "score": _interval(over.score(ours)),
         "baseline": {"name": other.strip('"'), "value": gain.baseline},
         "gain": _interval(gain),
+        "gain_over_constant": _interval(skill),
         "verdict": verdict,
         "sentence": " ".join([sentence, *notes, *question_notes(_roles(snapshot, config), config)]),
         "warnings": list(dict.fromkeys(t for each in (snapshot, *scored) for t in each.warnings)),

@@ -124,7 +124,8 @@ def _save(
     files, seen = files_in_step(folder), train.frame.filter(train.labelled)
     model.apart_from(table.source.schema).save(files.encoder)
     np.save(files.training_hashes, np.unique(model.preprocessor.columns.hashes(seen)))
-    TrainingFolds.of_table(model, table.source, folds, config).save(files.encoder)
+    known = TrainingFolds.of_table(model, table.source, folds, config)
+    known.with_times(table.source, folds, config).save(files.encoder)
     np.save(folder / _FOLDS, folds.astype(np.int8))
 
 
