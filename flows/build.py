@@ -87,6 +87,7 @@ def _build(config: RunConfig, home: str | None, retraining: bool) -> Any:
         allowing(config.total_time_budget),
         publishing_work(folder, str(config.name), resumable=True) as work,
     ):
+        config = steps.with_stored_step_name(config, work.feature_set) if retraining else config
         snapshot = steps.take_snapshot(work, config, retraining)
         steps.check_tracking(folder, work.name)
         unchanged = steps.find_unchanged(snapshot, config)

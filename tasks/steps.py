@@ -1,5 +1,6 @@
 """The steps of a run, a sweep and a backtest as Prefect tasks."""
 
+from latentab.pipeline.question import with_stored_step_name as with_stored_step_name
 from latentab.pipeline.steps.announce import announce as _announce
 from latentab.pipeline.steps.backtest import check_backtest as _check_backtest
 from latentab.pipeline.steps.backtest import conclude_backtest as _conclude_backtest

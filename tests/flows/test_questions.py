@@ -111,16 +111,17 @@ def test_a_question_over_its_life(cli, write, read, home, tmp_path, monkeypatch)
 
     leaver = newest["customer"][0]
     cli("delete", "shop", write(newest[:1, :1], "leaver"))
-    write(log := pl.concat([until(14.5), late]), "orders")
-    result = cli("retrain", path, *CHURN, *COMPARED)
+    log = pl.concat([until(14.5), late])
+    april = write(log.filter(pl.col("time") > MONDAY + 12 * WEEK), "april")
+    result = cli("retrain", april, *CHURN, *COMPARED)
     assert "compared_with" in result["promotion"]
     check(read(), log.filter(pl.col("customer") != leaver))
     assert read().columns == stored.columns
 
     # The rollback finds newer events in the log, which the next refresh turns into rows.
-    write(log := pl.concat([until(15.5), late]), "orders")
+    write(log := pl.concat([until(15.5), late]), "april")
     cli("rollback", "shop")
-    cli("update", "shop", path)
+    cli("update", "shop", april)
     check(read(), log.filter(pl.col("customer") != leaver))
     assert "needs its --label" in cli("retrain", path, *ASKED[:6], status=2)["error"]
     assert cli("verify", "shop")["problems"] == []

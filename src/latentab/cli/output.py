@@ -173,7 +173,7 @@ def _show_version(console: Console, result: Document) -> None:
         if not question:
             console.print(numbers.parts_of_lift(*parts))
         console.print(result["sentence"], style="bold")
-    if question and result["current"]:
+    if question and result["current"] and question["last_date"] is not None:
         console.print(f"\nNext:     {next_command(result)}")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from latentab.base.errors import InputError
-from latentab.config import Roles
+from latentab.config import Roles, RunConfig
 from latentab.config.durations import span_in_words
 from latentab.config.question import LABEL
 from latentab.data.clock import are_times, as_times
@@ -19,9 +19,10 @@ from latentab.derived.derivation import Derivation
 from latentab.derived.history.asking import Asking
 from latentab.derived.history.fitted import History
 from latentab.derived.history.resolving import open_log
-from latentab.feature_store.layout import Version
+from latentab.feature_store.layout import FeatureSet, Version
 from latentab.inputs.collection import PinnedInputs
 from latentab.inputs.description import in_ticks, shown
+from latentab.places.paths import table_name
 from latentab.readers.source import Source, blaming, open_source
 
 log = logging.getLogger("latentab")
@@ -56,6 +57,16 @@ def stand_in_rows(config: Roles, base: Version | None = None) -> Source:
             rows = pl.DataFrame([ids, times.gather(np.arange(len(ids)) % len(times))])
     found = Source.of(rows.with_columns(pl.lit(None).alias(LABEL)), events.label)
     return replace(found, files=events.files)
+
+
+def with_stored_step_name(config: RunConfig, feature_set: FeatureSet) -> RunConfig:
+    """In a retrain, the columns keep their names, whatever the newest delivery's file is called."""
+    if not config.label or (own := config.asked_step).name != table_name(config.data):
+        return config
+    if not feature_set.current() or not (stored := feature_set.find(None).manifest.settings).label:
+        return config
+    renamed = own.model_copy(update={"name": stored.asked_step.name})
+    return config.model_copy(update={"derive": [renamed if s is own else s for s in config.derive]})
 
 
 def asked_rows(config: Roles, plan: Derivation, inputs: PinnedInputs, like: Source) -> Source:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from latentab.config import Roles
+from latentab.config import RunConfig
 from latentab.config.derive import SOURCE_SETTINGS
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
@@ -17,6 +17,7 @@ from latentab.feature_store.publishing import ConflictError
 from latentab.feature_store.state import State
 from latentab.pipeline.forgetting.scrubbing import Scrubber
 from latentab.pipeline.forgetting.traces import Traces
+from latentab.pipeline.question import with_stored_step_name
 from latentab.pipeline.request import config_for
 from latentab.pipeline.state.pending import Pending, changing_pending
 from latentab.pipeline.state.work import Work, publishing_work
@@ -83,8 +84,9 @@ def update(
     }
 
 
-def refresh_overrides(feature_set: FeatureSet, config: Roles) -> dict[str, Any]:
+def refresh_overrides(feature_set: FeatureSet, config: RunConfig) -> dict[str, Any]:
     """Return the settings that a refresh takes from its config, and not from the version."""
+    config = with_stored_step_name(config, feature_set)
     known = {name for name, _ in feature_set.find(None).manifest.settings.source_steps}
     tables = {
         f"derive.{name}.{key}": value
