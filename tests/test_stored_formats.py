@@ -192,3 +192,17 @@ def test_a_bucket_opens_in_another_place_and_carries_on(bucket, cli, write, tmp_
     assert_frame_equal(made, expected, abs_tol=1e-4)
     assert cli("update", "shop", write(pl.concat([table(150), table(2, 2)])))["added"] == 2
     assert len(read_plainly(None, "shop")) == len(open_source(f"{bucket}/shop/delta").read()) == 156
+
+
+def test_a_stored_question_gives_the_numbers_that_it_gave_and_takes_later_events(
+    cli, home, tmp_path, read
+):
+    """It has linked columns, and 60 drivers on each of 21 dates."""
+    open_store("question-4", tmp_path, home)
+    fixture, out = FIXTURE.with_name("question-4"), tmp_path / "out.parquet"
+    cli("predict", "shop", "--at", "2024-07-27", "--out", out)
+    expected = pl.read_parquet(fixture / "predict.parquet")
+    assert_frame_equal(pl.read_parquet(out), expected, abs_tol=1e-4)
+    result = cli("update", "shop", fixture / "later.parquet")
+    assert (result["added"], result["performance"]["rows"]) == (120, 120)
+    assert read()["label"].null_count() == 60

@@ -87,7 +87,8 @@ def split(table: Table, config: Learning) -> Splits:
         repeats = repeats_in(source, rows, config)
         rows = replace(rows, copies=repeats.copies)
         codes = split_rows(rows, config, earlier)
-    for message in filter(None, [repeats.warning(), *split_warnings(rows, codes, earlier, config)]):
+    of_copies = None if config.label else repeats.warning()  # a question's rows are not the user's
+    for message in filter(None, [of_copies, *split_warnings(rows, codes, earlier, config)]):
         warn(message)
     folder = work.new_folder("split")
     if repeats.copies is not None:

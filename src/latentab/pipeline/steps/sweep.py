@@ -30,6 +30,8 @@ _FIXED = (
     "target",
     "label",
     "horizon",
+    "every",
+    "active",
     "task",
     "metric",
     "refit",
