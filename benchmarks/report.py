@@ -213,6 +213,8 @@ def main() -> None:
         "reuse": reuse(),
         "noise": noise(),
         "history": report_history.accuracy(),
+        "rel-f1": report_history.rel_f1(),
+        "noise-questions": report_history.noise_questions(),
         "history-peers": report_history.beside_peers(),
     }
     fill("benchmarks.md", blocks)

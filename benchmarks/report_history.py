@@ -6,6 +6,18 @@ from history_tables import LARGER
 from pages import markdown
 
 PEERS = {"featuretools": "featuretools", "getml": "getML"}
+# Others' figures for dnf, top3 and position.
+REL_F1 = {
+    "frozen": {
+        "RelBench's graph network": ("0.726", "0.755", "4.022"),
+        "RelGNN": ("0.753", "0.857", "3.798"),
+        "RDBLearn, rerun by a third party": ("0.715", "0.780", "3.889"),
+    },
+    "rolling": {
+        "the mean of the last five events": ("0.808", "0.925", "2.921"),
+        "KumoRFM-2": ("0.846", "0.922", "2.854"),
+    },
+}
 
 
 def reported() -> dict[str, Record]:
@@ -48,3 +60,25 @@ def beside_peers() -> str:
         )
     header = ["", "their error", "our error", "their columns", "our columns", "we are faster by"]
     return markdown(header, rows)
+
+
+def rel_f1() -> str:
+    runs = [run for run in read_results(RESULTS / "relbench_f1.jsonl") if not run["case"]["set"]]
+    runs, rows = [run for run in runs if not run["case"]["development"]], []
+    for protocol, published in REL_F1.items():
+        rows += [[f"{protocol}: {name}", *figures] for name, figures in published.items()]
+        own = (
+            [run["scores"][protocol] for run in runs if run["case"]["table"] == task]
+            for task in ("dnf", "top3", "position")
+        )
+        rows.append([f"{protocol}: **latentab**", *(f"{np.mean(each):.3f}" for each in own)])
+    return markdown(["", "dnf (AUROC)", "top3 (AUROC)", "position (MAE)"], rows)
+
+
+def noise_questions() -> str:
+    runs = read_results(RESULTS / "noise_questions.jsonl")
+    verdicts, rows = ("helps", "no clear difference", "hurts"), []
+    for label in dict.fromkeys(run["case"]["label"] for run in runs):
+        own = [run["verdict"] for run in runs if run["case"]["label"] == label]
+        rows.append([f"`{label}`", *map(own.count, verdicts)])
+    return markdown(["label", *verdicts], sorted(rows))

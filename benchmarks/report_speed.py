@@ -169,6 +169,17 @@ def history(results: list[dict[str, Any]]) -> dict[str, str]:
     return {"history": markdown(header, rows)}
 
 
+def labels(found: dict[str, Any]) -> dict[str, str]:
+    seconds = found["seconds"]
+    verdicts = [
+        judged("no longer than history", seconds["labels"] <= seconds["history"]),
+        judged("3 GB", found["gigabytes"] < 3),
+    ]
+    size = "{events:,} events, {dates} dates, {rows:,} rows".format(**found)
+    row = [size, *(f"{each:.0f} s" for each in seconds.values()), f"{found['gigabytes']:.2f} GB"]
+    return {"labels": markdown(["", *seconds, "memory", "targets"], [[*row, ", ".join(verdicts)]])}
+
+
 def refresh(results: list[dict[str, Any]]) -> dict[str, str]:
     small, large = results = sorted(results, key=lambda found: found["events"])
 
@@ -232,7 +243,7 @@ def store(results: dict[str, Any]) -> dict[str, str]:
 
 def main() -> None:
     blocks = defaultdict[str, str](lambda: "*This table has no recorded result.*")
-    for section in (training, costs, commands, scale, history, refresh, store):
+    for section in (training, costs, commands, scale, history, labels, refresh, store):
         if not (path := RESULTS / f"speed-{section.__name__}.json").exists():
             continue
         stored = json.loads(path.read_bytes())
