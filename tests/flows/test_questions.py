@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from latentab import Embedder
 from latentab.tracking.backend import open_client, tracking_uri
-from support import QUICK_FLAGS, learned
+from support import QUICK_FLAGS, learned, table
 
 MONDAY, WEEK, KEY = datetime(2024, 1, 1), timedelta(7), ["customer", "time"]
 ASKED = ("--name", "shop", "--id", "customer", "--time", "time", "--horizon", "7d")
@@ -219,3 +219,28 @@ def test_a_backtest_of_a_table_starts_from_each_ids_last_known_label(cli, write)
     ]
     assert result["verdict"] == "hurts"
     assert "needs --time" in cli("backtest", write(rows), *roles[:2], status=2)["error"]
+
+
+def test_a_corrected_lookup_corrects_the_labels_of_every_date(cli, write, read, job_file):
+    path = write(until(10.5).with_columns(item=pl.col("amount") % 2))
+    write(pl.DataFrame({"item": [0, 1], "price": [1, 2]}), "items")
+    lookup = {"table": "items.parquet", "key": "item", "covers": "all"}
+    derive = [{"kind": "history", "table": "shop.parquet", "lookups": [lookup]}]
+    roles = {"id": "customer", "time": "time", "target": None, "horizon": "7d", "derive": derive}
+    cli(
+        "run",
+        job_file(**roles, label="sum(items_price)", models="lightgbm", history__max_columns=12),
+    )
+    before = read()["label"]
+    write(pl.DataFrame({"item": [0, 1], "price": [10, 20]}), "items")
+    cli("update", "shop", path)
+    assert read()["label"].equals(10 * before)
+
+
+def test_rows_may_be_given_after_an_option_though_they_are_optional(shop, cli, write, tmp_path):
+    rows, out = write(table(7, seed=1)), tmp_path / "out.csv"
+    assert cli("predict", "shop", "--out", out, rows)["n_rows"] == 7
+    assert (
+        "unexpected argument" in cli("predict", "shop", "--out", out, rows, rows, status=2)["error"]
+    )
+    assert "give a table of rows" in cli("predict", "shop", "--out", out, status=2)["error"]

@@ -27,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     bypass_proxy_for_loopback()
     try:
         options, unknown = build_parser().parse_known_args(given or ["--help"])
+        if unknown and not unknown[0].startswith("-") and getattr(options, "data", "") is None:
+            options.data = unknown.pop(0)  # argparse skips an optional DATA that follows an option
         if unknown:
             raise InputError(_unknown_argument(unknown[0], vars(options)))
         from latentab.cli import commands, console, output

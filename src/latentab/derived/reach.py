@@ -1,5 +1,7 @@
 """Finding the stored rows whose derived columns a change in the inputs can reach."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
@@ -34,8 +36,8 @@ def reached(
             found = changes(log)
         else:
             found = _log_changes(history, before.like(log), after.of(log))
-        is_held = (old := before.like(log)) and old.input.ended and not history.settings.ended
-        if len(found) and old and is_held:  # see History.held_at_end
+        old = before.like(log)
+        if len(found) and old and old.input.ended and not history.settings.ended:  # held_at_end
             mask |= _is_later(history, stored, pl.DataFrame({"at": [old.extent.last]}))
         if len(found) and any(feature.link for feature in history.features):
             mask |= _is_later(history, stored, found)
@@ -43,12 +45,15 @@ def reached(
             later = np.flatnonzero(_is_later(history, stored, found))
             rows = stored.read([*history.settings.key, history.row_time])[later]
             mask[later] |= reached_by(history.placed(rows), found).to_numpy()
-        for lookup in lookups:
-            # A new edition reaches no stored event. Any other change may reach every later row.
-            is_edition = not lookup.time and len(after.of(lookup).editions) > 1
-            if not is_edition and len(found := changes(lookup)):
+        for lookup in correcting(lookups, after):
+            if len(found := changes(lookup)):
                 mask |= _is_later(history, stored, found)
     return mask
+
+
+def correcting(lookups: Iterable[Input], after: PinnedInputs) -> list[Input]:
+    """Return the lookups whose changes reach stored events, as a new edition does not."""
+    return [each for each in lookups if each.time or len(after.of(each).editions) <= 1]
 
 
 def with_their_groups(derivation: Derivation, mask: np.ndarray, stored: Source) -> np.ndarray:

@@ -19,6 +19,7 @@ from latentab.derived.derivation import Derivation
 from latentab.derived.history.asking import Asking
 from latentab.derived.history.fitted import History
 from latentab.derived.history.resolving import open_log
+from latentab.derived.reach import correcting
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.inputs.collection import PinnedInputs
 from latentab.inputs.description import in_ticks, shown
@@ -139,7 +140,8 @@ def _first_change(history: History, before: PinnedInputs) -> float:
     (wanted, *lookups), now = history.definition.all_inputs, history.log
     old = before.of(wanted)
     is_looked_up_anew = any(
-        history.inputs.of(w).differences(before.of(w)) for w in lookups if w.time
+        history.inputs.of(each).differences(before.of(each))
+        for each in correcting(lookups, history.inputs)
     )
     if is_looked_up_anew or old.extent.dates != now.extent.dates:
         return -np.inf
