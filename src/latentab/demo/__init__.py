@@ -23,6 +23,7 @@ DEMOS: dict[str, dict[str, Any]] = {
         # Whether a flight is 15 minutes late is known 15 minutes after its scheduled time.
         "label_delay": "75min",
         "ignore": ["tailnum", "asked_at"],
+        # Smaller than the defaults, so that a first run takes about a minute.
         "history": {"max_columns": 20},
         "pretrain": {"epochs": 8},
         "derive": [

@@ -71,7 +71,7 @@ class _Trees:
     seed: int
 
     def best(self, columns: list[int], beside: list[int], limit: int) -> list[int]:
-        """Return the columns with the most gain, best first."""
+        """Return the columns with the most gain. They are ranked only if some had to go."""
         while len(columns) > limit > 0:
             gains = self._fit(beside + columns)[0].booster.feature_importance("gain")
             size = 2 * limit if len(columns) > 3 * limit else limit

@@ -6,6 +6,7 @@ and validation rows, so no later event has any say.
 
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any, get_args
 
 import numpy as np
@@ -13,12 +14,12 @@ import polars as pl
 
 from latentab.base.errors import InputError, quoted
 from latentab.config.derive import Function
+from latentab.config.durations import span_in_words
 from latentab.data.clock import DAY
 from latentab.derived.history.definition import Definition, Feature
 from latentab.derived.history.fitted import History
 from latentab.inputs.description import in_ticks
 
-_UNITS = {"d": DAY, "h": DAY / 24, "min": 60e6, "s": 1e6}
 # Whole weeks from 7 days up, so that a window holds every weekday equally often.
 _DURATIONS = np.array(
     [*(n * 1e6 for n in (1, 10, 60, 300, 900, 3600, 10_800))]
@@ -117,10 +118,7 @@ def _quick_window(definition: Definition, windows: list[float]) -> float:
 def window_name(definition: Definition, window: float | None) -> str:
     if window is None:
         return "all"
-    if definition.numeric_time:
-        return f"{window:.15g}"
-    unit = next((unit for unit, size in _UNITS.items() if not window % size), "s")
-    return f"{window / _UNITS[unit]:.15g}{unit}"
+    return span_in_words(window if definition.numeric_time else timedelta(microseconds=window))
 
 
 def _of_times(definition: Definition, windows: list[float]) -> Iterator[Draft]:

@@ -206,10 +206,11 @@ def _baselines(
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Predict the period's labelled rows as the same as last time, and by a constant."""
     asked = Derivation.of(table.derivation).asked if table.derivation else None
-    names = [f.name for f in asked.features if f.function == "last_time"] if asked else []
+    column = asked.name_of("last_time", has_window=True) if asked else None
+    names = [column] if column else []
     rows = splits.read(table, config, np.ones(len(splits.codes), bool), False, names)
     assert rows.target is not None
-    last = rows.target.encode(rows.frame[names[0]]) if names else last_known_labels(rows)
+    last = rows.target.encode(rows.frame[column]) if column else last_known_labels(rows)
     is_known, is_test = (rows.labelled & m for m in (rows.known_at(origin), splits.codes == TEST))
     known = rows.where(is_known)
     constant = np.tile(constant_prediction(known), (is_test.sum(), 1))
