@@ -1,4 +1,4 @@
-# `prefect deploy --all` registers both schedules; docs/scheduling.md has the whole set-up.
+# `prefect deploy --all` registers all three schedules; docs/scheduling.md has the whole set-up.
 name: latentab
 
 # A run that is killed with its worker, as in a reboot, would block its deployment for ever. This
@@ -39,6 +39,20 @@ deployments:
       retrain_deployment: latentab-retrain/retrain
     schedules:
       - cron: "*/15 * * * *"
+        timezone: UTC
+    concurrency_limit: *one_at_a_time
+    work_pool: *pool
+
+  - name: score
+    description: Refresh, and send every active entity's score to the config's scoring.out.
+    entrypoint: latentab.flows.score.score_entities
+    tags: [latentab]
+    parameters:
+      config: "{{ $LATENTAB_CONFIG }}"
+      home: "{{ $LATENTAB_HOME }}"
+      retrain_deployment: latentab-retrain/retrain
+    schedules:
+      - cron: "5 6 * * *"
         timezone: UTC
     concurrency_limit: *one_at_a_time
     work_pool: *pool

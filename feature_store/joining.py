@@ -64,7 +64,7 @@ def point_in_time(
             )
     keys = _stored_keys(on, manifest)
     rows = scan_in_place(version, *["superseded"] * as_known, "data")
-    wanted = pick(rows, _features(manifest, keys) if columns is None else columns, label)
+    wanted = pick(rows, default_columns(manifest, keys) if columns is None else columns, label)
     stored = pick(rows, [*keys, *filter(None, [time]), "_written_at"], label).collect()
     when, stamps = events.get_column(at), stored.get_column(time) if time else None
     numeric = kind_of((when if stamps is None else stamps).dtype) == "number"
@@ -154,7 +154,7 @@ def _stored_keys(on: Sequence[str], manifest: Manifest) -> list[str]:
     return [entity] if entity and len(on) == 1 and on[0] not in manifest.types else list(on)
 
 
-def _features(manifest: Manifest, keys: Sequence[str]) -> list[str]:
+def default_columns(manifest: Manifest, keys: Sequence[str]) -> list[str]:
     """Return the default columns. They leave out the target and ignored ones, which may leak."""
     config = manifest.settings
     left_out = {config.target, config.weight, config.split.column, *config.ignore}

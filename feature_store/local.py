@@ -88,8 +88,9 @@ class LocalStorage:
 
     def sweep(self) -> None:
         """A killed write leaves a hidden draft. Everything else goes when the lock is taken."""
-        for draft in (*self.root.glob(".*.json"), *self.root.glob("reports/.*")):
-            draft.unlink()
+        for pattern in (".*.json", "reports/.*", "scores/.*"):
+            for draft in self.root.glob(pattern):
+                draft.unlink()
 
     def restore(self, name: str, intact: Path) -> None:
         (incoming := self.root / _INCOMING).mkdir(exist_ok=True)

@@ -50,6 +50,8 @@ class DataRecord(Record):
     """What the reader changed or assumed."""
     last_date: str | float | None = None
     """For a question, the newest date that has rows."""
+    cursor: dict[str, Any] | None = None
+    """For a table in a database, where the next update can start to read it."""
     added: int | None = None
     changed: int | None = None
     removed: int | None = None

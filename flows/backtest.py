@@ -3,16 +3,15 @@
 from itertools import starmap
 from typing import Any
 
-from prefect import flow
-
 from latentab.config import load_config
+from latentab.flows.secrets import flow
 from latentab.pipeline.state.work import scratch_work, with_name
 from latentab.places.home import find_home
 from latentab.tasks.artifacts import showing_refusal
 from latentab.tasks.cluster import spreading
 
 
-@flow(name="latentab-backtest", persist_result=False)
+@flow("latentab-backtest")
 def backtest_features(
     config: str | dict[str, Any], periods: int | None = None, home: str | None = None
 ) -> dict[str, Any]:

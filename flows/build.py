@@ -5,11 +5,11 @@ The steps are imported inside the functions, so that serving or deploying a flow
 
 from typing import TYPE_CHECKING, Any
 
-from prefect import flow
 from prefect.states import Completed
 
 from latentab.config import RunConfig, load_config
 from latentab.config.sections import RetentionSettings
+from latentab.flows.secrets import flow
 from latentab.pipeline.state.pending import changing_pending
 from latentab.pipeline.state.work import publishing_work, with_name
 from latentab.places.home import find_home
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from latentab.pipeline.steps.stage import Learned
 
 
-@flow(name="latentab-run", persist_result=False)
+@flow("latentab-run")
 def build_features(config: str | dict[str, Any], home: str | None = None) -> dict[str, Any]:
     """Learn, compare and publish a table's features; return what ``latentab run --json`` prints.
 
@@ -33,7 +33,7 @@ def build_features(config: str | dict[str, Any], home: str | None = None) -> dic
     return _build(load_config(config), home, retraining=False)
 
 
-@flow(name="latentab-retrain", persist_result=False)
+@flow("latentab-retrain")
 def retrain_features(config: str | dict[str, Any], home: str | None = None) -> dict[str, Any]:
     """As ``build_features``, on the current version's rows together with the config's data.
 

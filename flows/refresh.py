@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
 from prefect.deployments import run_deployment
 from prefect.states import Completed, Failed
 
@@ -14,6 +13,7 @@ from latentab.config import load_config
 from latentab.config.sections import RetentionSettings
 from latentab.feature_store.layout import FeatureSet
 from latentab.flows.build import retrain_features
+from latentab.flows.secrets import flow
 from latentab.pipeline.state.pending import Pending, changing_pending
 from latentab.pipeline.state.work import feature_set_of
 from latentab.places.home import find_home
@@ -21,7 +21,7 @@ from latentab.places.home import find_home
 log = logging.getLogger("latentab")
 
 
-@flow(name="latentab-update", persist_result=False)
+@flow("latentab-update")
 def update_features(name: str, data: str, home: str, settings: dict[str, Any]) -> Any:
     """What ``latentab update`` runs where a Prefect server is configured."""
     from latentab.tasks.update_steps import update_in_tasks
@@ -30,7 +30,7 @@ def update_features(name: str, data: str, home: str, settings: dict[str, Any]) -
     return Completed(name="Unchanged", data=result) if result["skipped"] else result
 
 
-@flow(name="latentab-refresh", persist_result=False)
+@flow("latentab-refresh")
 def refresh_features(
     config: str | dict[str, Any], home: str | None = None, retrain_deployment: str | None = None
 ) -> Any:

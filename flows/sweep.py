@@ -4,10 +4,9 @@ from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prefect import flow
-
 from latentab.config import RunConfig, load_config
 from latentab.flows.build import learn
+from latentab.flows.secrets import flow
 from latentab.pipeline.state.work import scratch_work, with_name
 from latentab.places.home import find_home
 from latentab.runtime.budget import allowing
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from latentab.tracking.sweeps import Point
 
 
-@flow(name="latentab-sweep", persist_result=False)
+@flow("latentab-sweep")
 def sweep_settings(
     config: str | dict[str, Any], vary: dict[str, list[Any]], home: str | None = None
 ) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from latentab import FeatureStore
 from latentab.cli.main import main
 from latentab.config.loading import with_overrides
 from latentab.places.home import set_library_defaults
+from postgres import INITDB, Database, postgres_server
 from stores import copy_first_version
 from support import QUICK, QUICK_FLAGS, dotted, free_port, running, table
 
@@ -33,7 +34,9 @@ gc.set_threshold(20_000)
 
 # Prefect reads its settings on import, so they are fixed before any test module loads.
 for name in [
-    name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "MLFLOW_", "LATENTAB_"))
+    name
+    for name in os.environ
+    if name.startswith(("AWS_", "PG", "PREFECT_", "MLFLOW_", "LATENTAB_"))
 ]:
     del os.environ[name]
 set_library_defaults()
@@ -58,8 +61,13 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        in_a_bucket = "bucket" in map(str, getattr(item, "callspec", NO_PARAMETERS).params.values())
-        if in_a_bucket or {"prefect_server", "s3_endpoint", "page"} & set(item.fixturenames):
+        chosen = map(str, getattr(item, "callspec", NO_PARAMETERS).params.values())
+        if {"bucket", "postgresql"} & {*chosen} or {
+            "prefect_server",
+            "s3_endpoint",
+            "page",
+            "postgres",
+        } & set(item.fixturenames):
             item.add_marker("server")
 
 
@@ -96,6 +104,27 @@ def prefect_server():
 def s3_endpoint(tmp_path_factory):
     with buckets.s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="session")
+def postgres_port():
+    if not INITDB:
+        pytest.skip("Postgres is not installed")
+    with postgres_server() as port:
+        yield port
+
+
+@pytest.fixture
+def postgres(postgres_port):
+    """An empty database."""
+    return Database("postgresql", postgres_port)
+
+
+@pytest.fixture(params=["postgresql", "sqlite", "duckdb"])
+def database(request, tmp_path):
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres")
+    return Database(request.param, tmp_path / "shop.db")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ trigger:
   within: 0
   expect:
     - prefect.flow-run.Blocked # a drift limit kept new rows from being published
+    - prefect.flow-run.Silent # a log has stopped, so no scores were sent
     - prefect.flow-run.Failed # bad input, or a fault that outlasted its retries
     - prefect.flow-run.Crashed # the process died
     - prefect.flow-run.Cancelled # the run before it had not ended, or someone cancelled it

@@ -1,21 +1,31 @@
 """How an MLflow model finds its logs and side tables, of which it holds no copy."""
 
+import logging
+import math
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from latentab import formats
+from latentab.applying.stored import Stored
 from latentab.base.errors import DamageError, InputError
 from latentab.derived.derivation import Derivation
 from latentab.feature_store.layout import FeatureSet, Version
+from latentab.feature_store.local import LocalStorage
 from latentab.feature_store.stores import Store
 from latentab.inputs.collection import PinnedInputs
 from latentab.places.home import STORE_VARIABLE
 
+log = logging.getLogger("latentab")
+
 LINK = "store.json"
+_BUCKET_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -35,36 +45,80 @@ class StoreLink:
         formats.write("store link", folder / LINK, **asdict(self))
 
 
-class LinkedInputs:
-    """Call it for the inputs as the store has them now, so a served model follows each refresh."""
+class LinkedStore:
+    """Call it for what the store has now, so that a served model follows each refresh."""
 
-    def __init__(self, folder: Path, derivation: Derivation) -> None:
-        self._link = link = StoreLink(**formats.read("store link", folder / LINK))
-        self._derivation = derivation
-        self._last: tuple[int | None, Version, object, PinnedInputs] | None = None
-        stores = list(_stores(link, folder))
+    def __init__(self, link: StoreLink, folder: Path, derivation: Derivation) -> None:
+        self.link, self._folder, self._derivation = link, folder, derivation
+        self._last: tuple[int | None, object, Stored] | None = None
+        self._current: tuple[float, int | None] = -math.inf, None
+        self._opening = threading.Lock()
+
+    @classmethod
+    def of_model(cls, folder: Path, derivation: Derivation) -> Self | None:
+        if not (folder / LINK).exists():
+            return None
+        return cls(StoreLink(**formats.read("store link", folder / LINK)), folder, derivation)
+
+    def for_version(self, version: Version, derivation: Derivation) -> Self:
+        """Return the link of another version's model, which shares what has been indexed."""
+        other = type(self)(
+            replace(self.link, space=version.manifest.space), self._folder, derivation
+        )
+        other.feature_set, other._current = self.feature_set, self._current
+        other._last = self._last and (-1, None, self._last[2])
+        return other
+
+    @cached_property
+    def feature_set(self) -> FeatureSet:
+        stores = list(_stores(self.link, self._folder))
         for store in stores:
-            if (feature_set := FeatureSet.named(store, link.name)).numbers():
-                self._feature_set = feature_set
-                return
+            if (feature_set := FeatureSet.named(store, self.link.name)).numbers():
+                return feature_set
         raise InputError(
-            f"this model reads its logs and side tables from the feature set {link.name!r}, which "
-            f"is not in {stores[0].location}. Set {STORE_VARIABLE} to the store's folder or URL."
+            f"this model reads its entities, logs and side tables from the feature set "
+            f"{self.link.name!r}, which is not in {stores[0].location}. Set {STORE_VARIABLE} to "
+            "the store's folder or URL."
         )
 
-    def __call__(self) -> PinnedInputs:
-        current = self._feature_set.storage.current()
+    def current(self) -> int | None:
+        """A bucket is asked once a second at most, and by one request at a time."""
+        (asked_at, number), storage = self._current, self.feature_set.storage
+        if not isinstance(storage, LocalStorage) and time.monotonic() < asked_at + _BUCKET_SECONDS:
+            return number
+        self._current = math.inf if number else asked_at, number
+        try:
+            number = storage.current()
+        except ConnectionError as error:
+            if number is None:
+                raise
+            log.warning("%s Version %d is served meanwhile.", error, number)
+        finally:
+            self._current = time.monotonic() if number else asked_at, number
+        return number
+
+    def __call__(self) -> Stored:
+        current = self.current()
+        if found := self._still(current):
+            return found
+        with self._opening:
+            if found := self._still(current):
+                return found
+            version, inputs = self._choose(current)
+            stored = Stored.of(version, inputs, self._last and self._last[2])
+            self._last = current, _state(version), stored
+            return stored
+
+    def _still(self, current: int | None) -> Stored | None:
         if (last := self._last) and last[0] == current:
             with suppress(FileNotFoundError, DamageError):  # gc has removed that version
-                if _state(last[1]) == last[2]:
-                    return last[3]
-        version, inputs = self._choose(current)
-        self._last = current, version, _state(version), inputs
-        return inputs
+                if _state(last[2].version) == last[1]:
+                    return last[2]
+        return None
 
     def _choose(self, current: int | None) -> tuple[Version, PinnedInputs]:
         """Take the current version, unless the model is from a later one or cannot read it."""
-        link, feature_set, lacking = self._link, self._feature_set, ""
+        link, feature_set, lacking = self.link, self.feature_set, ""
         others = (number for number in reversed(feature_set.numbers()) if number != current)
         is_own = current and feature_set.version(current).manifest.space == link.space
         for number in sorted(filter(None, [current, *(() if is_own else others)]), reverse=True):

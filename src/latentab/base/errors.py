@@ -29,6 +29,10 @@ class BlockedError(InputError):
         self.readings = readings
 
 
+class SilentLogError(InputError):
+    """A log stops so long before the rows that they would all look inactive."""
+
+
 class DamageError(InputError):
     """A file of the store is not as latentab left it. The message gives the way back."""
 

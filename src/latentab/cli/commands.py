@@ -12,8 +12,8 @@ from latentab.cli.importing import importing
 from latentab.cli.parser import LISTED_VERSIONS, SETTINGS, SWITCHES
 from latentab.feature_store.layout import FeatureSet, find_version
 from latentab.pipeline.summary import list_versions, summarise
+from latentab.places.database import is_database
 from latentab.places.home import find_home
-from latentab.places.paths import is_url
 
 Document = dict[str, Any]
 
@@ -26,13 +26,15 @@ def demo(options: Namespace) -> Document:
 
 def inspect(options: Namespace) -> Document:
     from latentab.config import load_config
+    from latentab.databases.exports import one_snapshot
     from latentab.pipeline.commands.inspect import inspect_table
 
     config = load_config(_given_settings(options), _overrides(options), options.events)
-    if options.out and is_url(options.out):
+    if options.out and "://" in options.out.removeprefix("file://"):
         raise InputError(f"--out {options.out}: a config is written to a local file.")
     out = Path(options.out).expanduser() if options.out else None
-    return inspect_table(config, _home(options), out)
+    with one_snapshot(config.places):
+        return inspect_table(config, _home(options), out)
 
 
 def run(options: Namespace) -> Document:
@@ -41,6 +43,26 @@ def run(options: Namespace) -> Document:
 
 def retrain(options: Namespace) -> Document:
     return _run(_given_settings(options), options, retraining=True)
+
+
+def score(options: Namespace) -> Document:
+    from latentab.cli.servers import prefect_running
+    from latentab.config import load_config
+
+    config, home = load_config(options.config), _home(options)
+    with importing():
+        from latentab.pipeline.commands.score import check_scoring
+    check_scoring(config, home)  # so that a typing slip does not wait for Prefect
+    with prefect_running(home):
+        from latentab.flows import score_entities
+
+        return score_entities(str(Path(options.config).absolute()), str(home), options.at)
+
+
+def feast(options: Namespace) -> Document:
+    from latentab.pipeline.commands.feast import write_repository
+
+    return write_repository(_home(options), options.reference, options.out)
 
 
 def serve(options: Namespace) -> Document:
@@ -271,19 +293,20 @@ def _prefect_answers(home: Path) -> bool:
 
 
 def _given_settings(options: Namespace) -> str | Document:
-    is_config = Path(options.data).suffix.lower() in (".yaml", ".yml")
+    is_config = options.data.lower().endswith((".yaml", ".yml")) and not is_database(options.data)
     return options.data if is_config else {"data": options.data}
 
 
 def _run(settings: str | Document, options: Namespace, retraining: bool = False) -> Document:
     from latentab.cli.servers import prefect_running
     from latentab.config import load_config
+    from latentab.databases.exports import one_snapshot
     from latentab.runtime.budget import allowing
     from latentab.tracking.backend import check_reachable
 
     config, home = load_config(settings, _overrides(options), options.events), _home(options)
 
-    with allowing(config.total_time_budget), ExitStack() as stack:
+    with allowing(config.total_time_budget), one_snapshot(config.places), ExitStack() as stack:
         # So that a typing slip does not wait for Prefect.
         with importing():
             from latentab.pipeline.request import check_models, check_table, open_input

@@ -13,6 +13,7 @@ from contextlib import contextmanager, redirect_stdout
 from latentab.base.errors import InputError, did_you_mean, is_disk_full
 from latentab.cli.parser import build_parser, flag
 from latentab.cli.printable import printable
+from latentab.places.database import without_passwords
 from latentab.places.home import STORE_VARIABLE, bypass_proxy_for_loopback, set_library_defaults
 from latentab.places.paths import absolute
 
@@ -26,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     set_library_defaults()
     bypass_proxy_for_loopback()
     try:
-        options, unknown = build_parser().parse_known_args(given or ["--help"])
+        words = without_passwords(given) or ["--help"]
+        options, unknown = build_parser().parse_known_args(words)
         if unknown and not unknown[0].startswith("-") and getattr(options, "data", "") is None:
             options.data = unknown.pop(0)  # argparse skips an optional DATA that follows an option
         if unknown:

@@ -115,7 +115,11 @@ def _collected(result: Document) -> str:
 
 
 _LINES: dict[str, Callable[[Document], str]] = {
-    **dict.fromkeys(("embed", "predict", "join"), _written),
+    **dict.fromkeys(("embed", "predict", "join", "score"), _written),
+    "feast": lambda result: (
+        f"Wrote the view {result['view']} to {result['path']}. Run 'feast apply' there."
+        + " It reads a copy, so repeat this command after each refresh." * result["is_copy"]
+    ),
     **dict.fromkeys(("promote", "rollback"), _moved),
     "update": _updated,
     "delete": _deleted,

@@ -73,8 +73,9 @@ SWITCHES = {
 }
 _DATA = (
     "a Parquet, CSV, JSON, Feather or Excel file, a folder or glob of them, or a Delta table; a "
-    "path or an s3:// URL"
+    "path or an s3:// URL; or a table, such as postgresql://USER@HOST/DB#TABLE"
 )
+_OUT = "the Parquet or CSV file to write, or a table, such as sqlite:///PATH#TABLE"
 _APPEND = "without --id: the rows are all new, so keep those that equal a stored row"
 LISTED_VERSIONS = 20
 
@@ -137,9 +138,7 @@ def build_parser() -> argparse.ArgumentParser:
         else:
             rows = f"{_DATA}; for a question, leave it out to score every active entity"
             applying.add_argument("data", nargs="?", metavar="DATA", help=rows)
-            applying.add_argument(
-                "--out", required=True, metavar="FILE", help="the Parquet or CSV file to write"
-            )
+            applying.add_argument("--out", required=True, metavar="FILE", help=_OUT)
             at = "score the entities as of this time, such as 2025-01-31 or now"
             applying.add_argument("--at", metavar="TIME", help=at)
             applying.add_argument("--dask", metavar="ADDRESS", help=SETTINGS["dask"][1])
@@ -157,7 +156,13 @@ def build_parser() -> argparse.ArgumentParser:
     _add_versions(command("versions", "list a feature set's versions"))
     _add_store_commands(command)
     _add_join(command("join", "add to each event the features as of that event's time"))
-    _add_serve(command("serve", "refresh and retrain on a schedule, until stopped"))
+    score = command("score", "refresh, and send every active entity's score to scoring.out")
+    score.add_argument("config", metavar="CONFIG", help="a YAML config that has scoring.out")
+    score.add_argument("--at", metavar="TIME", help="score as of this time (default: now)")
+    _add_serve(command("serve", "refresh, retrain and score on a schedule, until stopped"))
+    feast = command("feast", "write a Feast repository's definitions for the stored columns")
+    feast.add_argument("reference", metavar="NAME")
+    feast.add_argument("--out", required=True, metavar="DIR", help="the repository's folder")
     explain = command("explain", "show which columns the best model needs, and where it is weak")
     explain.add_argument("reference", metavar="NAME[@VERSION]")
     sliced = "columns to break the metric down by, besides the usual ones"
@@ -271,7 +276,7 @@ def _add_join(join: argparse.ArgumentParser) -> None:
         metavar="COL",
         help="the events' time column; a time with no zone is read as UTC",
     )
-    join.add_argument("--out", required=True, metavar="FILE", help="the Parquet file to write")
+    join.add_argument("--out", required=True, metavar="FILE", help=_OUT)
     join.add_argument(
         "--columns", metavar="A,B", help="the columns to add (default: the features and their time)"
     )
@@ -292,7 +297,9 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
     serve.add_argument(
         "config", metavar="CONFIG", help="a YAML config, which is read again for each run"
     )
-    serve.add_argument("--cron", required=True, help="when to refresh, such as '*/15 * * * *'")
+    serve.add_argument("--cron", help="when to refresh, such as '*/15 * * * *'")
+    scored = "when to refresh and then send scores to the config's scoring.out"
+    serve.add_argument("--score-cron", metavar="CRON", help=scored)
     serve.add_argument(
         "--retrain-cron",
         metavar="CRON",

@@ -27,10 +27,21 @@ def serve_schedules(options: Namespace, home: Path) -> dict[str, Any]:
     config = Path(options.config).expanduser().absolute()
     if config.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"serve takes a YAML config, not {options.config}.")
-    name = feature_set_of(load_config(config), home).name
-    first = _next_time("--cron", options.cron, options.timezone)
-    if options.retrain_cron:
-        _next_time("--retrain-cron", options.retrain_cron, options.timezone)
+    name = feature_set_of(settings := load_config(config), home).name
+    crons = {"refresh": options.cron, "retrain": options.retrain_cron, "score": options.score_cron}
+    if not (options.cron or options.score_cron):
+        raise InputError("give --cron, --score-cron or both.")
+    due = {
+        flow: _next_time(
+            "--cron" if flow == "refresh" else f"--{flow}-cron", cron, options.timezone
+        )
+        for flow, cron in crons.items()
+        if cron
+    }
+    if options.score_cron:
+        from latentab.pipeline.commands.score import check_scoring
+
+        check_scoring(settings, home)
     check_reachable(home)
     # Each run is a process of its own, whose log should reach this terminal and Prefect's UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "INFO")
@@ -47,8 +58,9 @@ def serve_schedules(options: Namespace, home: Path) -> dict[str, Any]:
         log.info(
             "Serving %s; Prefect is at %s. Ctrl-C stops it.", name, api_url.removesuffix("/api")
         )
-        log.info("The first refresh is due at %s", f"{first:%Y-%m-%d %H:%M %Z}")
-        serve_deployments(name, config, home, options.cron, options.retrain_cron, options.timezone)
+        for flow, first in due.items():
+            log.info("The first %s is due at %s", flow, f"{first:%Y-%m-%d %H:%M %Z}")
+        serve_deployments(name, config, home, crons, options.timezone)
     return {"name": name}
 
 

@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from latentab.base.errors import did_you_mean
 from latentab.config.durations import Span, is_negative, span_as_number
-from latentab.config.fields import ColumnName, ColumnNames, Names, Section, split_commas
+from latentab.config.fields import ColumnName, ColumnNames, Names, Section, TablePlace, split_commas
 from latentab.config.sections import CsvSettings
+from latentab.places.database import DatabasePlace, as_place, is_database
 
 Covers = Literal["auto", "all", "period", "new"]
 """What a source is the authority for. docs/inputs.md explains each value."""
@@ -47,7 +48,7 @@ class DatedSettings(StepSettings):
 class SourceSettings(StepSettings):
     """A step that reads a side table or a log."""
 
-    table: str | None = None
+    table: TablePlace | None = None
     key: ColumnNames = []
     side_key: Names = []
     covers: Covers = "auto"
@@ -131,7 +132,7 @@ class AggregateSettings(StepSettings):
 
 class JoinSettings(SourceSettings):
     kind: str = "join"
-    table: str
+    table: TablePlace
     columns: Names = []
     as_of: str | None = None
     """The side table's date column, which says when each of its rows became valid."""
@@ -250,4 +251,6 @@ AnyStep = Annotated[
 
 def step_name(step: Mapping[str, Any]) -> str:
     """Return a step's ``name``, or else the stem of its ``table``, or else its ``kind``."""
-    return str(step.get("name") or Path(str(step.get("table") or "")).stem or step.get("kind"))
+    table = str(as_place(step.get("table")) or "")
+    stem = DatabasePlace.parse(table).name if is_database(table) else Path(table).stem
+    return str(step.get("name") or stem or step.get("kind"))

@@ -17,6 +17,7 @@ from pydantic import (
 
 from latentab.base.errors import InputError, did_you_mean
 from latentab.base.names import as_stored
+from latentab.places.database import as_place
 
 T = TypeVar("T")
 _MAX_PROBLEMS = 10
@@ -50,6 +51,9 @@ ColumnName = Annotated[str, AfterValidator(as_stored)]
 ColumnNames = Annotated[Names, AfterValidator(as_stored)]
 
 
+TablePlace = Annotated[str, BeforeValidator(as_place)]
+
+
 def _check_keys(values: Mapping[str, Any], known: list[str]) -> None:
     for key in values:
         if key not in known:
@@ -81,7 +85,8 @@ def parse(kind: type[T], values: Mapping[str, Any], section: str = "", where: st
             parts = (f"[{p}]" if isinstance(p, int) else f".{p}" for p in found["loc"])
             key = "".join((section, *parts)).lstrip(".")
             cause = found["msg"].removeprefix("Value error, ")
-            given = "" if isinstance(found["input"], Mapping) else f", got {found['input']!r:.80}"
+            is_shown = not isinstance(found["input"], Mapping) and "://" not in str(found["input"])
+            given = f", got {found['input']!r:.80}" if is_shown else ""  # a URL may hold a password
             problems.append(f"{key or 'settings'}: {cause}{given}")
         raise InputError(where + "; ".join(problems)) from None
     except InputError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from latentab.config.fields import parse, split_commas
 from latentab.config.question import with_own_step
 from latentab.config.run import RunConfig
 from latentab.config.yaml_files import MAX_BYTES, load_yaml
+from latentab.places.database import is_database
 from latentab.places.paths import absolute, is_url
 
 
@@ -34,7 +36,7 @@ def load_config(
     others = {k: v for k, v in (overrides or {}).items() if k not in of_steps}
     values = with_overrides(with_own_step(with_overrides(values, others)), of_steps)
     config = _with_implied(parse(RunConfig, values, where=where))
-    for place in config.places:
+    for place in filterfalse(is_database, filter(None, [*config.places, config.scoring.out])):
         is_url(place)  # one with a secret in it is refused before anything records it
     return config
 
@@ -96,10 +98,16 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
+        # Its own message quotes the line, which may hold a password.
+        place, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        where = f", in line {place.line + 1} at column {place.column + 1}" if place else ""
+        raise InputError(f"{path} is not valid YAML: {problem}{where}.") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold settings as 'key: value' lines.")
-    anchor_paths(values, path.resolve().parent)
+    try:
+        anchor_paths(values, path.resolve().parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     return values
 
 
@@ -110,12 +118,15 @@ def anchor_paths(values: dict[str, Any], folder: Path) -> None:
     """
 
     def anchored(value: Any) -> Any:
+        if isinstance(value, Mapping) and is_database(value.get("url")):
+            return {**value, "url": absolute(value["url"], folder)}
         return absolute(value, folder) if isinstance(value, str) else value
 
     steps = values["derive"] if isinstance(values.get("derive"), list) else []
     nested = (step.get("lookups") for step in steps if isinstance(step, dict))
     steps = [*steps, *(each for found in nested if isinstance(found, list) for each in found)]
-    for section, key in ((values, "data"), *((step, "table") for step in steps)):
+    tables = ((step, "table") for step in steps)
+    for section, key in ((values, "data"), (values.get("scoring"), "out"), *tables):
         if isinstance(section, dict) and key in section:
             section[key] = anchored(section[key])
     text = values.get("text")

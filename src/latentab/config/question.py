@@ -1,6 +1,7 @@
 """A question about an event log, and the settings that follow from it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from pydantic import model_validator
 from latentab.base.errors import InputError
 from latentab.config.durations import Span, span_as_number
 from latentab.config.fields import Section
+from latentab.places.database import DatabasePlace, as_place, is_database
 from latentab.places.paths import absolute, table_name
 
 LABEL = "label"
@@ -44,7 +46,7 @@ def with_own_step(values: Mapping[str, Any]) -> dict[str, Any]:
 
     A step that the user wrote for the same log is taken for it, unless it picks other events.
     """
-    data, steps = values.get("data"), values.get("derive") or []
+    data, steps = as_place(values.get("data")), values.get("derive") or []
     if values.get("label") is None or not isinstance(data, str) or not isinstance(steps, list):
         return dict(values)
     if values.get("target") not in (None, LABEL):
@@ -53,7 +55,8 @@ def with_own_step(values: Mapping[str, Any]) -> dict[str, Any]:
     def is_own(step: Any) -> bool:
         if not isinstance(step, Mapping) or step.get("kind") != "history":
             return False
-        is_same = isinstance(step.get("table"), str) and absolute(step["table"]) == absolute(data)
+        table = as_place(step.get("table"))
+        is_same = isinstance(table, str) and _without_cursor(table) == _without_cursor(data)
         is_plain = step.get("key") in (None, values.get("id"), [values.get("id")])
         return bool(step.get("asked")) or (is_same and is_plain and not step.get("filter"))
 
@@ -63,3 +66,9 @@ def with_own_step(values: Mapping[str, Any]) -> dict[str, Any]:
     own |= {key: values[key] for key in ("time", "csv") if values.get(key)}
     steps = [own if step is given else step for step in steps] if found else [own, *steps]
     return {**values, "target": LABEL, "derive": steps}
+
+
+def _without_cursor(place: str) -> object:
+    if not is_database(place := absolute(place)):
+        return place
+    return replace(DatabasePlace.parse(place), cursor="", overlap="")

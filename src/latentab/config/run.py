@@ -10,8 +10,9 @@ from latentab.base.errors import check_format, did_you_mean
 from latentab.config import sections
 from latentab.config.derive import AnyStep, HistorySettings, SourceSettings, StepSettings
 from latentab.config.durations import Span, is_negative
-from latentab.config.fields import ColumnName, ColumnNames, Names, Section, parse
+from latentab.config.fields import ColumnName, ColumnNames, Names, Section, TablePlace, parse
 from latentab.config.question import ACTIVE_HORIZONS, LABEL, Question
+from latentab.places.database import DatabasePlace, is_database
 
 FORMAT_VERSION = 1
 # Unlike the other settings that name columns, these may name derived ones.
@@ -159,7 +160,7 @@ class RunConfig(Learning):
     """Every setting of a run: also where its data is, and how its versions are published."""
 
     format_version: int = FORMAT_VERSION
-    data: str
+    data: TablePlace
     name: str | None = None
     dask: str | None = None
     force: bool = False
@@ -170,6 +171,7 @@ class RunConfig(Learning):
     keep_superseded: bool = True
     rows_per_file: int | None = Field(default=None, ge=100)
     retention: sections.RetentionSettings = sections.RetentionSettings()
+    scoring: sections.ScoringSettings = sections.ScoringSettings()
     csv: sections.CsvSettings = sections.CsvSettings()
     validation: sections.ValidationSettings = sections.ValidationSettings()
     monitor: sections.MonitorSettings = sections.MonitorSettings()
@@ -196,6 +198,8 @@ class RunConfig(Learning):
             )
         if self.append and self.resent:
             raise ValueError("give append or resent, not both")
+        if self.append and is_database(self.data) and DatabasePlace.parse(self.data).cursor:
+            raise ValueError("append would double the rows that a cursor reads again")
         if self.groups.collapse and self.group is None:
             raise ValueError("groups.collapse needs a group")
         if self.warm_start and self.encoder != "entity":

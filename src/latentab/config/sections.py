@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from latentab.config.durations import Duration, Span, is_negative
-from latentab.config.fields import ColumnName, ColumnNames, Section
+from latentab.config.fields import ColumnName, ColumnNames, Section, TablePlace
 
 # A log has stopped if it is silent for more than this many times its longest pause.
 USUAL_SILENCE = 2
@@ -187,3 +187,10 @@ class RetentionSettings(Section):
 
     versions: int | None = Field(default=None, ge=1)
     age: Duration | None = Field(default=None, ge=timedelta(0))
+
+
+class ScoringSettings(Section):
+    out: TablePlace | None = None
+    """The file, object or table whose rows each scoring run replaces."""
+    top: int | None = Field(default=None, ge=1)
+    reasons: int | None = Field(default=None, ge=1)

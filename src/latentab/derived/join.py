@@ -17,7 +17,6 @@ from latentab.derived.base import Columns, Step, nearest_in_time, reached_by
 from latentab.inputs import editions
 from latentab.inputs.description import Input, in_ticks, joined, key_part
 from latentab.inputs.pinned import PinnedInput
-from latentab.inputs.segments import KEY
 from latentab.places.paths import absolute
 from latentab.readers.source import blaming
 
@@ -83,12 +82,10 @@ class Join(JoinSettings, Step):
         self, columns: Columns, pinned: PinnedInput, warn: Warn, known_at: pl.Series | None = None
     ) -> dict[str, pl.Series]:
         """``known_at`` says when each row was first stored, if the side table has no record."""
-        rows, values = (
-            self._key(columns, pinned.known_keys, pinned.input).to_frame(),
-            [f".{n}" for n in self.columns],
-        )
-        where = KEY.is_in(rows["key"].unique().implode())
-        side = pinned.read(["key", "at", "known_at", "gone", *values], where)
+        as_given = joined([as_text(columns[n]) for n in self.key], len(columns[self.reads[0]]))
+        rows = self._key(columns, pinned.known_near(as_given), pinned.input).to_frame()
+        values, keys = [f".{name}" for name in self.columns], rows["key"].drop_nulls().unique()
+        side = pinned.read(["key", "at", "known_at", "gone", *values], keys=keys)
         if self.as_of:
             times = self.clock.ticks(columns[str(self.date)]).to_numpy()
             rows = rows.with_columns(at=self._before(times, self.lag))

@@ -12,6 +12,8 @@ from pyarrow import parquet
 
 from latentab.base.errors import InputError, Warn, quoted
 from latentab.data.spelling import normalised
+from latentab.databases.cursors import cursor_values
+from latentab.databases.exports import export_of
 from latentab.feature_store.deleted import Deleted
 from latentab.inputs import segments
 from latentab.inputs.description import SEPARATOR, Input, shown
@@ -31,6 +33,8 @@ class Delivery:
     """The files that have not changed, and were not read."""
     earlier: list[SourceFile]
     """The files that have changed or gone, as they were."""
+    start: int | None = None
+    """If only some of a database's rows were read, the cursor's value from which they are."""
 
     @classmethod
     def read(
@@ -44,7 +48,7 @@ class Delivery:
     ) -> Self | None:
         """Return None if the source is as it was at ``before``, and is to be read as it was."""
         present = {name: (_hashed(name), _hashed(state)) for name, state in states.items()}
-        now, is_alike = set(present.values()), _is_read_alike(wanted, before, deleted)
+        now, is_alike = set(present.values()), is_read_alike(wanted, before, deleted)
         settled = [file for file in before.files if is_alike and (file.name, file.state) in now]
         if settled and len(settled) == len(before.files) == len(present):
             return None
@@ -66,7 +70,9 @@ class Delivery:
             batches = _batches(wanted, source, names, [name for name, _ in unread.values()], warn)
             batches = (rows.filter(~deleted_among(rows, wanted, deleted)) for rows in batches)
             found = _spilled(wanted, batches, dict(unread.values()), scratch)
-        return cls(found, settled, earlier)
+        return cls(
+            found, settled, earlier, export_of(source.label).start if wanted.cursor else None
+        )
 
 
 def is_older(file: SourceFile, others: Collection[SourceFile], sign: int = 1) -> bool:
@@ -74,7 +80,7 @@ def is_older(file: SourceFile, others: Collection[SourceFile], sign: int = 1) ->
     return all(sign * (each.middle - file.middle) >= file.spread / 4 for each in others)
 
 
-def _is_read_alike(wanted: Input, before: PinnedInput, deleted: Deleted) -> bool:
+def is_read_alike(wanted: Input, before: PinnedInput, deleted: Deleted) -> bool:
     old = before.input
     claims_more = wanted.covers != old.covers and wanted.covers in ("all", "period")
     is_same = (wanted.csv, wanted.event_id, deleted.n_undone) == (
@@ -90,7 +96,7 @@ def _batches(
     wanted: Input, source: Source, names: list[str], files: list[int], warn: Warn
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows in the layout of a segment, without those that have no key or no time."""
-    read = list(filter(None, (*wanted.key, wanted.time, wanted.event_id, *names)))
+    read = list(filter(None, (*wanted.key, wanted.time, wanted.event_id, wanted.cursor, *names)))
     parts = source.parts if len(files) > 1 else []
     sizes = [sum(parquet.read_metadata(part).num_rows for part in own) for own in parts]
     ends, n_done, n_timeless, n_keyless = np.cumsum(sizes[:-1]), 0, 0, 0
@@ -106,6 +112,8 @@ def _batches(
         n_keyless += rows["key"].null_count()
         if wanted.role == "log":
             _check_filled_down(rows["key"], wanted)
+        if wanted.role == "log" and wanted.cursor:
+            rows = rows.with_columns(cursor=cursor_values(columns[wanted.cursor]))
         if wanted.event_id:
             rows = rows.with_columns(id=normalised(columns[wanted.event_id]))
         yield rows.filter(KEY.is_not_null() & (AT.is_finite() if wanted.time else True))

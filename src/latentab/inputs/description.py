@@ -15,6 +15,7 @@ from latentab.data.clock import Clock
 from latentab.data.keys import Fold, check_whole, folded
 from latentab.data.kinds import as_datetime, as_text, kind_of
 from latentab.data.spelling import normalised
+from latentab.places.database import DatabasePlace, is_database
 from latentab.readers.source import Source, open_source
 
 SEPARATOR = "\x1f"
@@ -57,6 +58,10 @@ class Input(Section):
     def shape(self) -> tuple[object, ...]:
         """Two inputs can stand for each other only if this is equal."""
         return self.role, self.key, self.time
+
+    @property
+    def cursor(self) -> str | None:
+        return (is_database(self.table) and DatabasePlace.parse(str(self.table)).cursor) or None
 
     def setting(self, key: str) -> str:
         return f"derive.{self.name}.{key}"

@@ -36,7 +36,8 @@ def merged(
         before = before.but(segments=[Segment.of(rows, scratch) for rows in parts])
     old = pl.concat(segments.conformed(latest(rows), schema) for rows in before.parts())
     gone = old.join(new, on="key", how="anti").select("key", gone=True)
-    edition = [new.filter(unmatched(new, old)), gone.clear() if wanted.covers == "new" else gone]
+    is_part = wanted.covers == "new" or delivery.start is not None
+    edition = [new.filter(unmatched(new, old)), gone.clear() if is_part else gone]
     has_past = before.n_rows > len(old)
     if not before.segments or (wanted.covers == "all" and (has_past or any(map(len, edition)))):
         return before.but(segments=[], stored_rows=[]).revised(
@@ -116,8 +117,8 @@ def _row_names(wanted: Input, columns: Mapping[str, pl.Series]) -> pl.DataFrame:
 
 
 def _ledger(pinned: PinnedInput, rows: pl.DataFrame) -> pl.DataFrame:
-    where = KEY.is_in(rows["key"].unique().implode())
-    found = pinned.but(segments=pinned.stored_rows).read(["key", "at", "known_at"], where)
+    keys = rows["key"].drop_nulls().unique()
+    found = pinned.but(segments=pinned.stored_rows).read(["key", "at", "known_at"], keys=keys)
     return found.group_by("key", "at").min()
 
 

@@ -25,6 +25,8 @@ def merged(
 ) -> PinnedInput:
     """With ``afresh``, a source is the whole history unless it carries on from ``before``."""
     files, covers = [*delivery.rows.files, *delivery.settled], delivery.rows.input.covers
+    if delivery.start is not None:
+        return _merged(before, delivery, now, scratch, "new")
     if before.extent.first is None:
         before = before.but(extent=extent_of(before, before, delivery.rows.input))
     if (oldest := before.extent.first) is None or covers == "all":
@@ -43,7 +45,8 @@ def _merged(
     given, settled = delivery.rows, delivery.settled
     held = [file.name for file in settled] + before.adopted * any(f.adopts for f in settled)
     where = ~_FILE.is_in(held) if held else EVERY
-    repeated = np.zeros(0) if covers == "all" else repeated_times(before, given, where)
+    by_cursor = delivery.start is not None and given.input.role == "log"
+    repeated = np.zeros(0) if covers == "all" or by_cursor else repeated_times(before, given, where)
     period = Period(*ALWAYS) if covers == "all" else None
     if covers == "period" and (given.n_rows or settled):
         files = [*given.files, *settled]
@@ -83,10 +86,12 @@ class _Merge:
 
     def __post_init__(self) -> None:
         self.wanted, given = self.delivery.rows.input, self.delivery.rows
-        self.values = ["key", "at", "id", "screened", *given.types]
+        self.values = ["key", "at", "id", "screened", "cursor", *given.types]
         self.schema = {name: dtype for name, (_, dtype) in LAYOUT.items() if name != "gone"}
         self.schema |= segments.common_schema([*self.before.segments, *given.segments])
         self.withdrawn, self.in_doubt = self._by_files()
+        if self.delivery.start is not None:  # it has every event from there on
+            self.withdrawn = pl.col("cursor").ge(self.delivery.start).fill_null(False)
 
     def compared(
         self, where: pl.Expr, repeated: np.ndarray
@@ -102,6 +107,7 @@ class _Merge:
             for t in (file.first, file.last)
         ]
         span, given = (min(times), max(times)) if times else ALWAYS[::-1], self.delivery.rows
+        span = span if self.delivery.start is None else ALWAYS
         for keys in segments.key_ranges(self.before.wanted(where, span), given.wanted()):
             old, new = self.before.read(None, keys & where, span), given.read(None, keys)
             yield segments.conformed(old, self.schema), segments.conformed(new, self.schema)
@@ -132,8 +138,7 @@ class _Merge:
             new = segments.read([segment], self.schema)
             if (ids := new["id"].drop_nulls()).is_empty():
                 continue
-            # The bounds let whole segments be skipped if ids rise with time.
-            where = _ID.is_between(pl.lit(ids.min()), pl.lit(ids.max())) & _ID.is_in(ids.implode())
+            where = segments.among(ids, "id")
             if len(old := self.before.revised([], self.removed).read(None, where)):
                 self.removed.append(Segment.of(old, self.scratch))
                 self.added[position] = self._stamped(new, old, ["id"])
@@ -153,7 +158,7 @@ class _Merge:
             is_covered &= ~(dates > AT).fill_null(False)
         gone, rest = lacking.filter(is_covered), lacking.filter(~is_covered)
         # Without an id, an event is known by its key and time, and by the columns that it has.
-        known = [n for n in self.values[4:] if all(n in s.types for s in self.before.segments)]
+        known = [n for n in self.values[5:] if all(n in s.types for s in self.before.segments)]
         is_same = (
             ~unmatched(rest[[*_WHEN, *known]], added[[*_WHEN, *known]])
             & rest["id"].is_null().to_numpy()

@@ -8,12 +8,15 @@ from statistics import median
 from typing import Any, Literal, Self
 
 import polars as pl
+from pydantic import Field
 
 from latentab.config.fields import Section
 from latentab.data.keys import Fold, other_spellings
+from latentab.databases.cursors import Mark
 from latentab.feature_store.deleted import Deleted
 from latentab.inputs import segments as stored
 from latentab.inputs.description import Input, folded_key, key_part
+from latentab.inputs.key_index import FEW_KEYS
 from latentab.inputs.segments import AT, EVERY, LAYOUT, Segment
 
 ALWAYS = (-math.inf, math.inf)
@@ -69,11 +72,15 @@ class PinnedInput(Section):
     files: list[SourceFile] = []
     adopted: list[int] = []
     """The names of the files whose events other files hold now."""
+    mark: Mark | None = None
+    """For a table in a database, where the next read can start."""
     read_at: float = 0
     n_undone: int = 0
     """How often ``delete --undo`` had been run by then."""
     origin: float = 0
     """When a source was last taken as the whole history."""
+    index: Any = Field(default=None, exclude=True)
+    """The ``KeyIndex`` through which a served model reads it."""
 
     @classmethod
     def empty(cls, described: Input | None = None) -> Self:
@@ -110,13 +117,23 @@ class PinnedInput(Section):
         columns: Iterable[str] | None = None,
         where: pl.Expr = EVERY,
         between: tuple[float, float] = ALWAYS,
+        keys: pl.Series | None = None,
     ) -> pl.DataFrame:
         """Read rows in no order. A column of the source that was never delivered is null."""
         types = {name: dtype for name, (_, dtype) in LAYOUT.items()} | self.types
         schema = {name: types.get(name, pl.Null()) for name in columns or types}
-        kept, where = self.wanted(where, between)
-        rows = stored.read(kept, schema, where)
-        gone = stored.read([s for s in self.removed if s.overlaps(*between)], schema, where)
+        is_few = keys is not None and len(keys) <= FEW_KEYS and where is EVERY and between == ALWAYS
+        if keys is not None and self.index and is_few:
+            rows = stored.read_keys(self.segments, schema, keys, self.index)
+            if not self.removed:
+                return rows
+            gone = stored.read_keys(self.removed, schema, keys, self.index)
+        else:
+            kept, where = self.wanted(
+                where if keys is None else where & stored.among(keys), between
+            )
+            rows = stored.read(kept, schema, where)
+            gone = stored.read([s for s in self.removed if s.overlaps(*between)], schema, where)
         return rows.filter(stored.unmatched(rows, gone)) if len(gone) else rows
 
     def wanted(
@@ -139,8 +156,17 @@ class PinnedInput(Section):
     @cached_property
     def known_keys(self) -> pl.Series:
         """Every key that it has had."""
+        if original := vars(self).get("original"):
+            return original.known_keys
         found = (rows.select("key").unique().collect() for rows in stored.scans(self.segments))
         return pl.concat([pl.DataFrame(schema={"key": pl.String}), *found])["key"].unique().sort()
+
+    def known_near(self, keys: pl.Series) -> pl.Series:
+        """Return ``known_keys``, or just these if the index shows that all of them are known."""
+        keys = keys.drop_nulls().unique()
+        is_few = self.index and len(keys) <= FEW_KEYS
+        has_all = is_few and self.read(["key"], keys=keys)["key"].n_unique() == len(keys)
+        return keys if has_all else self.known_keys
 
     def spellings(self, folds: Sequence[Sequence[Fold]]) -> pl.DataFrame:
         """Return each ``key`` that is not in its folded form, with that as its ``meaning``."""
@@ -173,6 +199,22 @@ class PinnedInput(Section):
             removed=[*self.removed, *removed],
             changed=[each.file for each in (*added, *removed)],
         )
+
+    def amended(self, added: pl.DataFrame, removed: pl.DataFrame) -> Self:
+        """As ``revised``, for one request. What took long to work out from all the rows is kept."""
+        new, gone = ([Segment.of(rows)] if len(rows) else [] for rows in (added, removed))
+        if (after := self.revised(new, gone)) is not self:
+            types = stored.wider_types([self.types, *(each.types for each in new)])
+            parts = [self, *(self.but(segments=own, removed=[]) for own in (new, gone))]
+            for each in (after, *parts[1:]):
+                vars(each).update(memo=self.memo, types=types, original=self)
+            vars(after)["amends"] = parts
+        return after
+
+    @cached_property
+    def amends(self) -> "list[PinnedInput] | None":
+        """After ``amended``: the input as it was, the added rows, and the removed ones."""
+        return None
 
     def replacing(self, old: pl.DataFrame, new: pl.DataFrame) -> Self:
         """Take out the rows ``old``, which it must have, and add ``new``."""

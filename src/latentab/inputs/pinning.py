@@ -1,23 +1,28 @@
 """``pin``: the one place that reads a log's or a side table's rows from its source."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from latentab.base.errors import Warn
+from latentab.data.spelling import normalised
+from latentab.databases.cursors import Resume
+from latentab.databases.exports import mark_of
 from latentab.feature_store.deleted import Deleted
-from latentab.inputs import editions, events
+from latentab.inputs import editions, events, segments
 from latentab.inputs.collection import PinnedInputs
-from latentab.inputs.delivery import Delivery
+from latentab.inputs.delivery import Delivery, is_read_alike
 from latentab.inputs.description import Input, shown
 from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.repeats import check_overlap
 from latentab.inputs.segments import Segment
 from latentab.readers.fetching import file_states
-from latentab.readers.source import Source, blaming
+from latentab.readers.source import Source, blaming, open_source
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,35 @@ def pin(
     return PinnedInputs(pins)
 
 
+def resumable(wanted: Sequence[Input], since: Since) -> dict[str, Resume]:
+    """Return, by place, the tables in databases of which only the newest rows need be read."""
+    found = defaultdict[str, list[Resume | None]](list)
+    for each, before in _paired(wanted, since.inputs):
+        is_same = each.table == before.input.table and is_read_alike(each, before, since.deleted)
+        can_resume = is_same and before.mark and each.covers != "all"
+        n_moved = partial(_n_moved, before) if each.role == "log" else None
+        found[str(each.table)].append(
+            Resume(before.mark, n_moved) if before.mark and can_resume else None
+        )
+    return {
+        place: own[0]
+        for place, own in found.items()
+        if own[0] and all(other and other.mark == own[0].mark for other in own)
+    }
+
+
+def _n_moved(before: PinnedInput, path: Path) -> int:
+    """Count the settled events that a delivery has again. Without ids, none can be told."""
+    if not (name := before.input.event_id) or not before.mark:
+        return 0
+    if name not in (source := open_source(path)).schema:
+        return 0
+    if (ids := normalised(source.read([name]).to_series()).drop_nulls()).is_empty():
+        return 0
+    was_settled = pl.col("cursor").lt(before.mark.start).fill_null(True)
+    return len(before.read(["id"], segments.among(ids, "id") & was_settled))
+
+
 def headers(wanted: Input) -> PinnedInput:
     """Return an input with its columns but no rows, on which a config can be tried."""
     schema = wanted.open().schema
@@ -84,11 +118,12 @@ def _pinned(
         warn(f"the {wanted.role} {wanted.table} is gone, so the saved copy is used.")
         return before
     if not (delivery := Delivery.read(wanted, states, before, since.deleted, scratch, warn)):
-        return before.but(input=wanted, changed=[])
+        return before.but(input=wanted, mark=mark_of(str(wanted.table)), changed=[])
     if not wanted.time:
         after = editions.merged(before, delivery, now, since.rows, scratch)
     else:
-        if not _is_whole(delivery, before) and (later := since.elsewhere(before)):
+        is_whole = delivery.start is not None or _is_whole(delivery, before)
+        if not is_whole and (later := since.elsewhere(before)):
             delivery, before = (
                 Delivery.read(wanted, states, later, since.deleted, scratch, warn),
                 later,
@@ -98,7 +133,8 @@ def _pinned(
             check_overlap(after, before, wanted)
     if afresh and delivery:
         _say_what_is_kept(after.but(input=wanted), delivery, warn)
-    return after.but(input=wanted, read_at=now, n_undone=since.deleted.n_undone)
+    mark = mark_of(str(wanted.table))
+    return after.but(input=wanted, mark=mark, read_at=now, n_undone=since.deleted.n_undone)
 
 
 def _is_whole(delivery: Delivery, before: PinnedInput) -> bool:

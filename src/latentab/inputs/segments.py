@@ -18,6 +18,7 @@ from pydantic import Field
 
 from latentab.config.fields import Section
 from latentab.data.kinds import as_number, as_text, kind_of
+from latentab.inputs.key_index import KeyIndex
 from latentab.readers.parquet_files import wider
 
 PART_ROWS = 2_000_000
@@ -30,6 +31,7 @@ LAYOUT: dict[str, tuple[Any, pl.DataType]] = {
     "id": (None, pl.String()),
     "known_at": (0, pl.Float64()),  # when the store first had it, in microseconds since 1970
     "file": (0, pl.Int64()),  # the file of a folder that delivered it
+    "cursor": (None, pl.Int64()),  # its value in the cursor column of a table in a database
     "screened": (False, pl.Boolean()),  # it has passed its step's filter and lookups already
     "gone": (False, pl.Boolean()),  # a side table's key that an edition no longer has
 }
@@ -64,6 +66,15 @@ class Segment(Section):
     @cached_property
     def types(self) -> pl.Schema:
         return scan([self]).collect_schema()
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        """A purge keeps a file's name, but takes rows out of it."""
+        return self.file, self.n_rows
+
+    def with_keys(self) -> tuple[pl.DataFrame, pl.Series]:
+        rows = scan([self]).collect().cast({pl.Categorical: pl.String, pl.Enum: pl.String})
+        return rows, rows["key"]
 
     def overlaps(self, first: float, last: float) -> bool:
         return (
@@ -106,8 +117,12 @@ def scans(segments: Iterable[Segment]) -> list[pl.LazyFrame]:
 
 def common_schema(segments: Iterable[Segment]) -> dict[str, pl.DataType]:
     """Return, for each of the source's columns, a type that holds the values of all deliveries."""
+    return wider_types(each.types for each in segments)
+
+
+def wider_types(schemas: Iterable[Schema]) -> dict[str, pl.DataType]:
     found: dict[str, pl.DataType] = {}
-    for name, dtype in (pair for s in segments for pair in s.types.items() if pair[0][0] == "."):
+    for name, dtype in (pair for own in schemas for pair in own.items() if pair[0][0] == "."):
         if (known := found.get(name, pl.Null())) == pl.Null or dtype == pl.Null:
             found[name] = dtype if known == pl.Null else known
         elif known != dtype:
@@ -126,10 +141,25 @@ def read(segments: Sequence[Segment], schema: Schema, where: pl.Expr = EVERY) ->
     return pl.concat(frames)
 
 
-def conformed(rows: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+def read_keys(
+    segments: Sequence[Segment], schema: Schema, keys: pl.Series, index: KeyIndex
+) -> pl.DataFrame:
+    """As ``read``, for a few keys."""
+    files = ((s.identity, s.with_keys) for s in segments if isinstance(s.data, Path))
+    found = index.find(files, keys)
+    for each in (each for each in segments if not isinstance(each.data, Path)):
+        found.append(scan([each]).filter(KEY.is_in(keys.implode())).collect())
+    frames = [conformed(rows, schema, LAYOUT) for rows in found] or [pl.DataFrame(schema=schema)]
+    return pl.concat(frames) if len(frames) > 1 else frames[0]
+
+
+def conformed(
+    rows: pl.DataFrame, schema: Schema, defaults: Mapping[str, tuple[Any, pl.DataType]] = {}
+) -> pl.DataFrame:
     def column(name: str, dtype: pl.DataType) -> pl.Series:
-        if (values := rows.get_column(name, default=None)) is None:
-            return pl.repeat(None, len(rows), dtype=dtype, eager=True).alias(name)
+        if (values := rows.get_column(name, default=None)) is None or values.dtype == pl.Null:
+            default = defaults[name][0] if name in defaults else None
+            return pl.Series(name, [default], dtype).new_from_index(0, len(rows))
         if values.dtype == dtype:
             return values
         if dtype == pl.String:
@@ -137,6 +167,12 @@ def conformed(rows: pl.DataFrame, schema: Schema) -> pl.DataFrame:
         return as_number(values) if dtype == pl.Float64 else values.cast(dtype)
 
     return pl.DataFrame([column(*pair) for pair in schema.items()])
+
+
+def among(values: pl.Series, column: str = "key") -> pl.Expr:
+    """The bounds let polars skip most of each segment or, for rising ids, most segments."""
+    low, high = (pl.lit(end, pl.String) for end in (values.min(), values.max()))
+    return (own := pl.col(column)).is_between(low, high) & own.is_in(values.implode())
 
 
 def key_ranges(*wanted: tuple[Sequence[Segment], pl.Expr]) -> list[pl.Expr]:

@@ -17,6 +17,7 @@ from latentab.config.run import COLUMN_LISTS
 from latentab.data.kinds import kind_of
 from latentab.data.limits import check_cells, check_width
 from latentab.data.target import MIN_LABELLED_ROWS, Target
+from latentab.databases.exports import one_snapshot
 from latentab.derived import declared_steps, worded_names
 from latentab.derived.derivation import Derivation
 from latentab.derived.history.definition import Definition
@@ -69,7 +70,8 @@ def check_request(
     config: RunConfig, home: Path, source: Source | None = None
 ) -> tuple[Source, Target | None]:
     """Open the data, and refuse it if the settings, the header or the target show a fault."""
-    source, target = check_table(config, home, source)
+    with one_snapshot(config.places):
+        source, target = check_table(config, home, source)
     check_models(config, home, target)
     return source, target
 

@@ -1,4 +1,4 @@
-"""A place that the user names: a local path, or the URL of something in a bucket."""
+"""A place that the user names: a local path, or the URL of something in a bucket or a database."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from latentab.base.errors import InputError
+from latentab.places.database import DatabasePlace, is_database
 
 _SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss")
 Place = str | os.PathLike[str]
@@ -17,6 +18,10 @@ def is_url(place: Place) -> bool:
         return False
     if found[1] == "file":
         return False
+    if is_database(text):
+        raise InputError(
+            f"a database ({found[1]}://) can only hold a table that is read or written."
+        )
     if re.match(r"\w+://[^/:]*:.*@", text) or re.search(r"\?[\w-]+=", text):
         raise InputError(
             f"a {found[1]}:// URL must not hold a password or a token, which would be recorded. "
@@ -24,8 +29,9 @@ def is_url(place: Place) -> bool:
         )
     if found[1] not in _SCHEMES or not found[2]:
         raise InputError(
-            f"{text} is neither a path nor a URL such as s3://BUCKET/KEY, gs://BUCKET/KEY or "
-            "az://CONTAINER/KEY."
+            f"{text} is neither a path nor a URL such as s3://BUCKET/KEY, gs://BUCKET/KEY, "
+            "az://CONTAINER/KEY. A table is postgresql://USER@HOST/DATABASE#TABLE, "
+            "sqlite:///PATH#TABLE or duckdb:///PATH#TABLE."
         )
     return True
 
@@ -37,7 +43,9 @@ def local_path(place: Place) -> Path:
 
 
 def absolute(place: Place, folder: Path | None = None) -> str:
-    """Return a URL as it is, and a path joined to ``folder`` or else to the working folder."""
+    """Return a URL without any password, or a path joined to ``folder`` or the working folder."""
+    if is_database(place):
+        return str(DatabasePlace.parse(str(place)).anchored(folder))
     if is_url(place):
         return os.fspath(place)
     return str(folder / local_path(place) if folder else local_path(place).absolute())
@@ -45,6 +53,8 @@ def absolute(place: Place, folder: Path | None = None) -> str:
 
 def table_name(place: str) -> str:
     """Return a file's name without its extension. A glob is named after its folder."""
+    if is_database(place):
+        return DatabasePlace.parse(place).name
     if is_url(place):
         return Path(re.split(r"/[^/]*[*?[]", place)[0].removesuffix(".gz")).stem
     path = Path(place).absolute()

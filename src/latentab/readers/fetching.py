@@ -1,4 +1,4 @@
-"""Finding a table's files. Those in a bucket, and a Delta table's rows, are copied here first."""
+"""Finding a table's files. What is in a bucket, Delta or a database is copied here first."""
 
 import glob
 import hashlib
@@ -13,6 +13,8 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from latentab.base.errors import InputError, is_disk_full
+from latentab.databases.exports import export_of
+from latentab.places.database import is_database
 from latentab.places.paths import Place, absolute, is_url, local_path
 from latentab.readers.suffixes import FAMILIES, is_hidden, suffix_of, tables_among
 
@@ -32,6 +34,8 @@ def locate(place: Place, only: Collection[str] | None = None) -> Found:
 
     From a bucket, files that are not among ``only`` are left empty.
     """
+    if is_database(place):
+        return (path := export_of(str(place)).path), [path]
     if is_url(place):
         return _from_bucket(str(place).rstrip("/"), only)[0]
     path = local_path(place)
@@ -47,9 +51,8 @@ def file_states(place: str) -> dict[str, str]:
 
     A file of a folder is not opened. It is known by its size and time, or in a bucket by its tag.
     """
-    (path, files), tags = (
-        _from_bucket(place.rstrip("/"), ()) if is_url(place) else (locate(place), {})
-    )
+    in_bucket = not is_database(place) and is_url(place)
+    (path, files), tags = _from_bucket(place.rstrip("/"), ()) if in_bucket else (locate(place), {})
     if files == [path]:
         return {place: tags.get(path) or fingerprint_of(files)}
     stats = ((file, file.stat()) for file in files)

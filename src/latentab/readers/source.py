@@ -16,6 +16,7 @@ from pyarrow import ArrowException
 from latentab.base.errors import DamageError, InputError, did_you_mean, is_disk_full, quoted
 from latentab.config.sections import CsvSettings
 from latentab.data.kinds import is_blank
+from latentab.places.database import as_place, is_database
 from latentab.readers.fetching import copied, fingerprint_of, locate, name_in, skipped_in
 from latentab.readers.hints import Hints
 from latentab.readers.other_formats import convert, is_parquet
@@ -170,7 +171,7 @@ def open_source(
     ``Hints`` describes the arguments that name columns. ``only`` picks some of a folder's files,
     by their names in ``file_states``.
     """
-    label = label or str(location)
+    label = label or as_place(str(location))
     hints = Hints({*code_columns}, {*text_columns}, {*reserved}, needed, expected)
     with blaming(label):
         path, every = locate(location, only)
@@ -226,7 +227,8 @@ def blaming(label: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(error).startswith(f"{label}: ") or isinstance(error, DamageError):
+        is_named = str(error).startswith(f"{label}: ") or is_database(str(error))
+        if is_named or isinstance(error, DamageError):
             raise
         raise InputError(f"{label}: {error}") from error
     except PermissionError as error:

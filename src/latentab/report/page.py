@@ -15,6 +15,7 @@ from latentab.config.durations import span_in_words
 from latentab.explanation.record import ClassDiagnostics, Explanation
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import pick, scan_some
+from latentab.feature_store.sent_scores import SentScores
 from latentab.learned.model import FeatureModel
 from latentab.learned.warm_start import lookups_of
 from latentab.models.metrics import METRICS
@@ -23,7 +24,7 @@ from latentab.report.images import data_url, diagnostic_figures
 from latentab.report.ladder import gain_text, ladder
 from latentab.report.snippets import reading_snippets, usage_advice, usage_snippet
 
-_MAP_ROWS = 2000
+_MAP_ROWS, _SENDINGS = 2000, 60
 _COLUMNS, _VALUES, _NEIGHBOURS, _MISTAKES = 6, 6, 3, 10
 
 
@@ -34,6 +35,13 @@ def render(version: Version) -> str:
     figures = {"map": _map(version, model), **diagnostic_figures(found)}
     if metric and (series := manifest.performance_history):
         figures["performance"] = plots.plot_performance(series, metric.title)
+    sent = SentScores.of(version.feature_set)
+    judged = [s for s in sent.judged if metric and s.outcome and s.outcome.metric == metric.name]
+    backtest = (
+        sent.backtest if metric and (sent.backtest or {}).get("metric") == metric.name else None
+    )
+    if metric and judged:
+        figures["sent"] = plots.plot_sent(judged[-_SENDINGS:], backtest, metric.title)
     if curves := manifest.curves:
         figures["curves"] = plots.plot_curves(curves)
     usage = evaluation.usage if evaluation else None
@@ -41,6 +49,8 @@ def render(version: Version) -> str:
         manifest=manifest,
         evaluation=evaluation,
         found=found,
+        sent=judged[-_SENDINGS:],
+        backtest=backtest,
         question=manifest.settings.question,
         span=span_in_words,
         metric=metric,

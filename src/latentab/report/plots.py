@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from latentab.explanation.record import ClassDiagnostics, NumberDiagnostics
 from latentab.feature_store.manifest import Performance
+from latentab.feature_store.sent_scores import Sending
 from latentab.report.bars import Bars
 
 _BLUE, _GREY, _ORANGE = "#1f63b5", "#6b7280", "#d9730d"
@@ -148,6 +149,25 @@ def plot_periods(
     named = range(len(starts))[:: -(-len(starts) // 3)]
     axes.set_xticks(named, [starts[i] for i in named], parse_math=False, fontsize=8)
     axes.set_xlim(-0.5, len(starts) - 0.5)
+    axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def plot_sent(judged: Sequence[Sending], backtest: Mapping[str, Any] | None, metric: str) -> Figure:
+    """Draw how the scores that were sent out did, after the periods of the backtest."""
+    figure, axes = _panel("time of the scores", metric)
+    if backtest:
+        own, overall = backtest["periods"], backtest["score"]
+        axes.plot(range(-len(own), 0), own, "o--", color=_GREY, label="the backtest's periods")
+        if overall["low"] is not None:
+            band = "95% interval of its mean"
+            axes.axhspan(overall["low"], overall["high"], color=_GREY, alpha=0.2, lw=0, label=band)
+    outcomes = [each.outcome for each in judged if each.outcome]
+    values, lows, highs = np.array([[own.value, own.low, own.high] for own in outcomes], float).T
+    axes.plot(values, "o-", color=_BLUE, label="the scores that were sent")
+    axes.vlines(range(len(values)), lows, highs, color=_BLUE, lw=1)
+    named = range(len(judged))[:: -(-len(judged) // 2)]
+    axes.set_xticks(named, [str(judged[i].time)[:10] for i in named], fontsize=8)
     axes.legend(frameon=False, fontsize=8)
     return figure
 

@@ -70,6 +70,12 @@ def _uses_home_database(home: Path) -> bool:
     return _dialect(uri) == "sqlite" and path.resolve() == (home / "mlflow.db").resolve()
 
 
+def is_unity_catalog() -> bool:
+    import mlflow
+
+    return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
+
+
 def open_client(home: Path) -> Any:
     """Return an ``MlflowClient``, after creating the home's database if that is the one in use."""
     from mlflow import MlflowClient

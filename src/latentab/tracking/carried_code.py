@@ -15,10 +15,12 @@ CODE = "latentab.zip"
 _PACKAGES = (
     *("applying", "base", "config", "data", "derived", "encoders", "evaluation", "feature_store"),
     *("formats", "inputs", "learned", "models", "places", "preprocessing", "readers", "runtime"),
-    "tracking",
+    *("databases", "tracking"),
 )
 _LIBRARIES = (
     *("filelock", "joblib", "lightgbm", "numpy", "pandas", "polars", "pyarrow", "pydantic"),
+    *("boto3", "obstore"),  # the store may be in a bucket by the time that the model is served
+    "duckdb",  # it runs a question's label
     *("pyyaml", "rich", "safetensors", "scikit-learn", "scipy", "threadpoolctl", "torch"),
 )
 
@@ -37,14 +39,12 @@ def code_archive() -> bytes:
     return packed.getvalue()
 
 
-def requirements(model: str | None, columns: Columns, reads_store: bool) -> tuple[str, ...]:
+def requirements(model: str | None, columns: Columns) -> tuple[str, ...]:
     """Return pinned requirements for a predictor of this kind, or with None for an encoder.
 
     latentab is not among them. No index carries it, so anyone could take the name there.
     """
     names = [*_LIBRARIES, *([EXTRAS[model]] if model in EXTRAS and model != "xgboost" else [])]
-    if reads_store:  # which may be in a bucket by the time that the model is served
-        names += ["boto3", "obstore", "duckdb"]  # DuckDB runs a question's label
     if any(column.text and isinstance(column.text.fitted, Sentences) for column in columns.texts):
         names.append("sentence-transformers")
     pins = [f"mlflow-skinny=={_version('mlflow')}", *(f"{n}=={_version(n)}" for n in names)]

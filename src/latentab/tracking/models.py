@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from textwrap import shorten
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -13,7 +14,7 @@ import yaml
 from mlflow.entities import LoggedModelOutput
 
 from latentab.applying.loaded_version import LoadedVersion
-from latentab.applying.store_link import LINK, StoreLink
+from latentab.applying.store_link import StoreLink
 from latentab.derived.derivation import Derivation
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.files import files_in, share
@@ -22,7 +23,9 @@ from latentab.feature_store.manifest import Description
 from latentab.tracking.carried_code import CODE, code_archive, requirements
 from latentab.tracking.client import Run
 from latentab.tracking.serving import ARTIFACT
-from latentab.tracking.signatures import signature_of
+from latentab.tracking.signatures import input_types, signature_of
+
+_MAX_TAG = 5000
 
 
 class ModelLogger:
@@ -37,8 +40,7 @@ class ModelLogger:
         self._templates: dict[tuple[str, ...], Path] = {}
         (scratch / CODE).write_bytes(code_archive())
         derivation.save(shared := VersionFolder(scratch / "shared"))
-        if derivation.inputs:
-            link.save(shared.path)
+        link.save(shared.path)
         self._shared = files_in(shared.path)
 
     def log(self, run: Run, name: str, loaded: LoadedVersion, predictor: Path | None = None) -> str:
@@ -48,7 +50,8 @@ class ModelLogger:
         """
         client, template = run.client, self._template(loaded, predictor)
         parameters = client.get_run(run.id).data.params
-        logged = client.create_logged_model(run.experiment_id, name, run.id, params=parameters)
+        tags = {"latentab.inputs": shorten(", ".join(input_types(loaded)), _MAX_TAG)}
+        logged = client.create_logged_model(run.experiment_id, name, run.id, tags, parameters)
         model_id, place, status = logged.model_id, urlsplit(logged.artifact_location), "FAILED"
         is_local = place.scheme == "file"
         try:
@@ -65,6 +68,7 @@ class ModelLogger:
                 "model_id": model_id,
                 "model_uuid": model_id,
                 "model_size_bytes": sum(path.stat().st_size for path in files.values()),
+                "metadata": {"input_columns": input_types(loaded)},
                 "signature": signature_of(loaded, predicts=predictor is not None).to_dict(),
             }
             # MLflow's own writer is pure Python, and takes seconds for a wide table's signature.
@@ -89,7 +93,7 @@ class ModelLogger:
     def _template(self, loaded: LoadedVersion, predictor: Path | None) -> Path:
         """Return a saved model without its artifact and signature. Saving one is slow."""
         model, kind = loaded.model, Predictor.candidate_in(predictor).model if predictor else None
-        pins = requirements(kind, model.preprocessor.columns, LINK in self._shared)
+        pins = requirements(kind, model.preprocessor.columns)
         if pins not in self._templates:
             folder = Path(mkdtemp(dir=self._scratch))
             (folder / ARTIFACT).mkdir()

@@ -12,7 +12,7 @@ from latentab.applying.loaded_version import LoadedVersion
 from latentab.base.errors import InputError
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Manifest
-from latentab.tracking.backend import open_client, open_experiment
+from latentab.tracking.backend import is_unity_catalog, open_client, open_experiment
 from latentab.tracking.client import found_by, start_run
 from latentab.tracking.models import logging_models
 from latentab.tracking.overview import describe_current
@@ -34,7 +34,7 @@ def check_tracking(home: Path, name: str) -> None:
 
 
 def check_model_name(name: str) -> None:
-    if _is_unity_catalog() and not (len(parts := name.split(".")) == 3 and all(parts)):
+    if is_unity_catalog() and not (len(parts := name.split(".")) == 3 and all(parts)):
         raise InputError(
             "MLflow's model registry is a Unity Catalog, where a model's name has three parts. "
             f"Give --name CATALOG.SCHEMA.{name}, or set MLFLOW_REGISTRY_URI to another registry."
@@ -54,7 +54,7 @@ def register(home: Path, version: Version) -> str:
         return known
     model = _logged_model(home, client, version)
     # Unity Catalog allows no dot in a tag's key.
-    number = "latentab_version" if _is_unity_catalog() else "latentab.version"
+    number = "latentab_version" if is_unity_catalog() else "latentab.version"
     tags = {FILES_TAG: digest, number: manifest.version}
     # Not a models:/ URI, which a database registry would look up at the process-wide tracking URI.
     source, run_id = model.artifact_location, model.source_run_id
@@ -75,7 +75,7 @@ def set_alias(home: Path, version: Version) -> None:
 
 
 def _registered_as(client: Any, name: str, digest: str) -> str | None:
-    if not _is_unity_catalog():
+    if not is_unity_catalog():
         found = client.search_model_versions(f"name = '{name}' and tags.{FILES_TAG} = '{digest}'")
         return str(found[0].version) if found else None
     # Unity Catalog searches by name alone, and its results have no tags.
@@ -101,10 +101,6 @@ def _logged_model(home: Path, client: Any, version: Version) -> Any:
     ):
         model_id = logger.log(run, kind, loaded, version.champion if manifest.evaluation else None)
     return client.get_logged_model(model_id)
-
-
-def _is_unity_catalog() -> bool:
-    return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
 
 
 def files_digest(manifest: Manifest) -> str:

@@ -20,7 +20,8 @@ from latentab.feature_store.manifest import (
     Score,
     TrackingRecord,
 )
-from latentab.places.paths import is_url
+from latentab.places.database import is_database
+from latentab.places.paths import table_name
 from latentab.report.images import run_plots
 from latentab.report.ladder import ladder
 from latentab.tracking.backend import open_client, open_experiment, shown_uri
@@ -189,10 +190,11 @@ def _log_input(run: Run, description: Description) -> None:
     data, types = description.data, description.types
     names = description.columns.source[:_MAX_COLUMNS]
     schema = {"mlflow_colspec": [{"name": n, "type": _column_type(types[n])} for n in names]}
+    name = table_name(place) if is_database(place := data.location) else PurePosixPath(place).name
     dataset = Dataset(
-        name=(PurePosixPath(data.location).name or description.name)[:_MAX_NAME],
+        name=(name or description.name)[:_MAX_NAME],
         digest=data.fingerprint[:16],
-        source_type=urlsplit(data.location).scheme if is_url(data.location) else "local",
+        source_type=urlsplit(data.location).scheme or "local",
         source=json.dumps({"uri": data.location}),
         schema=json.dumps(schema),
         profile=json.dumps({"num_rows": data.n_rows}),

@@ -49,9 +49,7 @@ class Asking:
                 raise InputError(self._too_many(f"{MAX_ROWS:,} rows"))
             pairs = spans.select("key", date=pl.int_ranges("start", "stop")).explode("date")
             rows = located(events, pairs.hstack(dates[pairs["date"]]))
-            times, start, stop = (v.to_numpy() for v in (events["at"], rows["start"], rows["stop"]))
-            start = windows.search(times, start, stop, rows["at"].to_numpy(), False)
-            stop = windows.search(times, start, stop, rows["end"].to_numpy(), False)
+            start, stop = _windows(events, rows)
             is_due = rows["end"] <= (last or 0)
             answers = own.answers(events, start, np.where(is_due.to_numpy(), stop, start))
             found.append(rows.select("key", "time", answer=pl.when(is_due).then(answers)))
@@ -61,6 +59,29 @@ class Asking:
         )
         rows.columns = [*self.known.columns, LABEL]
         return rows
+
+    def horizons_since(self, time: pl.Series) -> int:
+        """Return how many whole horizons the log has come since one time, up to 2."""
+        own, last = self.history.definition, self.history.log.extent.last
+        end = self._later(own.clock.ticks(time, own.numeric_time).to_numpy(), self.question.horizon)
+        ends = (end[0], self._later(end, self.question.horizon)[0])
+        return sum(last is not None and bool(each <= last) for each in ends)
+
+    def answers(self, rows: pl.DataFrame) -> pl.Series:
+        """Return the labels of rows at any times, whose windows must have closed."""
+        own = self.history.definition
+        placed = own.placed(rows).with_row_index("row")
+        placed = placed.with_columns(
+            end=self._later(placed["at"].to_numpy(), self.question.horizon)
+        )
+        first, last = (
+            placed["at"].to_numpy().min(initial=np.inf),
+            placed["end"].to_numpy().max(initial=0),
+        )
+        parts = self.history.parts(placed["key"], AT.is_between(first - DAY, last))
+        events = pl.concat(each.select("key", "at", "^asked_.*$") for each in parts).sort(pl.all())
+        placed = located(events, placed)
+        return own.answers(events, *_windows(events, placed)).gather(placed["row"].arg_sort())
 
     def entities(self, time: pl.Series) -> pl.DataFrame:
         """Return a row for each entity that is active at one time, which need not be a date."""
@@ -144,3 +165,10 @@ class Asking:
             f"with a date every {span_in_words(self.question.every)}, the question has more than "
             f"{limit}. Set a longer every, or a shorter active."
         )
+
+
+def _windows(events: pl.DataFrame, rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return the range of the events that lies between each located row's ``at`` and ``end``."""
+    times, start, stop = (v.to_numpy() for v in (events["at"], rows["start"], rows["stop"]))
+    start = windows.search(times, start, stop, rows["at"].to_numpy(), False)
+    return start, windows.search(times, start, stop, rows["end"].to_numpy(), False)

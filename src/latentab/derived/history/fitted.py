@@ -8,7 +8,7 @@ from itertools import starmap
 import numpy as np
 import polars as pl
 
-from latentab.base.errors import InputError, Warn, ignore, quoted
+from latentab.base.errors import InputError, SilentLogError, Warn, ignore, quoted
 from latentab.config.sections import USUAL_SILENCE
 from latentab.data.keys import look_alikes
 from latentab.derived.history.computing import compute
@@ -46,17 +46,21 @@ class History:
     def spelled(self, keys: pl.Series) -> pl.Series:
         """Return every spelling that the log may have of these folded keys."""
         keys = keys.drop_nulls().unique()
+        if self.spellings.is_empty():
+            return keys
         return pl.concat(
             [keys, self.spellings["key"].filter(self.spellings["meaning"].is_in(keys.implode()))]
         )
 
-    def events(self, where: pl.Expr = EVERY, warn: Warn = ignore) -> pl.DataFrame:
+    def events(
+        self, where: pl.Expr = EVERY, warn: Warn = ignore, keys: pl.Series | None = None
+    ) -> pl.DataFrame:
         """Return the events that count, with their folded ``key``, time ``at`` and slots."""
         own = self.definition
         looked_up = [f"{lookup.name}_{name}" for lookup in own.lookups for name in lookup.columns]
         names = [*own.input.columns, *(name for name in looked_up if name in self.log.columns)]
         layout = ["key", "at", "screened", *(["known_at"] if own.lookups else [])]
-        rows = self.log.read([*layout, *(f".{name}" for name in names)], where)
+        rows = self.log.read([*layout, *(f".{name}" for name in names)], where, keys=keys)
         columns, screened = {n: rows[f".{n}"].alias(n) for n in names}, rows["screened"]
         if any(lookup.as_of for lookup in own.lookups):
             columns[str(own.settings.time)] = own.clock.times(rows["at"])
@@ -74,15 +78,33 @@ class History:
         fresh = fresh.filter(own.keeps(columns) & ~screened)
         return pl.concat([slots.filter(screened), fresh], how="vertical_relaxed")
 
-    def keyed_by(self, link: str) -> pl.DataFrame:
-        """Return all the events, sorted, with one of their categories in the place of the key."""
+    def keyed_by(self, link: str, values: pl.Series) -> pl.DataFrame:
+        """Return the events with these values of a category, sorted, with that as their key."""
+        log, is_wanted = self.log, KEY.is_in(values.implode())
+        if log.amends is not None:
+            base, added, gone = (self._reading(each) for each in log.amends)
+            found, gone_rows = base.keyed_by(link, values), gone._by_category(link)
+            found = found.filter(segments.unmatched(found, gone_rows.cast(found.schema)))
+            new = added._by_category(link).filter(is_wanted)
+            return pl.concat([found, new], how="vertical_relaxed").sort(pl.all())
         own, pins = self.definition, map(self.inputs.of, self.definition.all_inputs)
         name = link, own.model_dump_json(), *(s.file for pin in pins for s in pin.all_segments)
-        if name not in self.log.memo:
-            events = self.events().select(pl.exclude("^asked_.*$"))
-            events = events.with_columns(key=own.slot(link)).drop_nulls("key")
-            self.log.memo[name] = events.sort(pl.all())
-        return self.log.memo[name]
+        if name not in log.memo:
+            log.memo[name] = self._by_category(link)
+        events = log.memo[name]
+        if len(values := values.sort()) > _FEW_ROWS:
+            return events.filter(is_wanted)
+        starts, stops = (events["key"].search_sorted(values, side) for side in ("left", "right"))
+        return pl.concat(
+            [events.clear(), *(events[a:b] for a, b in zip(starts, stops, strict=True))]
+        )
+
+    def _by_category(self, link: str) -> pl.DataFrame:
+        events = self.events().select(pl.exclude("^asked_.*$"))
+        return events.with_columns(key=self.definition.slot(link)).drop_nulls("key").sort(pl.all())
+
+    def _reading(self, log: PinnedInput) -> "History":
+        return History(self.definition, self.inputs.swapped(self.log, log))
 
     def parts(
         self, keys: pl.Series | None = None, where: pl.Expr = EVERY
@@ -114,9 +136,10 @@ class History:
         """Compute the step's features, or others, for a range of keys at a time."""
         features = self.definition.features if features is None else features
         placed = self.held_at_end(placed)
+        if len(placed) <= _FEW_ROWS or not features:
+            return _compute_part(self, features, placed)
         wanted = self.log.wanted(KEY.is_in(self.spelled(placed["key"]).implode()))
-        is_small = len(placed) <= _FEW_ROWS or not features
-        if is_small or len(ranges := segments.key_ranges(wanted)) == 1:
+        if len(ranges := segments.key_ranges(wanted)) == 1:
             return _compute_part(self, features, placed)
         owners = np.zeros(len(placed), int)  # any part will do for a row that has no key
         usual = self.spellings.unique("meaning")
@@ -210,7 +233,7 @@ class History:
                 shown(own.clock.wall(np.array(tick)).item(), own.numeric_time)
                 for tick in (extent.last, placed["at"].max())
             )
-            raise InputError(
+            raise SilentLogError(
                 f"{own.table}: the log stops on {end}, but there are rows up to {newest}, which "
                 "would look inactive. Give a newer log. If it really has ended, add --set "
                 f"{own.setting('ended')}=true. If it always arrives this late, set the step's lag."
@@ -255,10 +278,7 @@ def _as_events(definition: Definition, rows: Source) -> pl.DataFrame:
 def _compute_part(
     history: History, features: Sequence[Feature], placed: pl.DataFrame
 ) -> pl.DataFrame:
-    keys = history.spelled(placed["key"])
-    # The bounds let polars skip most of each segment.
-    near = KEY.is_between(pl.lit(keys.min(), pl.String), pl.lit(keys.max(), pl.String))
-    events = history.events(near & KEY.is_in(keys.implode()))
+    events = history.events(keys=history.spelled(placed["key"]))
     # Sorting by the values too means that the order of the user's files changes nothing.
     events, are_dates = events.sort(pl.all()), history.log.extent.dates == "all"
     plain, linked = ([f for f in features if bool(f.link) is wanted] for wanted in (False, True))

@@ -12,7 +12,6 @@ import polars as pl
 
 from latentab.derived.history.computing import compute
 from latentab.derived.history.definition import Definition, Feature
-from latentab.inputs.segments import KEY
 
 
 def compute_linked(
@@ -21,12 +20,12 @@ def compute_linked(
     events: pl.DataFrame,
     rows: pl.DataFrame,
     are_dates: bool,
-    keyed_by: Callable[[str], pl.DataFrame],
+    keyed_by: Callable[[str, pl.Series], pl.DataFrame],
 ) -> list[pl.Series]:
-    """As ``compute``. ``keyed_by`` gives the whole log, sorted, with a category as its key."""
+    """As ``compute``. ``keyed_by`` gives the events of some categories, keyed by those."""
 
     def among_all(link: str, wanted: Sequence[Feature], at: pl.DataFrame) -> pl.DataFrame:
-        shared = keyed_by(link).filter(KEY.is_in(at["key"].drop_nulls().unique().implode()))
+        shared = keyed_by(link, at["key"].drop_nulls().unique())
         return compute(definition, wanted, shared, at, are_dates)
 
     def of_latest(link: str, wanted: list[Feature]) -> pl.DataFrame:

@@ -9,18 +9,19 @@ import polars as pl
 from pyarrow import parquet
 
 from latentab.applying.applier import Applied, Applier
+from latentab.applying.entities import moment_of, rows_as_of
 from latentab.applying.loaded_version import LoadedVersion
 from latentab.base.errors import InputError
 from latentab.base.names import SOURCE_SUFFIX
 from latentab.config import RunConfig
 from latentab.data.limits import check_cells
+from latentab.databases.exports import one_snapshot
 from latentab.derived.rows import DerivedRows
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.inputs.collection import PinnedInputs
 from latentab.inputs.description import Input
 from latentab.inputs.pinning import pin
-from latentab.pipeline.commands.as_of import moment_of, rows_as_of
 from latentab.pipeline.commands.out_file import writing_to
 from latentab.pipeline.commands.wanted import Wanted
 from latentab.pipeline.forgetting.incoming import without_deleted
@@ -58,10 +59,13 @@ def apply_version(
     config, warn = config_for(manifest, data or manifest.data.location, overrides), Warnings()
     if wanted.predict and not manifest.evaluation:
         raise InputError(f"{label} was made without a target, so it has nothing to predict.")
-    with writing_to(out, home, config.places) as draft:
+    read = [
+        str(step.table) for name, step in config.source_steps if f"derive.{name}.table" in overrides
+    ]
+    with writing_to(out, home, config.places) as draft, one_snapshot(filter(None, [data, *read])):
         version.check("encoder", "champion", "derived", "inputs", "training_rows.npy")
         applier = wanted.applier(version, loaded := load_version(version, config))
-        derived = _derived(version, loaded, applier, config, overrides, data, at, warn)
+        derived = derived_rows(version, loaded, applier, config, overrides, data, at, warn)
         kept = None if not wanted.predict else {*config.key_columns, *config.stored_key}
         with progress_bar("Predicting" if wanted.predict else "Embedding") as advance:
             total, writer = Applied({}, Doubts(), 0), None
@@ -91,7 +95,7 @@ def apply_version(
     }
 
 
-def _derived(
+def derived_rows(
     version: Version,
     loaded: LoadedVersion,
     applier: Applier,

@@ -1,4 +1,4 @@
-"""The file that ``--out`` names."""
+"""The file or table that ``--out`` names."""
 
 import os
 import re
@@ -11,9 +11,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from latentab.base.errors import InputError
+from latentab.databases.writing import check_writable, write_table
 from latentab.feature_store.stores import Store
 from latentab.pipeline.commands.csv_out import write_csv
-from latentab.places.paths import Place, is_url, local_path
+from latentab.places.database import DatabasePlace, is_database
+from latentab.places.paths import Place, absolute, is_url, local_path
 
 _HOMES_OWN = re.compile(r"store|cache|work|sweeps|prefect|mlartifacts|mlflow\.db.*|\..*")
 # Besides those that Python's own table of file types has.
@@ -25,8 +27,15 @@ _OTHER_FORMATS = (
 
 def check_out(out: Place, home: Path, inputs: Sequence[str]) -> None:
     """Refuse a place that would overwrite an input, or that belongs to the store or the home."""
+    if is_database(out):
+        if absolute(out) in map(absolute, inputs):
+            raise InputError(f"--out {out} is an input.")
+        if (file := DatabasePlace.parse(str(out)).file) is None:
+            return
+        out, inputs = file, [each for each in inputs if not is_database(each)]
     place = _resolved(out)
-    for given in map(_resolved, inputs):
+    files = (DatabasePlace.parse(each).file if is_database(each) else each for each in inputs)
+    for given in map(_resolved, filter(None, files)):
         if place == given or _is_read_from(place, given):
             raise InputError(f"--out {out} is the input {given}, or part of it.")
     if _is_within(place, _resolved(Store.of(home).location)):
@@ -41,13 +50,20 @@ def check_out(out: Place, home: Path, inputs: Sequence[str]) -> None:
 def writing_to(out: Place, home: Path, inputs: Sequence[str]) -> Iterator[Path]:
     """Yield a path to write Parquet to, which becomes ``out`` whole or not at all."""
     check_out(out, home, inputs)
+    if is_database(out):
+        check_writable(table := DatabasePlace.parse(absolute(out)))
+        with tempfile.TemporaryDirectory(prefix="latentab-") as scratch:
+            yield (draft := Path(scratch) / "draft.parquet")
+            write_table(table, draft)
+        return
     path = Path(urlsplit(str(out)).path) if is_url(out) else local_path(out)
     is_folder = str(out).endswith("/") or not path.name if is_url(out) else path.is_dir()
     is_other = path.suffix.lower() in _OTHER_FORMATS or any(MimeTypes().guess_type(path.name))
     is_csv = path.suffix.lower() == ".csv"
     if is_folder or (is_other and not is_csv):
         raise InputError(
-            f"--out {out} must name a Parquet or CSV file, such as {path.stem}.parquet."
+            f"--out {out} must name a Parquet or CSV file, such as {path.stem}.parquet, or a "
+            "table, such as sqlite:///scores.db#scores."
         )
     with _to_bucket(str(out)) if is_url(out) else _to_file(path) as draft:
         yield draft

@@ -8,10 +8,13 @@ from latentab.applying.loaded_version import LoadedVersion
 from latentab.feature_store.files import describe_all
 from latentab.feature_store.layout import SUITE, FeatureSet, Version, VersionFolder
 from latentab.feature_store.publishing import known_checksums, with_manifest
+from latentab.feature_store.sent_scores import SentScores
+from latentab.pipeline.forgetting.incoming import without_deleted
 from latentab.pipeline.forgetting.scrubbing import Scrubber, without_quotes
 from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.announce import write_report
 from latentab.pipeline.steps.successor import counted
+from latentab.readers.source import Source
 from latentab.tracking.cleanup import editing_artifacts
 from latentab.tracking.runs import link_to_version
 from latentab.tracking.serving import ARTIFACT
@@ -42,6 +45,10 @@ def purge(work: Work, scrubber: Scrubber) -> list[int]:
         for version in feature_set.versions():
             if _rewrite(version, scrubber, VersionFolder(work.new_folder("purge"))):
                 purged.append(version.number)
+        for sending in SentScores.of(feature_set).sendings:
+            rows = Source.of(sending.rows(feature_set), sending.file)
+            if (kept := without_deleted(rows, scrubber.traces.deleted)) is not rows:
+                sending.save_rows(feature_set, kept.read())
         storage.sweep()
     for version in map(feature_set.version, purged):
         if version.manifest.made_by == "run":

@@ -197,7 +197,7 @@ def conclude_backtest(
         exist_ok=True
     )
     report.write_text(render_backtest(result, figure), encoding="utf-8")
-    run_id = log_backtest(home, result, config.model_dump(mode="json"), figure, report)
+    run_id = log_backtest(home, result, config, figure, report)
     return result | {"report": str(report), "mlflow_run_id": run_id}
 
 

@@ -19,6 +19,7 @@ from latentab.config import Learning, Roles, RunConfig
 from latentab.data.clock import written
 from latentab.data.split import split_method
 from latentab.data.target import Target, says_which
+from latentab.databases.exports import mark_of, one_snapshot
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import SUITE, FeatureSet, Version, VersionFolder
 from latentab.feature_store.manifest import DataRecord
@@ -116,6 +117,11 @@ def take_snapshot(work: Work, config: RunConfig, retraining: bool = False) -> Sn
     The result's ``work`` is a folder named after everything that decides the run's outcome. The
     later steps' results are cached in it, so only a run of the same work can find them.
     """
+    with one_snapshot(config.places):
+        return _take_snapshot(work, config, retraining)
+
+
+def _take_snapshot(work: Work, config: RunConfig, retraining: bool) -> Snapshot:
     feature_set, arrival = work.feature_set, work.new_folder("arrival")
     read_at = datetime.now(UTC).isoformat()
     current, deleted, source = feature_set.current(), Deleted.of(feature_set), None
@@ -212,6 +218,8 @@ def copy_input(source: Source, config: RunConfig, folder: Path) -> DataRecord:
         source.rows.sink_parquet(folder / _INPUT, compression="lz4", row_group_size=125_000)
     if config.label:
         data = data.replace(last_date=written(source.read([str(config.time)]).to_series().max()))
+    elif mark := mark_of(config.data):
+        data = data.replace(cursor=mark.model_dump())
     return data.replace(notes=list(source.notes)) if source.notes else data
 
 
@@ -244,7 +252,8 @@ def _damage_in(base: Version, fatal: bool) -> list[str]:
 
 def _fingerprint(rows: Source, inputs: PinnedInputs, config: Roles, warm: list[WarmSource]) -> str:
     """Hash the rows, the settings and the inputs, but not the places where their files are."""
-    elsewhere = {"data", "dask", "force", "derive", "warm_start", "append", "resent", "retention"}
+    elsewhere = {"data", "dask", "force", "derive", "warm_start", "append", "resent"}
+    elsewhere |= {"retention", "scoring"}
     settings = config.model_dump(mode="json", exclude=elsewhere)
     del settings["monitor"]["retrain_cooldown"]  # it has no bearing on a run
     parts: list[Any] = [__version__, settings, rows.content_digest()]

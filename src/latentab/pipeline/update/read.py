@@ -1,18 +1,22 @@
 """The read step: pin the logs and side tables, and copy the rows in the version's own types."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from latentab.applying.loaded_version import LoadedVersion
 from latentab.config import RunConfig
+from latentab.databases.cursors import Mark, Resume
+from latentab.databases.exports import one_snapshot
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import Version
 from latentab.feature_store.scanning import scan
 from latentab.inputs.collection import PinnedInputs
-from latentab.inputs.pinning import pin
+from latentab.inputs.description import Input
+from latentab.inputs.pinning import Since, pin, resumable
 from latentab.pipeline.forgetting.incoming import without_deleted
 from latentab.pipeline.question import changed_rows, may_be_behind
 from latentab.pipeline.request import load_version, open_input
@@ -27,6 +31,7 @@ from latentab.pipeline.stored.column_types import (
 )
 from latentab.pipeline.stored.inputs import as_now, since
 from latentab.pipeline.stored.labels import holds_only_labels
+from latentab.places.paths import absolute
 from latentab.readers.fetching import fingerprint_of
 from latentab.readers.source import blaming
 
@@ -60,15 +65,35 @@ def read(
     work: Work, base: Version, config: RunConfig, overrides: Mapping[str, Any]
 ) -> Arrival | Unchanged:
     """Return ``Unchanged`` if the version was made from the same files, read in the same way."""
-    manifest = base.manifest
     deleted = Deleted.of(work.feature_set)
-    source = None if config.label else open_input(config, manifest.types)
     base.check()
     if config.label:
         overrides = {**overrides, f"derive.{config.asked_step.name}.table": config.data}
-    loaded, folder, warn = load_version(base, config), work.new_folder("read"), Warnings()
-    known, scratch = since(base, deleted, folder / "kept"), folder / "pinning"
+    loaded, folder = load_version(base, config), work.new_folder("read")
+    known = since(base, deleted, folder / "kept")
     wanted = as_now(loaded.derivation.sources, known.inputs, config, overrides)
+    resumed, data = resumable(wanted, known), base.manifest.data
+    places = [str(each.table) for each in wanted]
+    if not config.label:
+        is_same = data.location == absolute(config.data) and base.manifest.deleted == deleted.digest
+        resumed.pop(absolute(config.data), None)
+        if data.cursor and is_same and data.location not in places:
+            resumed[data.location] = Resume(Mark(**data.cursor))
+    with one_snapshot([config.data, *places], resumed):
+        return _read(work, folder, base, loaded, wanted, known, config)
+
+
+def _read(
+    work: Work,
+    folder: Path,
+    base: Version,
+    loaded: LoadedVersion,
+    wanted: Sequence[Input],
+    known: Since,
+    config: RunConfig,
+) -> Arrival | Unchanged:
+    manifest, deleted, warn, scratch = base.manifest, known.deleted, Warnings(), folder / "pinning"
+    source = None if config.label else open_input(config, manifest.types)
     inputs = pin(wanted, known, scratch, warn).with_gathered(known.inputs)
     has_new_inputs = inputs.differs_from(loaded.inputs)
     read_alike = config.csv == manifest.settings.csv and manifest.deleted == deleted.digest
