@@ -19,7 +19,9 @@ import numpy as np
 import polars as pl
 import requests
 
-EVENTS_EACH, PER_FILE, DAYS, N_CLIENTS = 100, 250_000, 168, 8
+EVENTS_EACH, PER_FILE, N_CLIENTS = 100, 250_000, 8
+# The added customers are recent, so that the updates have few rows to make.
+DAYS, NEW_DAYS = 168, 20
 ASKED = ["--id", "customer", "--time", "time", "--label", "count(*) = 0", "--horizon", "14d"]
 RESULT = Path(__file__).with_name("results") / "speed-online.json"
 
@@ -33,7 +35,7 @@ def add_events(folder: Path, n_events: int) -> None:
         pace = rng.lognormal(0, 1.3, n)
         who = rng.choice(n, PER_FILE, p=pace / pace.sum())
         lasts = np.minimum(rng.exponential(3, n), 1)[who]
-        seconds = end - (1 - rng.random(PER_FILE) * lasts) * DAYS * 86_400
+        seconds = end - (1 - rng.random(PER_FILE) * lasts) * (NEW_DAYS if number else DAYS) * 86_400
         rows = {
             "customer": who * 1000 + number,
             "time": pl.Series(seconds * 1e6).cast(pl.Int64).cast(pl.Datetime("us")),

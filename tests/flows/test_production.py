@@ -3,7 +3,6 @@
 import os
 import runpy
 import shutil
-import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 import yaml
 from polars.testing import assert_frame_equal
@@ -66,10 +66,11 @@ def kill_a_worker_while_it_writes(database, job, home, at, folder):
             cursor.execute("BEGIN")
             cursor.execute("LOCK at_risk IN SHARE MODE")
             command, log = ["prefect", "worker", "start", "--pool", "shop"], folder / "worker.log"
-            with running(command, log, start_new_session=True) as worker:
+            with running(command, log) as worker:
                 waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
                 wait_for(lambda: database.run(waiting), log.read_text, seconds=200)
-                os.killpg(worker.pid, signal.SIGKILL)
+                for process in (own := psutil.Process(worker.pid), *own.children(recursive=True)):
+                    process.kill()
         client.delete_deployment(deployment.id)
     assert PASSWORD not in log.read_text()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -47,7 +48,7 @@ class Applier:
     reasons: Callable[[Inputs], Outputs] | None = None
     training_folds: TrainingFolds = field(default_factory=TrainingFolds)
 
-    @property
+    @cached_property
     def needs(self) -> dict[str, str]:
         """The source columns that rows must have, with the types that they had in training."""
         return self.derivation.needed_for(self.model.preprocessor.columns.types)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -31,9 +32,9 @@ def moment_of(at: str, version: Version) -> pl.Series:
 def present_in(dtype: pl.DataType, version: Version) -> pl.Series:
     """Return now. Where times are numbers of no known unit, that is the newest row's time."""
     if kind_of(dtype) != "number":
-        now = pl.Series([datetime.now(UTC)])
-        zone = getattr(dtype, "time_zone", None)
-        return now.dt.convert_time_zone(zone) if zone else _on_the_wall(now, version)
+        if zone := getattr(dtype, "time_zone", None):
+            return pl.Series([datetime.now(UTC)]).dt.convert_time_zone(zone)
+        return pl.Series([datetime.now(ZoneInfo(_zone_of_steps(version))).replace(tzinfo=None)])
     name = str(version.manifest.settings.time)
     newest = pick(scan(version.parts), [name], "").max().collect().to_series()
     if (unit := unit_of(newest)) is None:
@@ -41,13 +42,13 @@ def present_in(dtype: pl.DataType, version: Version) -> pl.Series:
     return Clock(unit=unit).ticks(pl.Series([datetime.now(UTC)]), numeric=True).cast(dtype)
 
 
-def _on_the_wall(now: pl.Series, version: Version) -> pl.Series:
+def _zone_of_steps(version: Version) -> str:
     """Times without a zone are in the one that the history steps were told, or else in UTC."""
     zones = (
         h.get("clock", {}).get("zone")
         for h in (version.manifest.derivation or {}).get("histories", ())
     )
-    return now.dt.convert_time_zone(next(filter(None, zones), "UTC")).dt.replace_time_zone(None)
+    return next(filter(None, zones), "UTC")
 
 
 def rows_as_of(

@@ -77,7 +77,7 @@ class Served:
             return table, names
         frame = as_frame(table, names)
         if is_now:
-            frame = frame.with_columns(stored.now().new_from_index(0, len(frame)))
+            frame = frame.hstack([stored.now().new_from_index(0, len(frame))])
         if absent := [name for name in needs if name not in frame.columns]:
             known = stored.rows_of(frame[str(config.id)], absent)
             frame = with_stored_values(frame, known, config, absent, log.warning)

@@ -68,6 +68,8 @@ def as_text(values: pl.Series) -> pl.Series:
         return values.bin.encode("hex")
     if kind_of(values.dtype) == "other":
         return checked(values, _nulls(values, pl.String()), "categories")
+    if values.dtype.is_integer():
+        return values.cast(pl.String)
     if values.dtype == pl.Duration:
         values = as_number(values)
     if getattr(values.dtype, "scale", 0):
@@ -132,7 +134,13 @@ def _without_infinities(times: pl.Series) -> pl.Series:
     """
     if getattr(times.dtype, "time_unit", None) == "ns":
         return times
-    largest, ticks = 2 ** (31 if times.dtype == pl.Date else 63) - 1, times.to_physical()
+    is_date = times.dtype == pl.Date
+    largest, ticks = 2 ** (31 if is_date else 63) - 1, times.cast(pl.Int32 if is_date else pl.Int64)
+    if (
+        times.is_empty()
+        or -largest < cast(int, ticks.min() or 0) <= cast(int, ticks.max() or 0) < largest
+    ):
+        return times
     for infinite, end in ((ticks >= largest, date.max), (ticks <= -largest, date.min)):
         if infinite.any():
             times = times.clone().scatter(infinite.arg_true(), pl.Series([end]).cast(times.dtype))

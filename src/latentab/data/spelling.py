@@ -4,6 +4,7 @@
 category, key or label among the known ones, and ``matching_names`` does that for a header.
 """
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -21,6 +22,8 @@ from latentab.data.kinds import (
 )
 from latentab.data.zones import in_zone, lacks_zone, read_in, zone_named
 
+# For so few values, a look in Python is quicker than a query that finds nothing to change.
+_FEW, _PLAIN = 1000, re.compile(r"[!-~]([ -~]*[!-~])?")
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
@@ -40,8 +43,10 @@ def kind_named(dtype: str) -> Kind:
 
 def normalised(values: pl.Series) -> pl.Series:
     """Convert to text in one Unicode form, without surrounding space."""
-    text = as_text(values)
     if kind_of(values.dtype) != "text":
+        return as_text(values)
+    text = values.cast(pl.String)
+    if len(text) <= _FEW and all(v is None or _PLAIN.fullmatch(v) for v in set(text.to_list())):
         return text
     return text.str.strip_chars().str.normalize("NFC").replace("", None)
 

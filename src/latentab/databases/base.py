@@ -89,7 +89,7 @@ class Database(ABC):
         return None
 
     def order(self, place: DatabasePlace) -> str:
-        """Return a clause that makes the rows come in the same order each time, if one is needed."""
+        """Return a clause that gives the rows in the same order each time, if one is needed."""
         return ""
 
     def source(self, place: DatabasePlace) -> str:

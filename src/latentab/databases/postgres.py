@@ -11,7 +11,7 @@ from adbc_driver_postgresql import dbapi
 from latentab.base.errors import InputError, quoted
 from latentab.databases.adbc import Adbc
 from latentab.databases.base import OURS, Name, check_distinct
-from latentab.places.database import connection_url
+from latentab.places.database import DatabasePlace, connection_url
 
 _MAX_NAME_BYTES, _MAX_DIGITS = 63, 38
 _STAGED = "latentab_rows"
@@ -52,7 +52,7 @@ class Postgres(Adbc):
         return [((schema, name), is_visible) for schema, name, is_visible in self.run(_TABLES)]
 
     def order(self, place: DatabasePlace) -> str:
-        """A row's place in its table changes with each update, and training depends on the order."""
+        """A row moves in its table when it is updated, and training depends on the order."""
         if not (name := place.table and self.find(place.table)):
             return ""
         key = self.run(

@@ -21,7 +21,7 @@ Read = Callable[[], tuple[pl.DataFrame, pl.Series]]
 
 class _Indexed:
     def __init__(self, rows: pl.DataFrame, keys: pl.Series) -> None:
-        order = (hashes := keys.hash()).arg_sort()
+        order = pl.Series(np.argsort((hashes := keys.hash()).to_numpy(), kind="stable"))
         self.rows = _mapped(rows[order])
         runs = hashes.gather(order).rle().struct.unnest()
         spans = _mapped(runs.select("value", stop=pl.col("len").cast(pl.Int64).cum_sum()))

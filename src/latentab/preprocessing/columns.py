@@ -284,15 +284,18 @@ def _finite(numbers: np.ndarray) -> np.ndarray:
 
 def _date_parts(utc: pl.Series, time_zone: str | None) -> dict[str, np.ndarray]:
     """Split UTC times into numeric parts, using the calendar of the given time zone."""
-    local = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(time_zone or "UTC").dt
+    local = utc.dt.replace_time_zone("UTC").dt.convert_time_zone(time_zone) if time_zone else utc
+    wall = (local.dt.replace_time_zone(None) if time_zone else local).to_numpy()
+    days, months = wall.astype("datetime64[D]"), wall.astype("datetime64[M]")
+    hours, minutes = np.divmod((wall.astype("datetime64[m]") - days).astype(np.int64), 60)
     parts = (
-        utc.cast(pl.Float64) / 86_400e6,
-        local.month(),
-        local.day(),
-        local.weekday(),
-        local.hour() + local.minute() / 60,
+        utc.cast(pl.Float64).to_numpy() / 86_400e6,
+        months.astype(np.int64) % 12 + 1,
+        (days - months).astype(np.int64) + 1,
+        (days.astype(np.int64) + 3) % 7 + 1,
+        hours + minutes / 60,
     )
-    return {name: p.cast(pl.Float64).to_numpy() for name, p in zip(_DATE_PARTS, parts, strict=True)}
+    return {n: np.where(np.isnat(wall), np.nan, p) for n, p in zip(_DATE_PARTS, parts, strict=True)}
 
 
 def _matrix(columns: Sequence[Any], n_rows: int, dtype: type) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Converting pandas DataFrames to polars."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -22,8 +23,8 @@ def as_frame(
     """
     if not isinstance(table, pl.DataFrame):
         return to_polars(table.set_axis(list(names), axis=1), only)
-    pairs = zip(names, table, strict=True)
-    return pl.DataFrame([c.alias(name) for name, c in pairs if only is None or name in only])
+    wanted = (pair for pair in enumerate(names) if only is None or pair[1] in only)
+    return pl.DataFrame([table.to_series(position).alias(name) for position, name in wanted])
 
 
 def cells_of(table: Table) -> Sequence[Sequence[Any]]:
@@ -41,8 +42,7 @@ def to_polars(table: Any, only: Collection[str] | None = None) -> pl.DataFrame:
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"expected a polars or pandas DataFrame, got {type(table).__name__}.")
     wanted = [(str(name), v) for name, v in table.items() if only is None or str(name) in only]
-    names = pl.Series([name for name, _ in wanted], dtype=pl.String)
-    if len(twice := names.filter(names.is_duplicated()).unique(maintain_order=True)):
+    if twice := [name for name, count in Counter(name for name, _ in wanted).items() if count > 1]:
         raise InputError(f"the frame repeats the column name {quoted(twice)}.")
     return pl.DataFrame([_series(name, values) for name, values in wanted])
 

@@ -40,16 +40,23 @@ class Source:
     parquet: ParquetFiles | None = None
     parts: Sequence[Sequence[Path]] = ()
     """For each of the ``files``, the Parquet files that hold its rows."""
+    eager: tuple[pl.LazyFrame, pl.DataFrame] | None = None
+    """While ``rows`` is the first, they are the second. For a few rows, a query is most of the time."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, label: str) -> Self:
         """Wrap a frame that is already in memory."""
-        return cls(label, (), frame.lazy(), frame.schema, len(frame))
+        return cls(label, (), rows := frame.lazy(), frame.schema, len(frame), eager=(rows, frame))
 
     def beside(self, columns: pl.DataFrame) -> Self:
         """Return the table with ``columns`` appended, replacing any that have the same names."""
         if not columns.width:
             return self
+        if self.eager and self.eager[0] is self.rows and len(columns) == self.n_rows:
+            frame = pl.DataFrame([*(v for v in self.eager[1] if v.name not in columns), *columns])
+            return replace(
+                self, rows=(own := frame.lazy()), schema=frame.schema, eager=(own, frame)
+            )
         kept = self._select([name for name in self.schema if name not in columns])
         rows = pl.concat([kept, columns.lazy()], how="horizontal")
         return replace(self, rows=rows, schema=rows.collect_schema())
@@ -83,6 +90,13 @@ class Source:
 
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Read the given columns, by default all, into memory."""
+        if self.eager and self.eager[0] is self.rows:
+            frame = self.eager[1]
+            return (
+                frame.clone()
+                if columns is None
+                else pl.DataFrame(map(frame.get_column, dict.fromkeys(columns)))
+            )
         with blaming(self.label):
             return self._select(columns).collect()
 

@@ -10,9 +10,12 @@ from latentab.data.clock import DAY
 from latentab.derived.history import windows
 from latentab.derived.history.definition import Definition, Feature
 
-_COUNTS = ("count", "distinct", "distinct_times", "active_days")
-# Exponentials can differ in their last digits between CPUs, which must not look like a correction.
-_ROUNDED = ("decayed_mean", "decayed_count")
+_TYPES = {
+    **dict.fromkeys(("count", "distinct", "distinct_times", "active_days"), np.int64),
+    # Exponentials can differ in their last digits between CPUs, which is no correction.
+    **dict.fromkeys(("decayed_mean", "decayed_count"), np.float32),
+}
+_FEW_EVENTS, _FEW_TEXTS = 100_000, 500
 Range = tuple[np.ndarray, np.ndarray]
 
 
@@ -28,14 +31,21 @@ def compute(
     ``events`` is sorted by key and time. A row with no time gets nulls. If the events' times
     ``are_dates``, each counts from the end of its day.
     """
-    placed = located(events, rows.with_row_index("row"))
-    past, made = _Past(definition, events, placed, are_dates), {}
-    order, timeless = placed["row"].arg_sort(), placed["at"].is_null().arg_true()
+    if len(rows) == 1 and (not len(keys := events["key"]) or keys[0] == keys[-1] == rows["key"][0]):
+        edges = [pl.Series("start", [0]), pl.Series("stop", [len(keys)])]  # a served model's case
+        placed, order = rows.hstack(edges), np.zeros(1, int)
+    else:
+        placed = located(events, rows.with_row_index("row"))
+        order = placed["row"].arg_sort().to_numpy()
+    past, made = _Past(definition, events, placed, are_dates), []
+    timeless = np.flatnonzero(np.isnan(placed["at"].to_numpy())[order])
     for feature in features:
-        values = pl.Series(getattr(past, feature.function)(feature), nan_to_null=True)
-        if feature.function in _COUNTS + _ROUNDED:
-            values = values.cast(pl.Int64 if feature.function in _COUNTS else pl.Float32)
-        made[feature.name] = values.scatter(timeless, None).gather(order)
+        if isinstance(found := getattr(past, feature.function)(feature), pl.Series):
+            values = (found[order] if len(order) > 1 else found).alias(feature.name)
+        else:
+            found = found[order].astype(_TYPES.get(feature.function, found.dtype), copy=False)
+            values = pl.Series(feature.name, found, nan_to_null=True)
+        made.append(values.scatter(timeless, None) if len(timeless) else values)
     return pl.DataFrame(made)
 
 
@@ -57,12 +67,11 @@ class _Past:
         self._definition, self._events = definition, events
         self._times, self._now = events["at"].to_numpy(), rows["at"].to_numpy()
         self._start, self._stop = rows["start"].to_numpy(), rows["stop"].to_numpy()
-        self._entity = events["key"].rle_id().to_numpy()
         self._clock, self._known = definition.clock, self._times
         if are_dates:
             self._known = self._clock.day_ends(self._times, definition.numeric_time)
         self._edges: dict[tuple[float, bool], np.ndarray] = {}
-        self._present: tuple[str, pl.Series, np.ndarray] | None = None
+        self._present: dict[str, tuple[pl.Series, np.ndarray]] = {}
 
     def count(self, feature: Feature) -> np.ndarray:
         return self._size(self._range(feature))
@@ -124,16 +133,24 @@ class _Past:
 
     def last(self, feature: Feature) -> pl.Series:
         values, start, stop = self._values(feature)
-        return values.gather(
-            pl.Series(stop - feature.n).set(pl.Series(stop - feature.n < start), None)
-        )
+        if len(start) == 1:
+            place = int(stop[0]) - feature.n
+            return values[place : place + 1] if place >= start[0] else values.clear(1)
+        places = np.where(stop - feature.n < start, np.nan, stop - feature.n)
+        return values.gather(pl.Series(places, nan_to_null=True).cast(pl.UInt32))
 
     def last_time(self, feature: Feature) -> pl.Series:
         return self._definition.answers(self._events, *self._range(feature))
 
     def share(self, feature: Feature) -> np.ndarray:
         values, start, stop = self._values(feature)
-        before = windows.running_count((values == feature.level).to_numpy())
+        is_few = len(values) <= _FEW_TEXTS  # for which Python is quicker to start than polars
+        same = (
+            [own == feature.level for own in values.to_list()]
+            if is_few
+            else values == feature.level
+        )
+        before = windows.running_count(np.asarray(same, bool))
         return (before[stop] - before[start]) / np.where(stop > start, stop - start, np.nan)
 
     def distinct(self, feature: Feature) -> np.ndarray:
@@ -151,8 +168,8 @@ class _Past:
         definition = self._definition
         is_label = definition.target is not None and feature.column == definition.target
         inclusive = is_label and definition.label_delay > definition.lag
-        wait = definition.label_delay if inclusive else definition.lag
         if (back, inclusive) not in self._edges:
+            wait = definition.label_delay if inclusive else definition.lag
             edge = self._clock.later(self._clock.later(self._now, -wait), -back)
             self._edges[back, inclusive] = windows.search(
                 self._known, self._start, self._stop, edge, inclusive
@@ -173,11 +190,18 @@ class _Past:
         self, feature: Feature, edges: Range | None = None
     ) -> tuple[pl.Series, np.ndarray, np.ndarray]:
         """Return the column without its nulls, and each row's range within that."""
-        if self._present is None or self._present[0] != feature.column:
-            values = self._events[self._definition.slot(name := str(feature.column))]
-            before = windows.running_count(values.is_not_null().to_numpy())
-            self._present = name, values.drop_nulls().rechunk(), before
-        (_, values, before), (start, stop) = self._present, edges or self._range(feature)
+        if (name := str(feature.column)) not in self._present:
+            if len(self._times) > _FEW_EVENTS:  # hold one copy of a long column at a time
+                self._present.clear()
+            values = self._events[self._definition.slot(name)]
+            before = np.arange(len(values) + 1)
+            if values.has_nulls():
+                before = windows.running_count(values.is_not_null().to_numpy())
+            self._present[name] = (
+                (values.drop_nulls() if values.has_nulls() else values).rechunk(),
+                before,
+            )
+        (values, before), (start, stop) = self._present[name], edges or self._range(feature)
         return values, before[start], before[stop]
 
     def _numbers(
@@ -185,6 +209,12 @@ class _Past:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, start, stop = self._values(feature, edges)
         return values.to_numpy(), start, stop
+
+    @cached_property
+    def _entity(self) -> np.ndarray:
+        if not len(keys := self._events["key"]) or keys[0] == keys[-1]:
+            return np.zeros(len(keys), np.uint32)
+        return keys.rle_id().to_numpy()
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:

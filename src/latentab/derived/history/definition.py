@@ -1,5 +1,6 @@
 """A history step with every default filled in. A version stores this, so it needs no config."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -161,17 +162,20 @@ class Definition(Section):
         """Return a name for an input that can clash with no other."""
         return f"value_{list(self.inputs).index(column)}"
 
-    def slots(self, columns: Mapping[str, pl.Series]) -> dict[str, pl.Expr]:
+    def slots(self, columns: Mapping[str, pl.Series], n_rows: int) -> dict[str, pl.Series]:
         """Convert the summarised columns. An infinite number, or an absent column, is null."""
         converted = {}
         for name, role in self.inputs.items():
-            values = columns.get(name, pl.Series([None])).alias(name)
+            values = (columns[name] if name in columns else pl.Series([None]).clear(n_rows)).alias(
+                name
+            )
             if role == "number":
                 values = as_number(values)
-                values = values.set(values.is_infinite().fill_null(False), None)
+                if not math.isfinite(values.sum()):
+                    values = values.set(values.is_infinite().fill_null(False), None)
             else:
                 values = normalised(values) if self.normalises else as_text(values)
-            converted[self.slot(name)] = pl.lit(values if name in columns else None, values.dtype)
+            converted[self.slot(name)] = values
         return converted
 
     def for_label(self, columns: Mapping[str, pl.Series], at: pl.Series) -> dict[str, pl.Series]:

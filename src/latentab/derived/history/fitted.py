@@ -45,7 +45,7 @@ class History:
 
     def spelled(self, keys: pl.Series) -> pl.Series:
         """Return every spelling that the log may have of these folded keys."""
-        keys = keys.drop_nulls().unique()
+        keys = keys if len(keys) == keys.count() == 1 else keys.drop_nulls().unique()
         if self.spellings.is_empty():
             return keys
         return pl.concat(
@@ -69,13 +69,17 @@ class History:
             rows = rows.with_columns(KEY.replace(*self.spellings))
         if self.log.extent.dates == "some":
             rows = rows.with_columns(at=own.clock.day_ends(rows["at"].to_numpy(), own.numeric_time))
-        slots = rows.select("key", "at", **own.slots(columns), **own.for_label(columns, times))
+
+        def with_slots() -> pl.DataFrame:
+            made = own.slots(columns, len(rows)) | own.for_label(columns, times)
+            return pl.DataFrame({"key": rows["key"], "at": rows["at"], **made})
+
+        slots = with_slots()
         if own.is_own_past or not (own.lookups or own.settings.filter) or screened.all():
             return slots
         for lookup, wanted in zip(own.lookups, own.all_inputs[1:], strict=True):
             columns |= lookup.apply(columns, self.inputs.of(wanted), warn, rows["known_at"])
-        fresh = slots.with_columns(**own.slots(columns), **own.for_label(columns, times))
-        fresh = fresh.filter(own.keeps(columns) & ~screened)
+        fresh = with_slots().filter(own.keeps(columns) & ~screened)
         return pl.concat([slots.filter(screened), fresh], how="vertical_relaxed")
 
     def keyed_by(self, link: str, values: pl.Series) -> pl.DataFrame:
@@ -269,7 +273,7 @@ def _as_events(definition: Definition, rows: Source) -> pl.DataFrame:
     present = [name for name in definition.inputs if name in rows.schema]
     columns = (frame := rows.read([*definition.reads, *present])).to_dict()
     ids = joined_key([columns[definition.row_id]]) if definition.row_id else pl.lit(None, pl.String)
-    slots = definition.slots(columns)
+    slots = definition.slots(columns, len(frame))
     values = {f".{name}": slots[definition.slot(name)] for name in definition.inputs}
     events = definition.placed(frame).with_columns(id=ids, **values)
     return events.filter(definition.keeps(columns) & KEY.is_not_null() & AT.is_finite())
@@ -280,7 +284,9 @@ def _compute_part(
 ) -> pl.DataFrame:
     events = history.events(keys=history.spelled(placed["key"]))
     # Sorting by the values too means that the order of the user's files changes nothing.
-    events, are_dates = events.sort(pl.all()), history.log.extent.dates == "all"
+    if len(placed) > 1 or not (np.diff(events["at"].to_numpy()) > 0).all():
+        events = events.sort(pl.all())
+    are_dates = history.log.extent.dates == "all"
     plain, linked = ([f for f in features if bool(f.link) is wanted] for wanted in (False, True))
     own = history.definition
     made = [*compute(own, plain, events, placed, are_dates)]

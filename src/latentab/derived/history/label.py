@@ -47,6 +47,9 @@ _FUNCTIONS = """
         OR regexp_matches(coalesce(macro_definition, ''), '(?i)select|current_|random|unnest'))
 """
 
+_MAX_COUNT = 10_000
+_by_count: dict[tuple[str, int], pl.Series] = {}
+
 Node = dict[str, Any]
 
 
@@ -82,6 +85,8 @@ class Label:
 
     def over(self, events: pl.DataFrame, start: np.ndarray, stop: np.ndarray) -> pl.Series:
         """Return the answer for each range of the ``events``, which have its columns."""
+        if len(start) == 1:
+            return self._of_one(events[int(start[0]) : int(stop[0])], int(stop[0] - start[0]))
         with _explaining(self.text, ()), _engine(events.clear()) as engine:
             nothing = _usable(self._run(engine, grouped=False)["answer"])
             answers = nothing.new_from_index(0, len(start))
@@ -97,6 +102,17 @@ class Label:
                     found = self._run(engine, grouped=True)
                     answers.scatter(found["range"], _usable(found["answer"]).cast(answers.dtype))
         return answers
+
+    def _of_one(self, events: pl.DataFrame, n_events: int) -> pl.Series:
+        """A query takes a tenth of a served request's time, and often only the count matters."""
+        if not self.columns and (known := _by_count.get((self.sql, n_events))) is not None:
+            return known.clone()
+        owners = pl.Series(_RANGE, np.zeros(n_events, np.int64))
+        with _explaining(self.text, ()), _engine(pl.DataFrame([*events, owners])) as engine:
+            answer = _usable(self._run(engine, grouped=False)["answer"])
+        if not self.columns and n_events < _MAX_COUNT:
+            _by_count[self.sql, n_events] = answer.clone()
+        return answer
 
     def _run(self, engine: "DuckDBPyConnection", grouped: bool) -> pl.DataFrame:
         rest = f", {_RANGE} AS range FROM events GROUP BY {_RANGE}" if grouped else " FROM events"
@@ -198,14 +214,23 @@ def _place(text: str, position: Any) -> str:
 
 @contextmanager
 def _engine(events: pl.DataFrame | None = None) -> Iterator["DuckDBPyConnection"]:
+    with _database().cursor() as engine:
+        engine.execute("SET errors_as_json = true")
+        if events is not None:
+            owners = [] if _RANGE in events else [pl.Series(_RANGE, [], pl.Int64)]
+            engine.register("events", pl.DataFrame([*events, *owners]).to_arrow())
+        yield engine
+
+
+@cache
+def _database() -> "DuckDBPyConnection":
+    """Starting one takes 10 ms, so all queries share it. Each has a connection of its own."""
     import duckdb  # slow to import, and only questions need it
 
-    with duckdb.connect(config=_ENGINE) as engine:
-        engine.execute("SET errors_as_json = true; SET lock_configuration = true")
-        if events is not None:
-            owners = pl.Series(_RANGE, [], pl.Int64)
-            engine.register("events", pl.DataFrame([*events, owners]).to_arrow())
-        yield engine
+    (database := duckdb.connect(config=_ENGINE)).execute(
+        "SET allowed_configs = ['errors_as_json']; SET lock_configuration = true"
+    )
+    return database
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def compute_linked(
             Feature(name=f.name, function="mean", column=measures[f.name], window=f.window)
             for f in wanted
         ]
-        enriched = events.select("key", "at", **outer.slots(values.to_dict()))
+        enriched = events.select("key", "at", **outer.slots(values.to_dict(), len(values)))
         return compute(outer, means, enriched, rows, are_dates)
 
     def way(feature: Feature) -> tuple[str, bool]:

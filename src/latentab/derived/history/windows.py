@@ -17,6 +17,9 @@ def search(
 
     With ``inclusive``, a time that equals the moment counts as earlier.
     """
+    if len(start) == 1 and not np.isnan(moments[0]):
+        side: Any = "right" if inclusive else "left"
+        return start + times[start[0] : stop[0]].searchsorted(moments, side)
     is_earlier = np.less_equal if inclusive else np.less
     while (unsettled := start < stop).any():
         middle = (start + stop) // 2
@@ -45,6 +48,8 @@ def fold(merge: Merge, leaves: State, start: np.ndarray, stop: np.ndarray) -> St
     enter the result. A difference of running sums would be as fast, but one huge value would spoil
     all later sums, and values outside the range would change the rounding.
     """
+    if len(start) == 1:
+        return _fold_one(merge, [each[start[0] : stop[0]] for each in leaves])
     sizes, result = stop - start, [np.full(len(start), np.nan) for _ in leaves]
     blocks, width, longest = leaves, 1, sizes.max(initial=0)
     with np.errstate(all="ignore"):  # blocks that span two entities are never used
@@ -62,9 +67,30 @@ def fold(merge: Merge, leaves: State, start: np.ndarray, stop: np.ndarray) -> St
     return result
 
 
+def _fold_one(merge: Merge, blocks: State) -> State:
+    """The same merges in the same order, in a fifth of the calls. A served model has one range."""
+    result: State = [np.nan] * len(blocks)  # type: ignore[list-item]
+    n_done, width = 0, 1
+    with np.errstate(all="ignore"):
+        while size := len(blocks[0]):
+            if odd := size % 2:
+                first = [each[0] for each in blocks]
+                result = merge(result, first, n_done, width) if n_done else first
+                n_done += width
+            if size == 1:
+                break
+            blocks = merge(
+                [b[odd::2] for b in blocks], [b[odd + 1 :: 2] for b in blocks], width, width
+            )
+            width *= 2
+    return [np.array([each]) for each in result]
+
+
 def reduce(
     operation: np.ufunc, values: np.ndarray, start: np.ndarray, stop: np.ndarray
 ) -> np.ndarray:
+    if len(start) == 1 and operation is not np.add and start[0] < stop[0]:  # no order matters
+        return operation.reduce(values[start[0] : stop[0]], keepdims=True)
     return fold(lambda a, b, *_: [operation(a[0], b[0])], [values], start, stop)[0]
 
 
@@ -97,7 +123,8 @@ def decayed_count(
         return a[0] * np.exp2((a[1] - b[1]) / half_life) + b[0], b[1]
 
     weight, latest = fold(merge, [np.ones(len(times)), times], start, stop)
-    return np.nan_to_num(weight * np.exp2((latest - moments) / half_life))
+    counts = weight * np.exp2((latest - moments) / half_life)
+    return np.where(np.isnan(counts), 0, counts)
 
 
 def distinct(previous: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
