@@ -41,7 +41,7 @@ class Source:
     parts: Sequence[Sequence[Path]] = ()
     """For each of the ``files``, the Parquet files that hold its rows."""
     eager: tuple[pl.LazyFrame, pl.DataFrame] | None = None
-    """While ``rows`` is the first, they are the second. For a few rows, a query is most of the time."""
+    """While ``rows`` is the first, the second has its rows, and reading them needs no query."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, label: str) -> Self:
