@@ -67,5 +67,6 @@ deployments:
     schedules:
       - cron: "0 2 * * 0"
         timezone: UTC
-    concurrency_limit: *one_at_a_time
+    # No limit: a restart of the server would end a run that holds one. The flow has its own.
+    concurrency_limit: null
     work_pool: *pool

@@ -1,98 +1,97 @@
-"""A Delta log over the current version's Parquet files, for readers that have no latentab.
+"""A Delta table over the current version's Parquet files, for readers that have no latentab.
 
 It follows ``current.json``, and the store itself never reads it.
 """
 
 import json
-import logging
 import time
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from latentab.base.errors import quoted
+from latentab.feature_store.copies import Stored
 from latentab.places.bucket import Bucket
 
-if TYPE_CHECKING:
-    import polars as pl
-
-log = logging.getLogger("latentab")
 DELTA = "delta"
-# Delta has no unsigned integers, so each becomes the next wider type.
-_TYPES = {
-    "Boolean": "boolean",
-    "Int8": "byte",
-    "Int16": "short",
-    "Int32": "integer",
-    "Int64": "long",
-    "UInt8": "short",
-    "UInt16": "integer",
-    "UInt32": "long",
-    "Float32": "float",
-    "Float64": "double",
-    "String": "string",
-    "Categorical": "string",
-    "Null": "string",
-    "Binary": "binary",
-    "Date": "date",
-}
+# Delta's VACUUM removes files that its log does not name, except in folders that start with "_".
+ROWS, CONVERTED, _LOG = (f"{DELTA}/{name}" for name in ("_rows", "_converted", "_delta_log"))
 
 
-def write_delta_log(bucket: Bucket, sizes: Mapping[str, int]) -> None:
-    """Make the Delta table hold exactly these objects, in one commit."""
+def converted_key(key: str) -> str:
+    """Where a file is kept a second time, if it has a column that Delta cannot read as it is."""
+    return CONVERTED + key.removeprefix(ROWS)
+
+
+def write_delta_log(
+    bucket: Bucket, parts: Sequence[Stored], fetch: Callable[[Stored], Path]
+) -> None:
+    """Make the table hold exactly these files, in one commit. ``fetch`` gives a local copy."""
     import polars as pl
-    from deltalake import DeltaTable, Schema
-    from deltalake.exceptions import DeltaError
+    from deltalake import DeltaTable, Schema, TableFeatures
     from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-    url, options, now = bucket.location(DELTA), bucket.options, int(time.time() * 1000)
-    wanted = {key.removeprefix(f"{DELTA}/"): size for key, size in sizes.items()}
+    from latentab.feature_store.delta_types import delta_schema, for_delta, statistics
+    from latentab.feature_store.scanning import scan
 
-    def added(present: set[str]) -> list[Any]:
-        new = (name for name in wanted if name not in present)
-        return [AddAction(name, wanted[name], {}, now, True, "{}") for name in new]
+    url, now, first = bucket.location(DELTA), int(time.time() * 1000), scan([fetch(parts[-1])])
+    types = for_delta(first).collect_schema()
+    converts, described = types != first.collect_schema(), json.dumps(delta_schema(types))
+    wanted = {(converted_key(p.key) if converts else p.key)[len(DELTA) + 1 :]: p for p in parts}
+
+    def added(name: str, is_new: bool) -> Any:
+        rows, size = for_delta(scan([fetch(wanted[name])])), wanted[name].bytes
+        if converts:
+            with TemporaryDirectory(prefix="latentab-") as scratch:
+                rows.sink_parquet(path := Path(scratch, "rows.parquet"))
+                bucket.put(f"{DELTA}/{name}", path)
+                size = path.stat().st_size
+        return AddAction(name, size, {}, now, is_new, statistics(rows))
+
+    with _explaining(url):
+        schema, options = Schema.from_json(described), bucket.delta_options()
+        if not DeltaTable.is_deltatable(url, options):
+            actions = [added(name, True) for name in wanted]
+            create_table_with_add_actions(url, schema, actions, storage_options=options)
+            return
+        table = DeltaTable(url, storage_options=options)
+        files = pl.DataFrame(table.get_add_actions()).select("path", "num_records")
+        present = dict(files.iter_rows())
+        if '"timestamp_ntz"' in described and '"timestamp_ntz"' not in table.schema().to_json():
+            table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, True)
+        # Format 3 gave its files no statistics, and left some columns out.
+        actions = [added(n, n not in present) for n in wanted if present.get(n) is None]
+        if present.keys().isdisjoint(wanted):
+            table.create_write_transaction(actions, "overwrite", schema)
+            return
+        known = {field.name for field in table.schema().fields}
+        if lacking := [field for field in schema.fields if field.name not in known]:
+            table.alter.add_columns(lacking)
+        if actions := [RemoveAction(n, True, now) for n in present if n not in wanted] + actions:
+            table.create_write_transaction(actions, "append", table.schema())
+
+
+def forget_delta_history(bucket: Bucket) -> None:
+    """Keep only the table's present state, since earlier statistics quote earlier rows."""
+    from deltalake import DeltaTable
+
+    if not (keys := bucket.listing(_LOG)):
+        return
+    with _explaining(url := bucket.location(DELTA)):
+        (table := DeltaTable(url, storage_options=bucket.delta_options())).create_checkpoint()
+    numbered = ((key, Path(key).name.partition(".")[0]) for key in keys)
+    bucket.delete([key for key, n in numbered if n.isdecimal() and int(n) < table.version()])
+
+
+@contextmanager
+def _explaining(url: str) -> Iterator[None]:
+    import polars as pl
+    from deltalake.exceptions import DeltaError
 
     try:
-        first = bucket.location(next(iter(sizes)))
-        types = pl.scan_parquet(first, glob=False, storage_options=options or None).collect_schema()
-        fields = {name: _field(name, dtype) for name, dtype in types.items()}
-        described = {"type": "struct", "fields": list(filter(None, fields.values()))}
-        schema = Schema.from_json(json.dumps(described))
-        exists = DeltaTable.is_deltatable(url, options)
-        table = DeltaTable(url, storage_options=options) if exists else None
-        if table is None or table.schema() != schema:
-            if lacking := [name for name, field in fields.items() if field is None]:
-                log.warning(
-                    "Delta has no type for %s, so the Delta table at %s lacks them. Read the files "
-                    "that current.json lists to get every column.",
-                    quoted(lacking),
-                    url,
-                )
-            create_table_with_add_actions(
-                url, schema, added(set()), "overwrite", storage_options=options
-            )
-            return
-        present = {"/".join(uri.split("/")[-2:]) for uri in table.file_uris()}
-        removed = [RemoveAction(name, True, now) for name in sorted(present - set(wanted))]
-        if actions := [*removed, *added(present)]:
-            table.create_write_transaction(actions, "append", schema)
-    except (DeltaError, OSError, pl.exceptions.PolarsError) as error:
-        # The libraries' messages may quote a server's answer, and that may quote a key.
-        raise ConnectionError(f"cannot write to {url} ({type(error).__name__}).") from None
-
-
-def _field(name: str, dtype: "pl.DataType") -> dict[str, Any] | None:
-    found = _delta_type(dtype)
-    return found and {"name": name, "type": found, "nullable": True, "metadata": {}}
-
-
-def _delta_type(dtype: Any) -> Any:
-    kind = dtype.base_type().__name__
-    if kind == "Datetime":
-        return "timestamp" if dtype.time_zone else "timestamp_ntz"
-    if kind == "Decimal":
-        return f"decimal({dtype.precision},{dtype.scale})"
-    if kind == "List" and (inner := _delta_type(dtype.inner)):
-        return {"type": "array", "elementType": inner, "containsNull": True}
-    if kind == "Struct" and all(fields := [_field(f.name, f.dtype) for f in dtype.fields]):
-        return {"type": "struct", "fields": fields}
-    return _TYPES.get(kind)
+        yield
+    except (DeltaError, OSError, ValueError, pl.exceptions.PolarsError) as error:
+        # A server's answer follows the "<", and may quote a key.
+        cause = "".join(str(error).partition("<")[0].strip().splitlines()[:1])
+        raise ConnectionError(f"cannot write to {url} ({cause}).") from None

@@ -83,27 +83,33 @@ class Turn:
     def __init__(self, bucket: Bucket, head: Head, tag: Tag | None) -> None:
         self.head, self._bucket, self._tag = head, bucket, tag
         self._guard = threading.Lock()
+        self.at_the_end: dict[str, Any] = {}
+        """Changes that can wait for the write that ends the turn."""
 
     def commit(self, **changes: Any) -> None:
-        """Write the head. With no changes, this proves that the turn has been ours all along."""
+        """Write the head. With no changes, this renews the turn."""
         with self._guard:
             try:
                 self._write(changes)
             except ChangedError:
                 # An earlier write of ours may have arrived after it was given up for lost.
-                head, tag = read_head(self._bucket)
-                if self.head.writer is None or head.writer != self.head.writer:
-                    raise ChangedError(
-                        f"another writer took over {self._bucket.url}, since this one was silent "
-                        f"for {PATIENCE_SECONDS:g} seconds. Nothing is lost; try again."
-                    ) from None
-                self.head, self._tag = head, tag
+                self.head, self._tag = self.prove()
                 self._write(changes)
+
+    def prove(self) -> tuple[Head, Tag | None]:
+        """Raise ``ChangedError`` unless the turn has been ours all along. None is given twice."""
+        head, tag = read_head(self._bucket)
+        if self.head.writer is None or head.writer != self.head.writer:
+            raise ChangedError(
+                f"another writer took over {self._bucket.url}, since this one was silent for "
+                f"{PATIENCE_SECONDS:g} seconds. Nothing is lost; try again."
+            ) from None
+        return head, tag
 
     def put(self, key: str, content: bytes) -> None:
         """Replace another object, in such a way that a writer who has lost the turn cannot."""
         tag = self._bucket.tag(key)
-        self.commit()
+        self.prove()
         self._bucket.put_if(key, content, tag)
 
     def _write(self, changes: dict[str, Any]) -> None:
@@ -128,7 +134,7 @@ def taking_turn(bucket: Bucket) -> Iterator[Turn]:
         done.set()
         renewing.join()
         with suppress(OSError):  # the next writer then has to wait
-            turn.commit(writer=None)
+            turn.commit(writer=None, **turn.at_the_end)
 
 
 def _wait_for_turn(bucket: Bucket) -> Turn:

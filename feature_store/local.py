@@ -5,9 +5,10 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -18,6 +19,8 @@ from latentab.feature_store.storage import Records, version_name
 
 _INCOMING, _TRASH, _LINK, _NEXT_LINK = ".incoming", ".trash", "current", ".current"
 _REPLACING = ".replacing"
+MOVED = "moved.json"
+"""All that is left of a feature set that was moved to a bucket. It says where to."""
 _VERSIONS = re.compile(r"^v(\d{4,})$", re.MULTILINE)
 
 
@@ -31,11 +34,21 @@ class LocalStorage:
     def lock(self) -> Iterator[None]:
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / ".lock"):
+            if (self.root / MOVED).exists():
+                raise OSError(f"{self.root} has just been moved to a bucket. Try again.")
             for name in (_INCOMING, _TRASH):
                 shutil.rmtree(self.root / name, ignore_errors=True)
             self._finish_replacing()
             self._finish_move()
             yield
+
+    def recover(self) -> None:
+        if self.numbers():
+            with self.lock():
+                pass
+
+    def batching(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def numbers(self) -> list[int]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -52,8 +65,8 @@ class LocalStorage:
     def sizes(self, folder: str) -> dict[str, int]:
         return {p.name: p.stat().st_size for p in sorted(self.path(folder).glob("*.parquet"))}
 
-    def reader_options(self) -> None:
-        return None
+    def reader_options(self) -> dict[str, Any]:
+        return {}
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):
@@ -86,11 +99,12 @@ class LocalStorage:
         sync(self.root / _REPLACING)
         self._finish_replacing()
 
-    def sweep(self) -> None:
+    def sweep(self) -> list[str]:
         """A killed write leaves a hidden draft. Everything else goes when the lock is taken."""
         for pattern in (".*.json", "reports/.*", "scores/.*"):
             for draft in self.root.glob(pattern):
                 draft.unlink()
+        return []
 
     def restore(self, name: str, intact: Path) -> None:
         (incoming := self.root / _INCOMING).mkdir(exist_ok=True)

@@ -194,6 +194,8 @@ class Evaluation(Record):
     history_lift: GainRecord | None = None
     without_history: float | None = None
     """The test score of the best raw model when it is fitted without the history columns."""
+    total_lift: GainRecord | None = None
+    """The gain over that of the history and the learned columns together."""
     last_time: float | None = None
     """For a question, the test score of "the same as last time"."""
     quick_lift: GainRecord | None = None

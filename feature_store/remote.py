@@ -1,4 +1,4 @@
-"""Storage in a bucket. docs/buckets.md gives its layout.
+"""Storage in a bucket. docs/store.md gives its layout.
 
 Every object has a name that is never used again, and versions share objects. A version's index
 maps its file names to them. Only ``current.json`` makes an index count: see ``head.py``.
@@ -8,14 +8,22 @@ import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from latentab.base.errors import DamageError, InputError, check_format
 from latentab.feature_store.copies import Copies, Stored
-from latentab.feature_store.delta_log import DELTA, write_delta_log
+from latentab.feature_store.delta_log import (
+    CONVERTED,
+    ROWS,
+    converted_key,
+    forget_delta_history,
+    write_delta_log,
+)
 from latentab.feature_store.head import (
     HEAD,
     INDEXES,
@@ -31,8 +39,10 @@ from latentab.feature_store.storage import Records, version_name
 from latentab.places.bucket import Bucket
 
 log = logging.getLogger("latentab")
-# Delta's VACUUM removes files that its log does not name, except in folders that start with "_".
-_ROWS, _OTHERS = f"{DELTA}/_rows", "files"
+_OTHERS = "files"
+SCRATCH = "scratch"
+"""What a run and its Dask workers hand each other. One that is killed leaves its part there."""
+_ABANDONED = timedelta(days=7)
 _THREADS = 8
 
 
@@ -60,18 +70,43 @@ class BucketStorage:
         self._bucket = Bucket(url)
         self._copies = Copies(self._bucket, cache)
         self._turn: Turn | None = None
+        self._batch: ExitStack | None = None
         self._epoch, self._indexes = "", dict[str, Index]()
 
     @contextmanager
     def lock(self) -> Iterator[None]:
+        with ExitStack() as own:
+            if self._turn is None:
+                (self._batch or own).enter_context(self._holding())
+            yield
+
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
         with taking_turn(self._bucket) as turn:
             self._turn = turn
             try:
                 self._head()
                 yield
-                self._follow_with_delta_log()
+                try:
+                    self._follow_with_delta_log()
+                except (OSError, InputError) as error:  # the change itself is committed by now
+                    log.warning("%s The next command that writes will update the Delta log.", error)
             finally:
                 self._turn = None
+
+    def recover(self) -> None:
+        if (head := self._head()).version != head.in_delta_log:
+            with self.lock():
+                pass
+
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        """Taking the turn and ending it are two writes of the head, a second apart."""
+        with ExitStack() as self._batch:
+            try:
+                yield
+            finally:
+                self._batch = None
 
     def numbers(self) -> list[int]:
         return self._head().numbers
@@ -98,8 +133,8 @@ class BucketStorage:
         version, inner = _split(folder)
         return {Path(s.name).name: s.bytes for s in self._index(version).within(inner)}
 
-    def reader_options(self) -> dict[str, str] | None:
-        return self._bucket.options or None
+    def reader_options(self) -> dict[str, Any]:
+        return self._bucket.polars_options()
 
     def read(self, name: str) -> bytes | None:
         version, inner = _split(name)
@@ -111,10 +146,11 @@ class BucketStorage:
 
     def remove(self, names: Sequence[str]) -> None:
         gone = {int(name[1:]) for name in names if _split(name)[0]}
-        self._writing.commit(versions=as_runs(set(self.numbers()) - gone))
+        left = as_runs(set(self.numbers()) - gone)
+        self._writing.commit(versions=left) if gone else self._writing.prove()
         self._bucket.delete([name for name in names if not _split(name)[0]])
         if gone:
-            self._remove_unused()
+            self._remove_unused(_ABANDONED)
 
     def add(
         self, number: int, folder: Path, files: Records, make_current: bool, like: Sequence[int]
@@ -130,10 +166,31 @@ class BucketStorage:
         if number == self.current():
             self.make_current(number)
 
-    def sweep(self) -> None:
+    def receive(self, versions: Iterable[tuple[int, Path, Records]], current: int | None) -> None:
+        """Add a feature set's versions all at once, after reading every byte back.
+
+        What an interrupted call has uploaded is not sent again.
+        """
+        begun, sent = self._bucket.listing(INDEXES), dict[int, Records]()
+        for number, folder, files in versions:
+            own = [number] * (_index_key(version_name(number)) in begun)
+            self._upload(number, folder, files, *own, *[next(reversed(sent))] if sent else [])
+            sent[number] = files
+        names = list(map(version_name, sent))
+        for name, files, found in zip(names, sent.values(), self.checksums(names), strict=True):
+            if found != files:
+                self._bucket.delete([_index_key(name)])
+                raise OSError(f"{self.location(name)} did not arrive whole. Try again.")
+        urls = self._index(version_name(current)).files if current else []
+        self._writing.commit(versions=as_runs(sent), version=current, files=urls, in_delta_log=None)
+
+    def sweep(self) -> list[str]:
         self._writing.commit(epoch=token())
         self._head()
-        self._remove_unused()
+        self._follow_with_delta_log()
+        forget_delta_history(self._bucket)
+        self._remove_unused(timedelta(0))
+        return self._bucket.forget_earlier_versions(HEAD)
 
     def restore(self, name: str, intact: Path) -> None:
         version, inner = _split(name)
@@ -144,6 +201,7 @@ class BucketStorage:
 
     def make_current(self, number: int) -> None:
         files = self._data_urls(self._index(version_name(number)).objects)
+        self._writing.at_the_end.clear()
         self._writing.commit(version=number, files=files, in_delta_log=None)
 
     def checksums(self, names: Sequence[str]) -> Iterator[dict[str, FileRecord]]:
@@ -223,8 +281,8 @@ class BucketStorage:
                     known.setdefault(each.sha256, []).append(each)
         objects, new = list[Stored](), []
         for name, record in sorted(files.items()):
-            place = _ROWS if name.startswith("data/") else _OTHERS
-            used = {each.key for each in objects} if place == _ROWS else ()
+            place = ROWS if name.startswith("data/") else _OTHERS
+            used = {each.key for each in objects} if place == ROWS else ()
             keys = (s.key for s in known.get(record.sha256, ()) if s.key.startswith(place))
             if (key := next((k for k in keys if k not in used), None)) is None:
                 new.append((key := f"{place}/{token()}{Path(name).suffix}", folder / name))
@@ -240,13 +298,17 @@ class BucketStorage:
     def _data_urls(self, objects: Sequence[Stored]) -> list[str]:
         return [self._bucket.location(s.key) for s in objects if s.name.startswith("data/")]
 
-    def _remove_unused(self) -> None:
+    def _remove_unused(self, scratch_age: timedelta) -> None:
         """Remove the objects of removed versions, and what killed writers left."""
-        present = [key for f in (INDEXES, _ROWS, _OTHERS) for key in self._bucket.listing(f)]
+        folders, limit = (INDEXES, ROWS, CONVERTED, _OTHERS), datetime.now(UTC) - scratch_age
+        present = [key for folder in folders for key in self._bucket.listing(folder)]
+        scratch = self._bucket.listing(SCRATCH)
+        present += [k for k in scratch if not scratch_age or scratch[k]["last_modified"] < limit]
         # After the listing, so that it cannot include the uploads of a writer who has taken over.
-        self._writing.commit()
+        self._writing.prove()
         names = list(map(version_name, self.numbers()))
         used = {*self._sizes_in(names), *map(_index_key, names)}
+        used |= {converted_key(key) for key in used if key.startswith(ROWS)}
         # An index beyond the last version is left, since the next writer will use its name again.
         used.add(_index_key(version_name(max(self.numbers(), default=0) + 1)))
         self._bucket.delete([key for key in present if key not in used])
@@ -271,16 +333,13 @@ class BucketStorage:
         return FileRecord(bytes=size, sha256=digest.hexdigest())
 
     def _follow_with_delta_log(self) -> None:
-        """The change is committed by now, so a fault here is left for the next writer to mend."""
-        head = self._writing.head
-        if head.version is None or head.version == head.in_delta_log:
+        head, later = self._writing.head, self._writing.at_the_end
+        if head.version is None or head.version == later.get("in_delta_log", head.in_delta_log):
             return
-        try:
-            parts = self._index(version_name(head.version)).within("data")
-            write_delta_log(self._bucket, {each.key: each.bytes for each in parts})
-            self._writing.commit(in_delta_log=head.version)
-        except (OSError, InputError) as error:
-            log.warning("%s The next command that writes will update the Delta log.", error)
+        name = version_name(head.version)
+        parts = self._index(name).within("data")
+        write_delta_log(self._bucket, parts, lambda part: self.path(f"{name}/{part.name}"))
+        later["in_delta_log"] = head.version
 
 
 def _split(name: str) -> tuple[str, str]:

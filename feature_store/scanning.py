@@ -1,6 +1,6 @@
 """A version's rows as a lazy frame, narrowed to some columns and a period."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ from latentab.data.zones import read_in
 from latentab.feature_store.layout import Version
 
 
-def scan(parts: Sequence[Path | str], options: dict[str, str] | None = None) -> pl.LazyFrame:
+def scan(parts: Sequence[Path | str], options: Mapping[str, Any] = {}) -> pl.LazyFrame:
     files = list(map(str, parts))
-    return pl.scan_parquet(files, glob=False, hive_partitioning=False, storage_options=options)
+    return pl.scan_parquet(files, glob=False, hive_partitioning=False, **options)
 
 
 def scan_in_place(version: Version, *folders: str) -> pl.LazyFrame:

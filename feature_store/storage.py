@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from latentab.feature_store.manifest import FileRecord
 
@@ -20,6 +20,12 @@ class Storage(Protocol):
     def lock(self) -> AbstractContextManager[None]:
         """Exclude other writers, and complete or clear what a killed one left."""
 
+    def recover(self) -> None:
+        """Complete what a killed writer left half done. It needs no ``lock``."""
+
+    def batching(self) -> AbstractContextManager[object]:
+        """Say that the block takes the ``lock`` several times, so that it may be kept between."""
+
     def numbers(self) -> list[int]:
         """Return the numbers of the versions, in order."""
 
@@ -32,8 +38,8 @@ class Storage(Protocol):
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the size of each Parquet file in a version's subfolder, by name and in order."""
 
-    def reader_options(self) -> dict[str, str] | None:
-        """Return the ``storage_options`` with which polars reads a ``location``."""
+    def reader_options(self) -> dict[str, Any]:
+        """Return the arguments with which polars reads a ``location``."""
 
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
@@ -55,8 +61,8 @@ class Storage(Protocol):
     def replace(self, number: int, folder: Path, files: Records) -> None:
         """As ``add``, in the place of a version. What only the old one held may need ``sweep``."""
 
-    def sweep(self) -> None:
-        """Remove everything that no version holds, including any local copies of it."""
+    def sweep(self) -> list[str]:
+        """Remove everything that no version holds, and any copies of it. Describe what stays."""
 
     def restore(self, name: str, intact: Path) -> None:
         """Put a copy of a local file in the place of a version's damaged or missing one."""

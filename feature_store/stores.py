@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from latentab.feature_store.local import LocalStorage
+from latentab import formats
+from latentab.feature_store.local import MOVED, LocalStorage
 from latentab.feature_store.storage import Storage
 from latentab.places.home import STORE_VARIABLE, find_home
 from latentab.places.paths import Place, absolute, is_url, local_path
@@ -41,12 +42,18 @@ class Store:
             return sorted(Bucket(self.location).folders())
         return sorted(path.name for path in Path(self.location).glob("*/"))
 
+    def holding(self, name: str) -> Self:
+        """Return the store that a feature set is in: this one, unless it has been moved."""
+        if is_url(self.location) or not (path := Path(self.location, name, MOVED)).exists():
+            return self
+        return replace(self, location=formats.read("move", path)["store"])
+
     def storage(self, name: str) -> Storage:
-        if not is_url(self.location):
-            return LocalStorage(Path(self.location, name))
+        if not is_url(location := self.holding(name).location):
+            return LocalStorage(Path(location, name))
         from latentab.feature_store.remote import BucketStorage
 
-        url = f"{self.location.rstrip('/')}/{name}"
+        url = f"{location.rstrip('/')}/{name}"
         server = os.environ.get("AWS_ENDPOINT_URL", "")
         own = f"{name}-{hashlib.sha256(f'{server} {url}'.encode()).hexdigest()[:12]}"
         return BucketStorage(url, self.cache and self.cache / own)

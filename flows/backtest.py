@@ -1,14 +1,15 @@
 """The flow that trains afresh at successive dates, and scores the period after each."""
 
+from functools import partial
 from itertools import starmap
 from typing import Any
 
 from latentab.config import load_config
 from latentab.flows.secrets import flow
+from latentab.pipeline.state.cluster import spreading
 from latentab.pipeline.state.work import scratch_work, with_name
 from latentab.places.home import find_home
 from latentab.tasks.artifacts import showing_refusal
-from latentab.tasks.cluster import spreading
 
 
 @flow("latentab-backtest")
@@ -35,9 +36,8 @@ def backtest_features(
         planned = steps.plan_periods(snapshot, settings, periods)
         wanted = [period for period in planned if period.can_be_scored]
         seconds = settings.total_time_budget and settings.total_time_budget / len(wanted)
-        pieces = [(snapshot, settings, period, seconds) for period in wanted]
-        with spreading(settings.dask, folder) as spread:
-            scored = list(
-                spread(score_period, pieces) if spread else starmap(steps.score_period, pieces)
-            )
+        pieces = [(period, seconds) for period in wanted]
+        with spreading(settings.dask, folder, work.name) as spread:
+            score = partial(score_period if spread else steps.score_period, snapshot, settings)
+            scored = list((spread or starmap)(score, pieces))
         return steps.conclude_backtest(snapshot, settings, planned, scored)

@@ -5,17 +5,18 @@ The steps are imported inside the functions, so that serving or deploying a flow
 
 from typing import TYPE_CHECKING, Any
 
-from prefect.states import Completed
+from prefect.runtime import deployment
+from prefect.states import Cancelled, Completed
 
 from latentab.config import RunConfig, load_config
 from latentab.config.sections import RetentionSettings
 from latentab.flows.secrets import flow
+from latentab.pipeline.state.cluster import spreading
 from latentab.pipeline.state.pending import changing_pending
-from latentab.pipeline.state.work import publishing_work, with_name
+from latentab.pipeline.state.work import feature_set_of, only_retrain_of, publishing_work, with_name
 from latentab.places.home import find_home
 from latentab.runtime.budget import allowing
 from latentab.tasks.artifacts import show_version, showing_refusal
-from latentab.tasks.cluster import spreading
 
 if TYPE_CHECKING:
     from latentab.pipeline.steps.snapshot import Snapshot
@@ -34,17 +35,24 @@ def build_features(config: str | dict[str, Any], home: str | None = None) -> dic
 
 
 @flow("latentab-retrain")
-def retrain_features(config: str | dict[str, Any], home: str | None = None) -> dict[str, Any]:
+def retrain_features(config: str | dict[str, Any], home: str | None = None) -> Any:
     """As ``build_features``, on the current version's rows together with the config's data.
 
     Args:
         config: The path of a YAML config, or the same settings as a mapping.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
-    return _build(load_config(config), home, retraining=True)
+    settings = load_config(config)
+    if not deployment.id:
+        return _build(settings, home, retraining=True)
+    # Prefect's own limit is a lease that its server forgets on a restart, which ends the run.
+    with only_retrain_of(feature_set_of(settings, folder := find_home(home)).name, folder) as alone:
+        if alone:
+            return _build(settings, home, retraining=True)
+    return Cancelled(message="Another retrain of this feature set is under way.")
 
 
-def learn(snapshot: "Snapshot", config: RunConfig) -> "Learned":
+def _learn(snapshot: "Snapshot", config: RunConfig) -> "Learned":
     from latentab.tasks import steps
 
     with showing_refusal(snapshot.work.name):
@@ -61,8 +69,8 @@ def learn(snapshot: "Snapshot", config: RunConfig) -> "Learned":
 def _make_version(snapshot: "Snapshot", config: RunConfig) -> int:
     from latentab.tasks import steps
 
-    with spreading(config.dask, snapshot.work.home):
-        learned = learn(snapshot, config)
+    with spreading(config.dask, snapshot.work.home, snapshot.work.name):
+        learned = _learn(snapshot, config)
         table, splits = learned.table, learned.splits
         encoder, trained = learned.encoder, learned.trained
         decided = steps.decide(table, splits, encoder, trained, config)

@@ -1,7 +1,7 @@
 """Free a deployment whose run was killed before it could report its end, as happens in a reboot.
 
-Each of our deployments allows one run at a time. Prefect counts a killed run as still running, so
-it would cancel every later run. Marking the killed run as crashed lets the next one start.
+The refresh and scoring deployments allow one run at a time. Prefect counts a killed run as still
+running, so it would cancel every later run. Marking the killed run as crashed lets the next start.
 """
 
 from datetime import timedelta

@@ -44,7 +44,7 @@ def serve_deployments(
             name,
             schedule=Cron(when, timezone=timezone) if when else None,
             parameters=parameters | extra,
-            concurrency_limit=one_at_a_time,
+            concurrency_limit=None if served is retrain_features else one_at_a_time,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         for served, when, extra in wanted

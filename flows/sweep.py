@@ -1,19 +1,17 @@
 """The flow that tries a list of values for any setting."""
 
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import starmap
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from latentab.config import RunConfig, load_config
-from latentab.flows.build import learn
+from latentab.config import load_config
 from latentab.flows.secrets import flow
-from latentab.pipeline.state.work import scratch_work, with_name
+from latentab.pipeline.state.cluster import spreading
+from latentab.pipeline.state.work import feature_set_of, scratch_work, with_name
 from latentab.places.home import find_home
-from latentab.runtime.budget import allowing
-from latentab.tasks.cluster import spreading
-
-if TYPE_CHECKING:
-    from latentab.tracking.sweeps import Point
+from latentab.tasks.artifacts import showing_refusal
 
 
 @flow("latentab-sweep")
@@ -27,20 +25,25 @@ def sweep_settings(
         vary: The values for each setting, such as ``{"pretrain.corruption_ratio": [0, 0.3]}``.
         home: The home folder. By default ``LATENTAB_HOME``, else ``./latentab-home``.
     """
+    from latentab.pipeline.steps.sweep import score_point
     from latentab.tasks import steps
 
     folder, settings = find_home(home), load_config(config)
-    planned = [(*point, folder) for point in steps.plan_sweep(settings, vary, folder)]
-    with spreading(settings.dask, folder) as spread:
-        points = list((spread or starmap)(sweep_point, planned))
+    planned, name = steps.plan_sweep(settings, vary, folder), feature_set_of(settings, folder).name
+    points, works = [], deque[ExitStack]()
+
+    def pieces() -> Iterator[tuple[Any, ...]]:
+        for varied, point in planned:
+            works.append(own := stack.enter_context(ExitStack()))
+            point = with_name(point, folder)
+            work = own.enter_context(scratch_work(folder, str(point.name)))
+            snapshot = steps.take_snapshot(work, point)
+            with showing_refusal(work.name):
+                steps.validate(snapshot, point)
+            yield varied, snapshot, point
+
+    with ExitStack() as stack, spreading(settings.dask, folder, name) as spread:
+        for scored in (spread or starmap)(score_point if spread else steps.score_point, pieces()):
+            points.append(scored)
+            works.popleft().close()
     return steps.conclude_sweep(folder, points)
-
-
-def sweep_point(varied: dict[str, Any], config: RunConfig, home: Path) -> "Point":
-    from latentab.tasks import steps
-
-    config = with_name(config, home)
-    with allowing(config.total_time_budget), scratch_work(home, str(config.name)) as work:
-        learned = learn(steps.take_snapshot(work, config), config)
-        assert learned.trained is not None
-        return steps.score_point(varied, learned.encoder, learned.trained, config)

@@ -1,15 +1,18 @@
 """What a run shows in Prefect's UI. Tables only, since those keep users' text as text."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import httpx
 from prefect.artifacts import create_table_artifact
 
-from latentab.base.errors import BlockedError, InputError
+from latentab.base.errors import BlockedError, InputError, without_examples
 
+log = logging.getLogger("latentab")
 Record = dict[str, Any]
 
 
@@ -62,4 +65,12 @@ def _show(name: str, kind: str, rows: list[Record], description: str) -> None:
     """Prefect groups artifacts by their key, which may hold only a-z, digits and dashes."""
     plain = re.sub("[^a-z0-9-]", "-", name)
     mark = "" if plain == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
-    create_table_artifact(rows, key=f"{plain}{mark}-{kind}", description=description)
+    # Prefect's database is out of a purge's reach, so it gets none of the values in a message.
+    rows = [
+        row | {"finding": without_examples(row["finding"])} if "finding" in row else row
+        for row in rows
+    ]
+    try:
+        create_table_artifact(rows, key=f"{plain}{mark}-{kind}", description=description)
+    except httpx.HTTPError as error:
+        log.warning("Prefect's server did not take the %s table (%s).", kind, error)

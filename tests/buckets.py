@@ -85,7 +85,9 @@ def put(url, content):
 
 class Proxy(ThreadingHTTPServer):
     """Passes requests on. ``fault(method, path)`` may return an HTTP status to answer with instead,
-    "before" or "after" to drop the connection then, or "unconditional" to drop the conditions."""
+    a status and a body, "before" or "after" to drop the connection then, "halfway" to drop it in
+    the answer, "unconditional" to drop the conditions, or a float: the seconds that the answer's
+    body is to take."""
 
     def __init__(self, endpoint):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -111,6 +113,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path, len(body)))
         fault = self.server.fault(self.command, self.path)
+        if isinstance(fault, tuple):
+            return self.answer(fault[0], [("Content-Length", len(fault[1]))], fault[1].encode())
         if isinstance(fault, int):
             code = "InvalidAccessKeyId" if fault == 403 else "InternalError"
             text = f"<Error><Code>{code}</Code><AWSAccessKeyId>{KEY}</AWSAccessKeyId></Error>"
@@ -121,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
                 Bucket="tests", Key=key, Body=body
             )
             return self.answer(200, [("ETag", stored["ETag"]), ("Content-Length", 0)], b"")
-        self.close_connection = fault in ("before", "after")
+        self.close_connection = fault in ("before", "after", "halfway")
         if fault != "before":
             connection = http.client.HTTPConnection(self.server.target)
             connection.request(self.command, self.path, body, dict(self.headers))
@@ -130,7 +134,13 @@ class _Handler(BaseHTTPRequestHandler):
             headers = {name.lower(): value for name, value in response.getheaders()}
             if headers.pop("transfer-encoding", None) or "content-length" not in headers:
                 headers["content-length"] = len(content)
-            if fault != "after":
+            if isinstance(fault, float):
+                self.answer(response.status, headers.items(), b"")
+                for start in range(0, len(content), size := len(content) // 20 + 1):
+                    time.sleep(fault / 20)
+                    self.wfile.write(content[start : start + size])
+            elif fault != "after":
+                content = content[: len(content) // 2] if fault == "halfway" else content
                 self.answer(response.status, headers.items(), content)
 
     def answer(self, status, headers, content):

@@ -132,6 +132,8 @@ def bucket(s3_endpoint, monkeypatch):
     """The URL of an empty folder in a bucket."""
     for name, value in buckets.variables(s3_endpoint).items():
         monkeypatch.setenv(name, value)
+    for name, value in {"WRITE_SECONDS": 0, "FIRST_PAUSE": 0.01, "LONGEST_PAUSE": 0.05}.items():
+        monkeypatch.setattr(f"latentab.places.bucket.{name}", value)
     return buckets.new_prefix()
 
 

@@ -13,7 +13,6 @@ import signal
 import sys
 from collections import Counter
 from contextlib import contextmanager
-from datetime import timedelta
 from functools import cache
 from itertools import count
 from unittest import mock
@@ -29,7 +28,7 @@ from latentab.feature_store.publishing import with_manifest
 from latentab.feature_store.state import remember_move
 from latentab.feature_store.upkeep import collect_garbage
 from latentab.pipeline.commands.delete import delete
-from latentab.pipeline.commands.move import move
+from latentab.pipeline.commands.promote import promote
 from latentab.pipeline.state.scratch import scratch_folder
 from latentab.pipeline.update.order import update
 from latentab.places import bucket
@@ -180,7 +179,7 @@ def _write(home, write, argument):
     elif write == "update":
         update(home, "shop", str(argument), {})
     elif write == "catch up":
-        move(home, feature_set, argument, True)
+        promote(home, feature_set, argument, True)
     else:
         delete(home, "shop", str(argument), {}, purging=True, undo=False)
 
@@ -195,12 +194,8 @@ def _suffer(variables, fault, point, n_changes, *write):
     os.environ.clear()
     os.environ.update(variables)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    backoff = {
-        "init_backoff": timedelta(milliseconds=1),
-        "max_backoff": timedelta(0, 0.01),
-        "base": 2,
-    }
-    bucket.RETRIES.update(max_retries=2, backoff=backoff)
+    bucket.MAX_RETRIES, bucket.FIRST_PAUSE, bucket.LONGEST_PAUSE = 2, 0.001, 0.01
+    bucket.WRITE_SECONDS = 0
 
     def watch(event, details):
         creates = event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)

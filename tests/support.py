@@ -1,5 +1,6 @@
 """Tables and shortcuts that the tests share."""
 
+import os
 import socket
 import subprocess
 import time
@@ -21,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the shared tables are not here")
 
+IS_SLOW = bool(os.environ.get("SLOW_FAULTS"))
 QUICK = {
     "pretrain.epochs": 3,
     "fine_tune.epochs": 3,

@@ -4,8 +4,6 @@ import json
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
 from itertools import cycle
 
 import duckdb
@@ -13,7 +11,6 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 from obstore.fsspec import FsspecStore
-from polars.testing import assert_frame_equal
 
 import buckets
 from latentab import FeatureStore, InputError
@@ -23,13 +20,13 @@ from latentab.feature_store.layout import FeatureSet
 from latentab.feature_store.upkeep import collect_garbage
 from latentab.places import bucket as bucket_module
 from latentab.places.bucket import Bucket, ChangedError
-from stores import current, publish, publish_rows, read_plainly
+from stores import current, publish
 
 
 @pytest.fixture(autouse=True)
 def store(bucket, monkeypatch):
     monkeypatch.setenv("LATENTAB_STORE", bucket)
-    monkeypatch.setitem(bucket_module.RETRIES, "max_retries", 1)
+    monkeypatch.setattr(bucket_module, "MAX_RETRIES", 1)
     return bucket
 
 
@@ -58,25 +55,6 @@ def test_analysts_read_each_current_row_once_with_no_latentab(store, home):
         feature_set.storage.make_current(1)
     assert current(home) == delta(store)["value"].to_list() == [1, 1]
     assert not (home / "store").exists()
-
-
-def test_the_delta_table_lacks_only_the_types_that_delta_lacks(store, home, caplog):
-    publish(home, 0)
-    moment = datetime(2024, 1, 1, 12)
-    kept = {
-        "copy": pl.Series([0, 2**32 - 1], dtype=pl.UInt32),
-        "size, cm": pl.Series(["a", "b"], dtype=pl.Categorical),
-        "day": [date(2024, 1, 1), None],
-        "naive": [moment, None],
-        "zoned": [moment.replace(tzinfo=UTC), None],
-        "price": [Decimal("1.50"), None],
-        "nested": [{"a": [1]}, {"a": []}],
-    }
-    lacking = {"wait": [timedelta(1), None], "huge": pl.Series([1, 2**64 - 1], dtype=pl.UInt64)}
-    publish_rows(home, rows := pl.DataFrame(kept | lacking))
-    assert "Delta has no type for 'wait', 'huge'" in caplog.text
-    assert delta(store).sort("copy").drop("_written_at").rows() == rows[list(kept)].rows()
-    assert_frame_equal(read_plainly(home, "t").drop("_written_at"), rows)
 
 
 def test_writers_that_share_only_the_bucket_get_a_version_each(store, tmp_path):

@@ -1,5 +1,7 @@
 import os
+import shutil
 import signal
+import subprocess
 from contextlib import ExitStack
 from threading import Event, Thread
 
@@ -8,27 +10,35 @@ import pytest
 from distributed import Client
 from polars.testing import assert_frame_equal
 
+import buckets
 from latentab import FeatureStore, InputError
 from latentab.base.errors import check_format
 from latentab.pipeline.commands import apply
+from latentab.pipeline.state.cluster import spreading
 from latentab.readers import source
-from latentab.tasks.cluster import spreading
-from support import QUICK_FLAGS, free_port, learned, running, table
+from support import QUICK_FLAGS, customers, free_port, learned, running, table
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    """A client of a real scheduler with two worker processes."""
+def cluster(tmp_path, bucket, home, monkeypatch):
+    """A client of a real scheduler with two worker processes. The store is in a bucket.
+
+    Where the system allows it, the workers see an empty folder in the place of the test's files.
+    """
     address = f"tcp://127.0.0.1:{(port := free_port())}"
     worker = ["dask", "worker", address, "--no-nanny", "--nthreads", "1", "--memory-limit", "0"]
+    hiding = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', tmp_path]
+    if shutil.which("unshare") and not subprocess.call([*hiding, "true"]):
+        worker = hiding + worker
     commands = (["dask", "scheduler", "--port", str(port)], worker, worker)
     with ExitStack() as stack:
         for position, command in enumerate(commands):
             stack.enter_context(running(command + LOOPBACK, tmp_path / f"dask-{position}.log"))
         client = stack.enter_context(Client(address, timeout=200, set_as_default=False))
         client.wait_for_workers(2, timeout=200)
+        monkeypatch.setenv("LATENTAB_STORE", bucket)
         yield client
 
 
@@ -40,7 +50,7 @@ def kill_a_busy_worker(client, processes, over):
 
 
 def test_a_cluster_gives_the_single_process_result_even_if_a_worker_is_killed(
-    cli, cluster, write, home, tmp_path, monkeypatch
+    cli, cluster, bucket, write, job_file, home, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(source, "_CELLS_PER_BATCH", 1)
     data, address = write(table(1200)), cluster.scheduler.address
@@ -56,7 +66,7 @@ def test_a_cluster_gives_the_single_process_result_even_if_a_worker_is_killed(
     assert len(cluster.nthreads()) == 1
 
     one, many = (FeatureStore(home).read(name).collect() for name in ("alone", "shop"))
-    assert len(list(home.glob("store/shop/current/*"))) == 5
+    assert len(cli("show", "shop")["data_files"]) == 5
     exact = [*table(1).columns, "_key", "_split", "_fold"]
     assert many[exact].equals(one[exact])
     assert learned(many) == pytest.approx(learned(one), abs=1e-5)
@@ -81,14 +91,33 @@ def test_a_cluster_gives_the_single_process_result_even_if_a_worker_is_killed(
     assert default == pytest.approx(alone["champion"]["test"], abs=1e-3)
     assert shallow != default
 
+    monkeypatch.setattr("latentab.inputs.segments.PART_ROWS", 500)
+    monkeypatch.setattr("latentab.pipeline.state.shipping._SMALL_BYTES", 100)
+    rows, lines = customers()
+    steps = [{"kind": "history", "table": str(write(lines, "lines")), "functions": ["sum"]}]
+    config = job_file(data=str(write(rows)), id="customer", time="day", derive=steps)
+    results = []
+    for name, more in (("one", ()), ("many", ("--dask", address))):
+        cli("run", config, "--name", name, *more)
+        scores = cli("backtest", config, "--name", name, "--periods", 1, *QUICK_FLAGS, *more)["score"]
+        results.append((FeatureStore(home).read(name).collect().drop("_written_at"), scores))
+    assert_frame_equal(results[0][0], results[1][0], abs_tol=1e-5)
+    assert results[0][1] == pytest.approx(results[1][1], abs=1e-3)
+    assert not [key for key in buckets.objects(bucket) if "/scratch/" in key]
+
 
 def test_a_local_cluster_runs_pieces_in_other_processes_and_passes_errors_on(home, prefect_server):
-    with spreading("local", home) as spread:
+    with spreading("local", home, "shop") as spread:
         assert os.getpid() not in list(spread(os.getpid, [(), ()]))
+        rows = table(20_000)
+        assert [found.equals(rows) for found in spread(pl.DataFrame.clone, [(rows,)])] == [True]
         with pytest.raises(InputError, match="format version 9"):
             list(spread(check_format, [("It", 9, 1)]))
 
 
 def test_a_bad_address_is_named(home):
-    with pytest.raises(InputError, match="tcp://host:8786"), spreading("smoke://signal", home):
+    with (
+        pytest.raises(InputError, match="tcp://host:8786"),
+        spreading("smoke://signal", home, "shop"),
+    ):
         pass

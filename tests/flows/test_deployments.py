@@ -6,11 +6,15 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import polars as pl
 import pytest
 import yaml
+from filelock import FileLock
 from mlflow import MlflowClient
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import DeploymentFilter
@@ -21,7 +25,7 @@ from prefect.events.schemas.automations import AutomationCore
 from prefect.states import Cancelled, Completed, Pending, Running, Scheduled
 
 from latentab.flows.recovery import AUTOMATION, crash_silent_runs
-from support import ROOT, free_port, running, table, wait_for
+from support import IS_SLOW, ROOT, free_port, running, table, wait_for
 
 pytestmark = pytest.mark.events
 
@@ -114,6 +118,39 @@ def test_a_worker_recovers_from_a_killed_run_catches_up_once_and_retrains_on_dri
     tables = {a.key: json.loads(a.data) for a in reversed(artifacts) if a.type == "table"}
     assert {"shop-scores", "shop-validation", "shop-monitor"} <= set(tables)
     assert sum(row["champion"] for row in tables["shop-scores"]) == 1
+
+
+def test_a_retrain_outlives_a_restart_of_the_server_and_has_no_rival(
+    shop, tmp_path, home, read, write, job_file
+):
+    write(table(20, seed=1))
+    url = f"http://127.0.0.1:{(port := free_port())}/api"
+    environment = os.environ | {"PREFECT_API_URL": url, "PREFECT_HOME": str(tmp_path / "prefect")}
+    server = ["prefect", "server", "start", "--no-ui", "--host", "127.0.0.1", "--port", str(port)]
+    starting = partial(running, server, tmp_path / "log", f"{url}/health", env=environment)
+    serve = ["latentab", "serve", job_file(), "--home", home, "--score-cron", "0 0 1 1 *"]
+    job_file(scoring__out=str(tmp_path / "scores.csv"))
+    (home / "work").mkdir()
+    turn, log = FileLock(home / "work" / "shop.turn"), tmp_path / "serve.log"
+    with SyncPrefectClient(url) as own, ExitStack() as stack, ExitStack() as first:
+        first.enter_context(starting())
+        stack.enter_context(running(serve, log, env=environment))
+        wait_for(lambda: len(own.read_deployments()) == 3, log.read_text)
+        retrain = own.read_deployment_by_name("latentab-retrain/shop")
+        with turn:  # which keeps the retrain under way
+            runs = [run_through(own, retrain.id).id for _ in range(2)]
+
+            def states():
+                return sorted((own.read_flow_run(run).state for run in runs), key=lambda s: s.name)
+
+            wait_for(lambda: [s.name for s in states()] == ["Cancelled", "Running"], log.read_text)
+            assert states()[1].state_details.deployment_concurrency_lease_id is None
+            first.close()
+            stack.enter_context(starting())
+            time.sleep(240 * IS_SLOW)  # a lease would be renewed after 225 seconds
+        wait_for(lambda: states()[1].is_final(), log.read_text)
+        assert [s.name for s in states()] == ["Cancelled", "Completed"], log.read_text()
+    assert len(read()) == 420
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from mlflow import MlflowClient, MlflowException
 
 from latentab.evaluation.comparison import Contest
 from latentab.feature_store.layout import FeatureSet
-from latentab.pipeline.commands.move import move
+from latentab.pipeline.commands.promote import promote
 from latentab.pipeline.state.pending import Pending
 from latentab.tracking.backend import tracking_uri
 from latentab.tracking.models import ModelLogger
@@ -145,7 +145,7 @@ def test_a_rollback_during_a_retrain_stands(shop, cli, home, write, job_file, mo
     decide = Contest.decide
 
     def with_rollback(*arguments):
-        move(home, FeatureSet.named(home, "shop"), None)
+        promote(home, FeatureSet.named(home, "shop"), None)
         return decide(*arguments)
 
     monkeypatch.setattr(Contest, "decide", with_rollback)
@@ -163,7 +163,7 @@ def test_a_rollback_during_an_update_stands_and_the_rows_are_kept(
 
     def with_rollback(*arguments):
         if feature_set.current() == 2:
-            move(home, feature_set, None)
+            promote(home, feature_set, None)
         return measure(*arguments)
 
     monkeypatch.setattr(Profile, "measure", with_rollback)

@@ -1,7 +1,6 @@
 """``delete``, and what ``--purge`` leaves of an entity in any file."""
 
 import gzip
-import io
 import json
 
 import mlflow
@@ -11,34 +10,15 @@ import pytest
 import safetensors.numpy
 from polars.testing import assert_frame_equal
 
-import buckets
 from latentab import FeatureStore
 from latentab.evaluation.candidates import Candidate
 from latentab.tracking.backend import open_client, tracking_uri
+from purged import holders
 from stores import read_plainly
 from support import customers, table
 
 ROLES = ("--name", "shop", "--target", "y", "--id", "id", "--models", "lightgbm")
 GONE, MAIL, AMOUNT = "customer-0007", "seven@example.org", 123456.5
-
-
-def readable(name, content):
-    """Return what a file holds, unpacked as far as a search for a value needs."""
-    if name.endswith(".parquet"):
-        return repr(pl.read_parquet(io.BytesIO(content)).rows()).encode()
-    if name.endswith("model.gz") and (content := gzip.decompress(content))[8:10] == b'{"':
-        return repr({k: v.tolist() for k, v in safetensors.numpy.load(content).items()}).encode()
-    return content
-
-
-def holders(home, url, *values):
-    files = {str(p.relative_to(home)): p.read_bytes() for p in home.rglob("*") if p.is_file()}
-    for name in [name for name in files if name.startswith("cache/") and "/contents/" in name]:
-        is_parquet = files[name].startswith(b"PAR1")
-        files[name + ".parquet" * is_parquet] = files.pop(name)
-    files |= buckets.objects(url) if url else {}
-    found = {name: readable(name, content) for name, content in files.items()}
-    return {name for name, text in found.items() if any(str(v).encode() in text for v in values)}
 
 
 def test_deleted_entities_stay_out_of_every_later_version(shop, cli, read, write, home):

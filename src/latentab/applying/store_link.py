@@ -17,7 +17,7 @@ from latentab.applying.stored import Stored
 from latentab.base.errors import DamageError, InputError
 from latentab.derived.derivation import Derivation
 from latentab.feature_store.layout import FeatureSet, Version
-from latentab.feature_store.local import LocalStorage
+from latentab.feature_store.local import MOVED, LocalStorage
 from latentab.feature_store.stores import Store
 from latentab.inputs.collection import PinnedInputs
 from latentab.places.home import STORE_VARIABLE
@@ -65,7 +65,7 @@ class LinkedStore:
         other = type(self)(
             replace(self.link, space=version.manifest.space), self._folder, derivation
         )
-        other.feature_set, other._current = self.feature_set, self._current
+        other.feature_set, other._current = self.feature_set, (-math.inf, version.number)
         other._last = self._last and (-1, None, self._last[2])
         return other
 
@@ -82,20 +82,28 @@ class LinkedStore:
         )
 
     def current(self) -> int | None:
-        """A bucket is asked once a second at most, and by one request at a time."""
-        (asked_at, number), storage = self._current, self.feature_set.storage
-        if not isinstance(storage, LocalStorage) and time.monotonic() < asked_at + _BUCKET_SECONDS:
-            return number
-        self._current = math.inf if number else asked_at, number
+        """A bucket is asked once a second at most, and no request waits long for its answer."""
+        asked_at, number = self._current
+        if isinstance(storage := self.feature_set.storage, LocalStorage):
+            if (number := storage.current()) or not (storage.root / MOVED).exists():
+                return number
+            self._last = None
+            vars(self).pop("feature_set", None)
+        if number is None:
+            self._current = time.monotonic(), self.feature_set.storage.current()
+        elif time.monotonic() >= asked_at + _BUCKET_SECONDS:
+            self._current = math.inf, number
+            (asking := threading.Thread(target=self._ask, args=[number], daemon=True)).start()
+            asking.join(_BUCKET_SECONDS)
+        return self._current[1]
+
+    def _ask(self, number: int | None) -> None:
         try:
-            number = storage.current()
-        except ConnectionError as error:
-            if number is None:
-                raise
+            number = self.feature_set.storage.current()
+        except (ConnectionError, InputError) as error:
             log.warning("%s Version %d is served meanwhile.", error, number)
         finally:
-            self._current = time.monotonic() if number else asked_at, number
-        return number
+            self._current = time.monotonic(), number
 
     def __call__(self) -> Stored:
         current = self.current()

@@ -1,5 +1,6 @@
 """The package's exceptions and warnings, and helpers for writing and classifying errors."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -58,6 +59,11 @@ def quoted(values: Iterable[object], limit: int = 5) -> str:
     first = list(islice(values, limit + 1))
     shown = [repr(value[:60]) if isinstance(value, str) else str(value) for value in first[:limit]]
     return ", ".join(shown) + (", ..." if len(first) > limit else "")
+
+
+def without_examples(message: str) -> str:
+    """Cut a warning off before the values that it quotes, which may be anyone's."""
+    return re.sub(r",? such as .*", ".", message, flags=re.DOTALL)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

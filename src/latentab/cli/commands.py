@@ -3,7 +3,7 @@
 import logging
 import sys
 from argparse import Namespace
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -155,7 +155,7 @@ def delete(options: Namespace) -> Document:
 def versions(options: Namespace) -> Document:
     if options.last is not None and options.last < 1:
         raise InputError(f"--last must be at least 1, got {options.last}.")
-    last = options.last or (None if options.all or hasattr(options, "json") else LISTED_VERSIONS)
+    last = options.last or (None if options.all else LISTED_VERSIONS)
     return list_versions(FeatureSet.existing(_home(options), options.reference), last)
 
 
@@ -186,17 +186,23 @@ def promote(options: Namespace) -> Document:
         is_other = latest.version != feature_set.find(number).manifest.encoder_version
         number = latest.version if options.catch_up or is_other else number
     with importing():
-        from latentab.pipeline.commands.move import move
+        from latentab.pipeline.commands.promote import promote as make_current
 
-    return move(home, feature_set, number, options.catch_up)
+    return make_current(home, feature_set, number, options.catch_up)
 
 
 def rollback(options: Namespace) -> Document:
     feature_set = FeatureSet.existing(home := _home(options), options.reference)
     with importing():
-        from latentab.pipeline.commands.move import move
+        from latentab.pipeline.commands.promote import promote as make_current
 
-    return move(home, feature_set, None, options.earlier_encoder or options.catch_up)
+    return make_current(home, feature_set, None, options.earlier_encoder or options.catch_up)
+
+
+def move(options: Namespace) -> Document:
+    with importing():
+        from latentab.pipeline.commands.move import move as move_to_bucket
+    return move_to_bucket(_home(options), options.reference, options.url)
 
 
 def pin(options: Namespace) -> Document:
@@ -326,14 +332,13 @@ def _apply(options: Namespace, predict: bool) -> Document:
     with importing():
         from latentab.pipeline.commands.apply import apply_version
         from latentab.pipeline.commands.wanted import Wanted
-        from latentab.pipeline.state.cluster import connected
+        from latentab.pipeline.state.cluster import spreading
 
     wanted = Wanted(True, options.reasons, options.interval) if predict else Wanted()
     overrides = _overrides(options)
-    address = overrides.pop("dask", None)
-    with nullcontext() if address is None else connected(address, home) as client:
+    with spreading(overrides.pop("dask", None), home, version.feature_set.name):
         given = options.data, options.out, overrides, wanted, options.at
-        return apply_version(home, version, *given, client)
+        return apply_version(home, version, *given)
 
 
 def _home(options: Namespace) -> Path:

@@ -72,7 +72,16 @@ def _unknown_argument(argument: str, options: dict[str, object]) -> str:
         key
         for key in options
         if key
-        not in ("command", "reference", "data", "config", "column", "value", "earlier_encoder")
+        not in (
+            "command",
+            "reference",
+            "url",
+            "data",
+            "config",
+            "column",
+            "value",
+            "earlier_encoder",
+        )
     ]
     flags = map(flag, (*own, "home", "store", "json"))
     return f"unknown option {argument}. {did_you_mean(argument.partition('=')[0], flags)}"

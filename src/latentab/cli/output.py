@@ -14,13 +14,13 @@ from rich.table import Table
 from latentab.cli.questions import next_command, question_line, show_backtest, show_dates
 from latentab.places.paths import is_url
 from latentab.report import numbers
+from latentab.report.advice import short_verdict
 from latentab.report.ladder import gain_text
 from latentab.report.snippets import reading_snippets
 
 Document = dict[str, Any]
 _MAX_DIFFERENCES = 20
 _MAX_COLUMNS = 60
-_MAX_SNIPPET_LINES = 80
 _ROLES = {None: "not a feature", "datetime": "date", "text": "free text"}
 
 
@@ -57,6 +57,8 @@ def show(command: str, result: Document) -> None:
             console.print(_lineage_table(result))
             if result["differences"]:
                 console.print(_differences_table(result["differences"], result["version"]))
+            if result["scores"]:
+                console.print(_scores_table(result))
         _show_version(console, result)
 
 
@@ -121,6 +123,10 @@ _LINES: dict[str, Callable[[Document], str]] = {
         + " It reads a copy, so repeat this command after each refresh." * result["is_copy"]
     ),
     **dict.fromkeys(("promote", "rollback"), _moved),
+    "move": lambda r: (
+        f"Moved versions {_listed(r['versions'])} of {r['name']} to {r['store']}. This home "
+        f"follows it there.\nRead it:  {reading_snippets(r['path'])['polars']}"
+    ),
     "update": _updated,
     "delete": _deleted,
     "verify": _verified,
@@ -135,18 +141,13 @@ _LINES: dict[str, Callable[[Document], str]] = {
 
 
 def _show_version(console: Console, result: Document) -> None:
-    """For a question, the script and the table of all models are left to the report."""
+    """One screenful. The script and the table of all models are left to the report."""
+    name, reference = result["name"], f"{result['name']}@{result['version']}"
     if question := result["question"]:
         console.print(question_line(question))
-    else:
-        if usage := result["usage"]:
-            _show_usage(console, usage, result)
-        if result["scores"]:
-            console.print(_scores_table(result))
     state = "current" if result["current"] else "not current"
-    console.print(f"{result['name']} version {result['version']} ({state}): {result['path']}")
+    console.print(f"{name} version {result['version']} ({state}): {result['path']}")
     if (promotion := result["promotion"]) and not promotion["promoted"] and not result["current"]:
-        reference = f"{result['name']}@{result['version']}"
         console.print(
             f"Held back: {promotion['reason']} 'latentab promote {reference}' "
             "overrides that, and keeps the rows that have arrived since.",
@@ -154,15 +155,6 @@ def _show_version(console: Console, result: Document) -> None:
         )
     elif promotion and promotion["promoted"] and "compared_with" in promotion:
         console.print(f"Promoted: {promotion['reason']}")
-    console.print(f"Read it:  {reading_snippets(result['path'])['polars']}")
-    console.print(f"Report:   latentab report {result['name']}@{result['version']}")
-    if result["scores"]:
-        console.print(f"Explain:  latentab explain {result['name']}@{result['version']}")
-    if result["lookups"]:
-        folder = Path(result["path"]).with_name("lookups")
-        place = "see --json" if is_url(result["path"]) else folder
-        console.print(f"Lookups:  {place}  (they have seen the training labels)")
-    console.print(f"Compare:  latentab ui  (run {result['mlflow_run_id']})\n")
     if result["label_exposed"]:
         console.print(
             "Label-exposed: some rows' embeddings have seen their own labels; the warnings say "
@@ -170,24 +162,21 @@ def _show_version(console: Console, result: Document) -> None:
         )
     if result["refitted"]:
         console.print("Refitted on all labelled rows; the scores are from before the refit.")
-    if result["ladder"]:
+    if result["lift"]:
         console.print(_ladder_table(result))
-    if lift := result["lift"]:
-        parts = lift["from_embeddings"], lift["from_scores"], lift["method"]
-        if not question:
-            console.print(numbers.parts_of_lift(*parts))
-        console.print(result["sentence"], style="bold")
+        console.print(short_verdict(result["sentence"]))
+        console.print(f"\n{result['advice']}\n", style="bold")
+    if result["lookups"]:
+        folder = Path(result["path"]).with_name("lookups")
+        place = "see --json" if is_url(result["path"]) else folder
+        console.print(f"Lookups:  {place}  (they have seen the training labels)")
+    console.print(f"Read it:  {reading_snippets(result['path'])['polars']}")
+    console.print(f"Report:   latentab report {reference}")
     if question and result["current"] and question["last_date"] is not None:
-        console.print(f"\nNext:     {next_command(result)}")
-
-
-def _show_usage(console: Console, usage: Document, result: Document) -> None:
-    score = f"Its test {result['metric']} at training was {numbers.score(usage['test'])}."
-    if usage["snippet"].count("\n") > _MAX_SNIPPET_LINES:
-        console.print(f"{usage['advice']} The report has the script. {score}")
-    else:
-        console.print(f"{usage['advice']} This script does that. {score}\n")
-        console.print(usage["snippet"], style="dim")
+        console.print(f"Next:     {next_command(result)}")
+    elif not question:
+        verb, out = ("predict", "scores.csv") if result["lift"] else ("embed", "embedded.parquet")
+        console.print(f"Next:     latentab {verb} {reference} NEW_ROWS --out {name}-{out}")
 
 
 def _show_inspection(console: Console, result: Document) -> None:
@@ -299,7 +288,15 @@ def _ladder_table(result: Document) -> Table:
     table = Table("columns", box=box.SIMPLE_HEAD)
     table.add_column(f"test {result['metric']}", justify="right")
     table.add_column("gain (95% interval)")
-    for rung in result["ladder"]:
+    without_history = [
+        {"columns": "your own columns", "test": result["best_raw"]["test"], "value": None},
+        {
+            "columns": "with learned columns",
+            "test": result["best_learned"]["test"],
+            **result["lift"],
+        },
+    ]
+    for rung in result["ladder"] or without_history:
         table.add_row(rung["columns"], numbers.score(rung["test"]), gain_text(rung))
     return table
 

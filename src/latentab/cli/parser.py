@@ -62,7 +62,8 @@ SETTINGS = {
     "total_time_budget": ("SECONDS", "the longest time to spend on the whole run"),
     "memory_budget": (
         "SIZE",
-        "the memory for training rows, such as 8GB; a larger table is sampled (default: 1.5GB)",
+        "the memory for training rows, such as 8GB; a larger table is sampled (default: half of "
+        "the machine's)",
     ),
     "dask": ("ADDRESS", "spread the work over this Dask scheduler's workers, or 'local'"),
 }
@@ -155,6 +156,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_delete(command("delete", "remove entities, and keep them out of later versions"))
     _add_versions(command("versions", "list a feature set's versions"))
     _add_store_commands(command)
+    move = command("move", "move a feature set, with all its versions, from a disk to a bucket")
+    move.add_argument("reference", metavar="NAME")
+    move.add_argument("url", metavar="URL", help="the bucket's store, such as s3://BUCKET/store")
     _add_join(command("join", "add to each event the features as of that event's time"))
     score = command("score", "refresh, and send every active entity's score to scoring.out")
     score.add_argument("config", metavar="CONFIG", help="a YAML config that has scoring.out")
@@ -244,7 +248,7 @@ def _add_store_commands(command: Callable[[str, str], argparse.ArgumentParser]) 
 def _add_versions(versions: argparse.ArgumentParser) -> None:
     versions.add_argument("reference", metavar="NAME")
     which = versions.add_mutually_exclusive_group()
-    last = f"the last N, the current one and pinned ones (default: {LISTED_VERSIONS}; --json: all)"
+    last = f"the last N, the current one and pinned ones (default: {LISTED_VERSIONS})"
     which.add_argument("--last", type=int, metavar="N", help=f"list only {last}")
     which.add_argument("--all", action="store_true", help="list every version")
 

@@ -14,7 +14,7 @@ from cronsim import CronSim, CronSimError
 from filelock import FileLock, Timeout
 
 from latentab.base.errors import InputError
-from latentab.cli.servers import configure_prefect, own_prefect_server
+from latentab.cli.servers import configure_prefect, own_prefect_server, reporting_to
 from latentab.config import load_config
 from latentab.pipeline.state.work import feature_set_of
 from latentab.tracking.backend import check_reachable
@@ -51,6 +51,7 @@ def serve_schedules(options: Namespace, home: Path) -> dict[str, Any]:
         suppress(KeyboardInterrupt),
         _only_server_of(name, home),
         nullcontext(url) if url else own_prefect_server(home, options.port, full=True) as api_url,
+        reporting_to(api_url),
     ):
         os.environ["PREFECT_API_URL"] = api_url
         from latentab.flows.serving import serve_deployments

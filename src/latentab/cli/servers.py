@@ -16,7 +16,6 @@ from filelock import FileLock
 
 from latentab.base.errors import InputError
 from latentab.cli.importing import import_for_training, importing
-from latentab.cli.prefect_settings import find_api_url
 from latentab.cli.processes import child_server
 from latentab.places.home import check_server, create_home, set_library_defaults, sqlite_url
 
@@ -31,35 +30,49 @@ _QUIET = {
 
 
 def configured_api_url() -> str | None:
-    """Return the URL of the user's Prefect server, or None if they have not chosen one.
-
-    It may be set in the environment, ``.env``, ``prefect.toml``, ``pyproject.toml`` or the active
-    profile. Prefect is not imported and the server is not contacted.
-    """
-    found = find_api_url()
-    return found.value if found else None
+    """Ask Prefect for the URL of the user's server, if they have chosen one."""
+    set_library_defaults()
+    for key, value in _QUIET.items():  # Prefect reads these when it is imported
+        os.environ.setdefault(key, value)
+    try:
+        with importing():
+            from prefect.settings import Settings
+        return Settings().api.url or None
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"Prefect cannot read its settings: {error}") from error
 
 
 def configure_prefect(home: Path) -> str | None:
-    """Set Prefect's environment variables, which must be done before Prefect is imported.
+    """Return the URL of the user's server, after checking that it answers.
 
-    Return the URL of the user's server, after checking that it answers. Return None if there is no
-    such server, in which case the caller starts one with ``own_prefect_server``.
+    Return None if there is no such server. The caller then starts one with ``own_prefect_server``,
+    which keeps its files in the home unless the user has set ``PREFECT_HOME``.
     """
     create_home(home)
-    set_library_defaults()
-    defaults = dict(_QUIET)
-    if found := find_api_url():
-        check_server("Prefect", found.origin, found.value)
+    if url := configured_api_url():
+        check_server(
+            "Prefect", "PREFECT_API_URL ('prefect config view' shows where it is set)", url
+        )
     elif "PREFECT_HOME" not in os.environ:
+        (home / "prefect").mkdir(exist_ok=True)
         database = sqlite_url(home / "prefect" / "prefect.db", "sqlite+aiosqlite")
-        defaults |= {
-            "PREFECT_HOME": str(home / "prefect"),
-            "PREFECT_SERVER_DATABASE_CONNECTION_URL": database,
-        }
-    for key, value in defaults.items():
-        os.environ.setdefault(key, value)
-    return found.value if found else None
+        os.environ["PREFECT_HOME"] = str(home / "prefect")
+        os.environ.setdefault("PREFECT_SERVER_DATABASE_CONNECTION_URL", database)
+    return url
+
+
+@contextmanager
+def reporting_to(url: str) -> Iterator[None]:
+    from prefect.settings import (
+        PREFECT_API_URL,
+        PREFECT_HOME,
+        get_current_settings,
+        temporary_settings,
+    )
+
+    folder = os.environ.get("PREFECT_HOME") or get_current_settings().home
+    with temporary_settings({PREFECT_API_URL: url, PREFECT_HOME: folder}):
+        yield
 
 
 @contextmanager
@@ -91,14 +104,11 @@ def prefect_running(home: Path, check: Callable[[], object] = lambda: None) -> I
         yield
         return
 
-    with own_prefect_server(home, meanwhile=use_the_wait) as url:
-        from prefect.settings import PREFECT_API_URL, temporary_settings
-
-        with temporary_settings({PREFECT_API_URL: url}):
-            try:
-                yield
-            finally:
-                flush_prefect()
+    with own_prefect_server(home, meanwhile=use_the_wait) as url, reporting_to(url):
+        try:
+            yield
+        finally:
+            flush_prefect()
 
 
 @contextmanager

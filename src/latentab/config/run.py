@@ -141,7 +141,8 @@ class Learning(Roles):
     compile: bool = False
     time_budget: float | None = Field(default=None, gt=0)
     total_time_budget: float | None = Field(default=None, gt=0)
-    memory_budget: ByteSize = Field(default=ByteSize(1_500_000_000), ge=1_000_000)
+    memory_budget: Annotated[ByteSize, Field(ge=1_000_000)] | None = None
+    """By default, about half of what the machine or its container has."""
     refit: bool | None = None
     """If this is not set, only a question and a retrain that splits by time are refitted."""
     preparation: sections.PreparationSettings = sections.PreparationSettings()

@@ -124,6 +124,8 @@ class EvaluationSettings(Section):
     small_table_rows: int = Field(default=1000, ge=0)
     folds: int = Field(default=5, ge=2)
     repeats: int | None = Field(default=None, ge=1)
+    every_candidate: bool = False
+    """Whether to fit and tune even the models that the validation rows have ruled out."""
 
     def repeats_for(self, n_columns: int) -> int:
         """By default 2, but 1 for a table so wide that each fit is slow however few its rows."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import FIRST_LEVEL, MISSING, UNSEEN
-from latentab.encoders.layers import packed, uniform
+from latentab.encoders.layers import packed, rows_of, uniform
 
 _N_FREQUENCIES = 16
 # Before the usual dropout, a category that occurs n times is kept with probability n / (n + _RARE).
@@ -198,9 +198,7 @@ class EntityTables(nn.Module):
         n_members, n_rows, width = self.weight.shape
         rows = codes + self.offsets
         flat = rows + n_rows * torch.arange(n_members, device=codes.device)[:, None, None]
-        vectors = (
-            self.weight.view(-1, width).index_select(0, flat.flatten()).view(*rows.shape, width)
-        )
+        vectors = rows_of(self.weight.view(-1, width), flat.flatten()).view(*rows.shape, width)
         counts = self.counts.take(flat)
         if generator is not None:
             draws = torch.rand(rows.shape, generator=generator, device=rows.device, dtype=FLOAT)

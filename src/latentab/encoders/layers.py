@@ -15,6 +15,12 @@ def packed(initial: Tensor, n_members: int) -> nn.Parameter:
     return nn.Parameter(initial.expand(n_members, *initial.shape).clone())
 
 
+def rows_of(table: Tensor, index: Tensor) -> Tensor:
+    """Return ``table[index]``. The gradient of ``index_select``, which is quicker on a CPU, is
+    summed in no fixed order on CUDA."""
+    return nn.functional.embedding(index, table) if table.is_cuda else table.index_select(0, index)
+
+
 def uniform(*size: int, bound: float, generator: torch.Generator) -> Tensor:
     """Draw a tensor uniformly from ``-bound`` to ``bound``."""
     return (torch.rand(size, generator=generator, dtype=FLOAT) * 2 - 1) * bound

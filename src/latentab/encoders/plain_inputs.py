@@ -10,7 +10,7 @@ from latentab.encoders.base import Shape
 from latentab.encoders.column_embeddings import RobustScaler
 from latentab.encoders.devices import FLOAT
 from latentab.encoders.inputs import UNSEEN, Inputs
-from latentab.encoders.layers import packed, uniform
+from latentab.encoders.layers import packed, rows_of, uniform
 
 
 class PlainInputs(nn.Module):
@@ -64,7 +64,7 @@ class PlainInputs(nn.Module):
         members, vectors = torch.arange(len(codes), device=codes.device)[:, None], []
         for column, table in enumerate(self.tables):
             rows = (codes[..., column] + members * table.shape[1]).flatten()
-            own = table.flatten(0, 1).index_select(0, rows).view(*codes.shape[:2], -1)
+            own = rows_of(table.flatten(0, 1), rows).view(*codes.shape[:2], -1)
             vectors.append(table[:, UNSEEN, None] + own * known[..., column, None])
         return vectors
 

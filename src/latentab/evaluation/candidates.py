@@ -51,6 +51,15 @@ class Candidate:
         """Whether it can be fitted beside another: it keeps to the threads that it is given."""
         return self.library in ("lightgbm", "xgboost", BAGGED, BLEND)
 
+    @property
+    def is_outsider(self) -> bool:
+        """Whether it is a booster on learned columns that is not needed for the verdict.
+
+        On the benchmarks, none of these has ever been clearly better than ``FROM_SCORES``.
+        """
+        is_plain = self.model == "lightgbm" and self.uses("scores")
+        return self.model in ("lightgbm", "xgboost") and not (self.is_raw or is_plain)
+
     def boosting(self, shared: Boosting, config: Learning) -> Boosting:
         """Return the shared settings, with the user's own for this kind of model."""
         return shared.with_own(parse_settings(config.model_settings).get(self.library, {}))

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
+from operator import sub
 from typing import Self
 
 import numpy as np
@@ -27,11 +27,16 @@ from latentab.models import FINE_TUNED
 from latentab.models.base import Boosting
 from latentab.models.metrics import Metric, choose_metric, metrics_for
 from latentab.models.threads import side_by_side
-from latentab.runtime.budget import allowing, share
+from latentab.models.tuning import TreeSettings
+from latentab.runtime.budget import allowing, share, time_left
 from latentab.runtime.progress import progress_bar
+from latentab.runtime.spread import cluster
 
 # Once the time budget has cut a model short. They give an interval's width to about 5%.
 _HURRIED_RESAMPLES = 200
+
+Entry = tuple[Candidate, TreeSettings | None]
+"""The arguments of ``Contest.trial``."""
 
 
 @dataclass(frozen=True)
@@ -189,13 +194,14 @@ class Contest:
         has_trees = self.model.scorer is not None and self.model.scorer.has_trees
         return list_candidates(self.config.models, self.has_scores, has_trees)
 
-    def trial(self, candidate: Candidate) -> Trial:
-        """Fit one candidate, and score it on the validation and test rows."""
-        started = time.monotonic()
+    def trial(self, candidate: Candidate, settings: TreeSettings | None = None) -> Trial:
+        """Fit one candidate, and score it on the validation and test rows.
+
+        Given the ``settings`` of its trees, it tries no others.
+        """
+        started, given = time.monotonic(), (self.model, self.train, self.validation, self.config)
         with allowing(None) as allowance:
-            predictor = Predictor.fit(
-                candidate, self.model, self.train, self.validation, self.config, self.boosting
-            )
+            predictor = Predictor.fit(candidate, *given, self.boosting, settings)
         metric = choose_metric(self.config.metric, predictor.target)
         results = (
             *_scored(predictor, metric, *self.validation),
@@ -203,38 +209,75 @@ class Contest:
         )
         return Trial(predictor, *results, time.monotonic() - started, allowance.cut_short)
 
-    def _in_turn(self, candidates: list[Candidate]) -> Iterator[Trial]:
-        """Raw models may take more of the time, since cutting them short would fake a lift."""
-        claims = [(4 if each.is_raw else 1) if each.kind else 0.1 for each in candidates]
+    def _trials(self, entries: Sequence[Entry], later: float) -> Iterator[Trial]:
+        """Raw models may take more of the time, since cutting them short would fake a lift.
+
+        ``later`` is the claim of those that are fitted after these.
+        """
+        claims = [(4 if each.is_raw else 1) if each.kind else 0.1 for each, _ in entries]
+        if spread := cluster.get():
+            parts = (time_left() * claim / (sum(claims) + later) for claim in claims)
+            return spread(partial(_trial_within, self), zip(entries, parts, strict=True))
 
         def trial(place: int) -> Trial:
-            with share(claims[place] / sum(claims[place:])):
-                return self.trial(candidates[place])
+            with share(claims[place] / (sum(claims[place:]) + later)):
+                return self.trial(*entries[place])
 
         features = self.train[1]
         n_cells = features.raw.values.size + features.embedding.size + features.scores.size
-        is_safe = all(each.is_thread_safe for each in candidates)
-        return side_by_side(trial, range(len(candidates)), n_cells if is_safe else math.inf)
+        is_safe = all(each.is_thread_safe for each, _ in entries)
+        return side_by_side(trial, range(len(entries)), n_cells if is_safe else math.inf)
 
-    def decide(self, trials: Iterable[Trial] | None = None) -> Comparison:
-        """Compare the candidates. They are fitted here, unless their ``trials`` are given."""
-        assert self.model.target is not None
-        candidates, done = self.candidates, []
-        plain = plain_candidates(self.has_scores)
-        extra = [each for each in plain if each not in candidates]
-        in_turn = (
-            chain(trials, self._in_turn(extra)) if trials else self._in_turn(candidates + extra)
+    def _raced(self, candidates: list[Candidate], metric: Metric) -> Iterator[Trial]:
+        """Spend little on the outsiders, until the validation rows say that they could win.
+
+        Each gets one fit, with the trees' settings that its library chose on the raw columns. Only
+        if that leads is it tuned, and are the same columns tried with XGBoost.
+        """
+        races = self.has_scores and not self.config.evaluation.every_candidate
+        outsiders, done = [c for c in candidates if races and c.is_outsider], {}
+
+        def fitted(entries: Sequence[Entry], later: float = 0) -> Iterator[Trial]:
+            for trial in self._trials(entries, later):
+                done[trial.predictor.candidate] = trial
+                yield trial
+
+        def leads(candidate: Candidate) -> bool:
+            safe = next(done[c] for c in done if c.model == FROM_SCORES)
+            scores = (each.validation[metric.name] for each in (done[candidate], safe))
+            return metric.sign * sub(*scores) > 0
+
+        def twin(candidate: Candidate) -> Candidate:
+            return Candidate("lightgbm", candidate.features)
+
+        yield from fitted([(c, None) for c in candidates if c not in outsiders], len(outsiders) / 2)
+        first = [
+            c for c in outsiders if c.uses("scores") or c == twin(c) or twin(c) not in outsiders
+        ]
+        yield from fitted(
+            [(c, done[Candidate(c.model, "raw")].predictor.tree_settings) for c in first]
         )
+        again = [c for c in first if self.boosting.n_settings > 1 and leads(c)]
+        again += [c for c in outsiders if c not in first and leads(twin(c))]
+        yield from fitted([(c, None) for c in again if time_left()])
+
+    def decide(self) -> Comparison:
+        """Fit the candidates, and compare them."""
+        assert self.model.target is not None
+        metric, done = choose_metric(self.config.metric, self.model.target), {}
+        plain = plain_candidates(self.has_scores)
+        every = list(dict.fromkeys([*self.candidates, *plain]))
         with progress_bar("Training the models") as advance:
-            for trial in in_turn:
-                done.append(trial)
-                advance(len(done) / len(candidates + extra))
-        raw, stored = map({trial.predictor.candidate: trial for trial in done}.__getitem__, plain)
-        n_resamples, is_late = self.config.evaluation.resamples, any(t.cut_short for t in done)
+            for trial in self._raced(every, metric):
+                done[trial.predictor.candidate] = trial
+                advance(len(done) / len(every))
+        n_resamples = self.config.evaluation.resamples
+        is_late = any(trial.cut_short for trial in done.values())
+        raw, stored = map(done.__getitem__, plain)
         return Comparison(
-            choose_metric(self.config.metric, self.model.target),
+            metric,
             self.boosting,
-            done[: len(candidates)],
+            [done[candidate] for candidate in self.candidates if candidate in done],
             self.validation[0],
             self.test[0],
             min(n_resamples, _HURRIED_RESAMPLES) if is_late else n_resamples,
@@ -242,6 +285,11 @@ class Contest:
             plain_stored=stored,
             constant=np.tile(constant_prediction(self.train[0]), (len(self.test[0]), 1)),
         )
+
+
+def _trial_within(contest: Contest, entry: Entry, seconds: float) -> Trial:
+    with allowing(seconds):
+        return contest.trial(*entry)
 
 
 def _scored(

@@ -28,12 +28,15 @@ def measure_history_lift(
     with allowing(None) as allowance:
         without = _without(contest, best, history)
     skill, margin = comparison.over_constant(best)
+    learned, is_real = comparison.best_learned, margin is not None and skill > margin
+    total = Gain(comparison.gain(learned, without), *comparison.bounds(learned, without))
     return HistoryLift(
         comparison.gain(best, without),
         *comparison.bounds(best, without),
         baseline=without.test[comparison.metric.name],
         other_was_cut_short=allowance.cut_short,
-        beats_constant=margin is not None and skill > margin,
+        beats_constant=is_real,
+        total=total if is_real and not allowance.cut_short else None,
         question=_first_steps(contest, comparison, without, last_time) if last_time else None,
     )
 

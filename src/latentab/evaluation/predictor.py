@@ -65,8 +65,12 @@ class Predictor:
         guide: "Given | Predictor",
         config: Learning,
         boosting: Boosting,
+        fixed: TreeSettings | None = None,
     ) -> Self:
-        """``guide`` is the validation rows, or an earlier predictor whose choices are repeated."""
+        """``guide`` is the validation rows, or an earlier predictor whose choices are repeated.
+
+        With ``fixed`` settings for the trees, no others are tried.
+        """
         target = features.target
         assert target is not None
         validation, earlier = (None, guide.model) if isinstance(guide, Predictor) else (guide, None)
@@ -98,7 +102,9 @@ class Predictor:
             model = earlier.refit(sample(*train), target, replace(boosting, **settings))
         elif kind := candidate.kind:
             held_out = validation and sample(*validation)
+            boosting = boosting if fixed is None else replace(boosting, n_settings=1, **fixed)
             model, settings = fit_best(kind, sample(*train), held_out, target, boosting)
+            settings = fixed or settings
         tilt = _tilt(train[0], target, config.balance_classes)
         fitted = cls.of(candidate, features, model, tilt, settings)
         if isinstance(guide, Predictor):

@@ -105,6 +105,8 @@ class HistoryLift(Gain):
     """As for ``Lift``, of the model with them."""
     other_was_cut_short: bool = False
     question: FirstSteps | None = None
+    total: Gain | None = None
+    """The gain of the history and the learned columns together, if that is a fair one."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,8 @@ class Lift(Gain):
             gains = {"quick_lift": first.quick, "last_time_lift": first.champion}
             of_question = {n: {key: getattr(g, key) for key in keys[:3]} for n, g in gains.items()}
             of_question["last_time"] = first.quick.baseline
+        if total := self.history and self.history.total:
+            of_question["total_lift"] = {key: getattr(total, key) for key in keys[:3]}
         return of_question | {
             "lift": lift,
             "stored_lift": self.stored and {key: getattr(self.stored, key) for key in keys[:3]},

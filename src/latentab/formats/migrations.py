@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 Document = dict[str, Any]
 Kind = Literal[
-    "derivation", "embedder", "explanation", "inputs", "manifest", "model", "network", "predictor",
-    "preparation", "profile", "scorer", "store link", "training folds", "tuned network",
+    "derivation", "embedder", "explanation", "inputs", "manifest", "model", "move", "network",
+    "predictor", "preparation", "profile", "scorer", "store link", "training folds",
+    "tuned network",
 ]  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from latentab.inputs.pinned import PinnedInput, SourceFile, deleted_among
 from latentab.inputs.repeats import check_repeated_ids
 from latentab.inputs.segments import AT, KEY, Segment
 from latentab.readers.source import Source, blaming
+from latentab.runtime.progress import counted
 
 _BATCH_CELLS = 8_000_000
 
@@ -100,7 +101,8 @@ def _batches(
     parts = source.parts if len(files) > 1 else []
     sizes = [sum(parquet.read_metadata(part).num_rows for part in own) for own in parts]
     ends, n_done, n_timeless, n_keyless = np.cumsum(sizes[:-1]), 0, 0, 0
-    for batch in source.batches(read, min(_BATCH_CELLS // len(read), segments.PART_ROWS)):
+    size = min(_BATCH_CELLS // len(read), segments.PART_ROWS)
+    for batch in counted(source.batches(read, size), -(-source.n_rows // size), "Reading the log"):
         columns, lines = batch.to_dict(), np.arange(n_done, n_done := n_done + len(batch))
         rows = pl.DataFrame({"key": wanted.key_of(columns), **{f".{n}": columns[n] for n in names}})
         if wanted.time:

@@ -6,6 +6,7 @@ from latentab.config import Roles
 from latentab.config.durations import span_in_words
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.state import State
+from latentab.report.advice import the_advice
 from latentab.report.ladder import ladder
 from latentab.report.snippets import usage_advice, usage_snippet
 
@@ -73,6 +74,9 @@ def _summary(version: Version, current: int | None, pinned: list[int]) -> dict[s
         "refitted": manifest.encoder.refitted,
         "scores": evaluation.get("scores", []),
         **{key: evaluation.get(key) for key in _EVALUATION},
+        "advice": " ".join(the_advice(manifest.evaluation)).strip()
+        if manifest.evaluation
+        else None,
         "question": _question(version) if manifest.config.get("label") else None,
         "ladder": ladder(manifest.evaluation) if manifest.evaluation else [],
         "usage": (usage := evaluation.get("usage"))

@@ -39,7 +39,7 @@ def locate(place: Place, only: Collection[str] | None = None) -> Found:
     if is_url(place):
         return _from_bucket(str(place).rstrip("/"), only)[0]
     path = local_path(place)
-    return _from_delta(absolute(path), {}) if (path / _DELTA_LOG).is_dir() else (path, _files(path))
+    return _from_delta(absolute(path)) if (path / _DELTA_LOG).is_dir() else (path, _files(path))
 
 
 def find_files(place: Place) -> list[Path]:
@@ -140,7 +140,7 @@ def _from_bucket(url: str, only: Collection[str] | None) -> tuple[Found, dict[Pa
         folder = re.split(r"(?:^|/)[^/]*[*?[]", key)[0]
         listed = bucket.listing(folder)
         if any(found.startswith(f"{key}/{_DELTA_LOG}/".lstrip("/")) for found in listed):
-            return _from_delta(url, bucket.options), {}
+            return _from_delta(url, bucket), {}
         tags = {found: listed[found]["e_tag"] for found in listed}
         for above in _up(Path("/", folder))[1:] if tags and folder else ():
             tags |= dict.fromkeys(_markers(bucket, f"{above}/".lstrip("/")))
@@ -176,18 +176,29 @@ def _download(
     return root / wanted, files
 
 
-def _from_delta(place: str, options: dict[str, str]) -> Found:
+def _from_delta(place: str, bucket: "Bucket | None" = None) -> Found:
     import polars as pl
+    import pyarrow as pa
     from deltalake import DeltaTable
     from deltalake.exceptions import DeltaError
+    from pyarrow import parquet
 
     def export(root: Path) -> Found:
-        rows = pl.scan_delta(table, storage_options=options or None)
-        rows.sink_parquet(path := root / "delta.parquet", compression="lz4")
+        path, protocol = root / "delta.parquet", table.protocol()
+        if protocol.min_reader_version == 2 or "columnMapping" in (protocol.reader_features or ()):
+            # Only deltalake's own reader knows renamed columns. It is slower, and keeps no order.
+            with parquet.ParquetWriter(
+                path, (rows := pa.RecordBatchReader.from_stream(table.scan())).schema
+            ) as writer:
+                for batch in rows:
+                    writer.write_batch(batch)
+        else:
+            pl.scan_delta(table, **reading).sink_parquet(path, compression="lz4")
         return path, [path]
 
     try:
-        table = DeltaTable(place, storage_options=options)
+        reading = bucket.polars_options() if bucket else {}
+        table = DeltaTable(place, storage_options=bucket.delta_options() if bucket else None)
         return copied(place, (table.metadata().id, table.version()), export)
     except (DeltaError, OSError, pl.exceptions.PolarsError) as error:
         if is_disk_full(error):

@@ -1,7 +1,9 @@
 """What the report tells its reader to do, in plain words."""
 
+import re
+
 from latentab.evaluation.candidates import BAGGED, BLEND, FROM_SCORES
-from latentab.feature_store.manifest import Evaluation, Manifest, Score
+from latentab.feature_store.manifest import Evaluation, GainRecord, Manifest, Score
 from latentab.models import FINE_TUNED
 from latentab.report.snippets import usage_advice
 
@@ -40,22 +42,36 @@ def describe_model(score: Score) -> str:
     return _WHOLE.get(score.model) or f"{_TITLES[score.model]} on {inputs}"
 
 
-def column_advice(evaluation: Evaluation) -> tuple[str, str]:
-    """Return whether to use the stored columns in a model of one's own, and why or how."""
-    stored, way = evaluation.stored_lift, usage_advice(evaluation.usage) if evaluation.usage else ""
+def the_advice(evaluation: Evaluation) -> tuple[str, str]:
+    """Return the simplest columns that are not clearly worse than the best, and how or why."""
+
+    def is_clear(gain: GainRecord | None) -> bool:
+        return gain is not None and (gain.low or 0) > 0
+
     if evaluation.verdict == "helps":
-        return "Use the learned columns.", way
-    if evaluation.verdict == "hurts":
-        return "Leave the learned columns out.", "The best model without them was clearly better."
-    if stored and (stored.low or 0) > 0 and "a clear gain" in evaluation.sentence:
-        return (
-            "The learned columns are optional.",
-            f"They help a plain LightGBM, but the best raw model does about as well. {way}",
-        )
-    return (
-        "You do not need the learned columns.",
-        "The test rows show no clear gain from them, so a model of your own can do without them.",
+        return "Use the learned columns.", usage_advice(
+            evaluation.usage
+        ) if evaluation.usage else ""
+    learned = "The learned columns " + (
+        "hurt" if evaluation.verdict == "hurts" else "add nothing clear"
     )
+    if evaluation.history_lift is None:
+        return "Use your own columns alone.", f"{learned}."
+    if "History helps" in evaluation.sentence or is_clear(evaluation.total_lift):
+        return "Use the history columns.", f"{learned}."
+    if evaluation.last_time is None:
+        return "Use your own columns alone.", "Neither history nor learned columns clearly help."
+    if is_clear(evaluation.quick_lift) or is_clear(evaluation.last_time_lift):
+        if "The model predicts no better than a constant" in evaluation.sentence:
+            return "Use no model.", "None is clearly better than a constant."
+        return "Use the quick aggregates.", "Neither more history nor learned columns clearly help."
+    return "Use no model.", "None is clearly better than the same as last time."
+
+
+def short_verdict(sentence: str) -> str:
+    """Leave out the details of the verdict that the report has."""
+    parts = re.split(r"(?<=\.) (?=[A-Z])", sentence)
+    return " ".join(p for p in parts if not p.startswith(("Simply added", "The champion")))
 
 
 def budget_notes(manifest: Manifest) -> list[str]:

@@ -44,8 +44,8 @@ def reading_snippets(data: Path | str) -> dict[str, str]:
 
 
 def usage_advice(usage: Mapping[str, Any]) -> str:
-    """Return one sentence on how to use the store. ``usage`` is a ``Usage`` as a dictionary."""
-    return f"The best way to use the store is to {_WAYS[usage['way']]}."
+    """Return one sentence on how to use the learned columns. ``usage`` is a ``Usage``'s fields."""
+    return f"The best way to use them is to {_WAYS[usage['way']]}."
 
 
 def usage_snippet(data: Path | str, usage: Mapping[str, Any]) -> str:
@@ -65,7 +65,10 @@ def usage_snippet(data: Path | str, usage: Mapping[str, Any]) -> str:
         "from sklearn import linear_model": usage["way"] == "linear",
         "from sklearn import metrics": "metrics." in _SCORES[usage["metric"]],
     }
-    header = [f"# {usage_advice(usage)}", *(line for line, needed in imports.items() if needed)]
+    header = [
+        f"# To use the learned columns, {_WAYS[usage['way']]}.",
+        *(line for line, needed in imports.items() if needed),
+    ]
     return "\n".join([*header, "", body, ""])
 
 

@@ -114,16 +114,21 @@ def _create_database(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def experiment_name(home: Path, name: str) -> str:
+    """On Databricks it is a path in the workspace, in a folder that must exist."""
+    return f"/Shared/latentab-{name}" if tracking_uri(home).startswith("databricks") else name
+
+
 def open_experiment(home: Path, name: str) -> str:
     """Return the id of a feature set's experiment, after creating or restoring it if necessary."""
     check_reachable(home)
     client = open_client(home)
     with FileLock(home / ".mlflow.lock"):
-        experiment = client.get_experiment_by_name(name)
+        experiment = client.get_experiment_by_name(title := experiment_name(home, name))
         if experiment is None:
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return client.create_experiment(
-                name, artifact_location=artifact_location(home, name), tags=tags
+                title, artifact_location=artifact_location(home, name), tags=tags
             )
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)

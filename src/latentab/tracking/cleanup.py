@@ -1,18 +1,18 @@
 """Freeing and rewriting the files that MLflow holds for a feature set."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from mlflow.entities import ViewType
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from latentab.feature_store.files import describe_all
 from latentab.feature_store.manifest import Manifest
-from latentab.tracking.backend import open_client, tracking_uri
-from latentab.tracking.client import found_by
+from latentab.tracking.artifact_files import ArtifactFiles, KeptError
+from latentab.tracking.backend import experiment_name, is_unity_catalog, open_client
+from latentab.tracking.client import every_page, found_by
 from latentab.tracking.registry import FILES_TAG, files_digest
 
 Edit = Callable[[str, Path], bool]
@@ -57,62 +57,71 @@ def free_artifacts(
             _delete_model(home, client, model)
     for each in removed:
         if run := found_by(client.get_run, each.run_id):
-            _files_at(home, run.info.artifact_uri).delete_artifacts()
+            ArtifactFiles(home, run.info.artifact_uri).erase()
 
 
-def editing_artifacts(home: Path, name: str, edit_run: Edit, edit_model: Edit) -> None:
-    """Edit the files of every run and model in the feature set's experiment, published or not."""
-    client = open_client(home)
-    if (experiment := client.get_experiment_by_name(name)) is None:
-        return
-    where = [experiment.experiment_id]
-    for run in list(
-        _pages(lambda token: client.search_runs(where, "", ViewType.ALL, page_token=token))
-    ):
-        _edit(_files_at(home, run.info.artifact_uri), run.info.run_id, edit_run)
-    for model in list(_pages(lambda token: client.search_logged_models(where, page_token=token))):
-        if not _edit(_files_at(home, model.artifact_location), _URI + model.model_id, edit_model):
-            _delete_model(home, client, model)
+def edit_artifacts(
+    home: Path, name: str, known: Collection[str], edit_run: Edit, edit_model: Edit
+) -> list[str]:
+    """Edit the files of a feature set's runs and models, published or not. Describe any that stay.
 
+    ``known`` are the runs that versions name, which ``mlflow run`` puts in other experiments.
+    """
+    client, kept, changed = open_client(home), list[str](), set[str]()
 
-def _edit(files: Any, key: str, edit: Edit) -> bool:
-    if not files.list_artifacts():
-        return True
-    with TemporaryDirectory() as scratch:
-        folder = Path(files.download_artifacts("", scratch))
-        before = describe_all(folder, {})
-        if not edit(key, folder):
-            return False
-        after = describe_all(folder, {})
-        # A changed file is deleted too, since writing over it would change its hard links as well.
-        for name in (name for name in before if after.get(name) != before[name]):
-            files.delete_artifacts(name)
-        for name in (name for name in after if after[name] != before.get(name)):
-            files.log_artifact(str(folder / name), name.rpartition("/")[0] or None)
-    return True
+    @contextmanager
+    def noting() -> Iterator[None]:
+        try:
+            yield
+        except KeptError as error:
+            kept.append(f"MLflow's files: {error}")
+
+    own = client.get_experiment_by_name(experiment_name(home, name))
+    found = filter(None, (found_by(client.get_run, run_id) for run_id in known))
+    own_ids = {own.experiment_id} if own else set()
+    for where in {run.info.experiment_id for run in found} | own_ids:
+        wanted = "" if where in own_ids else f"tags.latentab.name = '{name}'"
+        runs = {
+            r.info.run_id: r for r in every_page(client.search_runs, [where], wanted, ViewType.ALL)
+        }
+        for run_id, run in runs.items():
+            with noting():
+                ArtifactFiles(home, run.info.artifact_uri).edit(partial(edit_run, run_id))
+        models = {m.model_id: m for m in every_page(client.search_logged_models, [where])}
+        for model_id, model in models.items():
+            with noting():
+                if model.source_run_id in runs:
+                    files = ArtifactFiles(home, model.artifact_location)
+                    if (outcome := files.edit(partial(edit_model, _URI + model_id))) is None:
+                        _delete_model(home, client, model)
+                    if outcome is None or (outcome and is_unity_catalog()):
+                        changed.add(model_id)
+        # No search finds a deleted model, but its files stay, and its run still names it.
+        root = client.get_experiment(where).artifact_location
+        outputs = (r.outputs or client.get_run(run_id).outputs for run_id, r in runs.items())
+        for model_id in {m.model_id for each in outputs if each for m in each.model_outputs}:
+            with noting():
+                if model_id not in models:
+                    changed.add(model_id)
+                    ArtifactFiles(home, f"{root}/models/{model_id}/artifacts").erase()
+    # Unity Catalog keeps a copy of its own, which goes with the registered version.
+    for registered in _registered(client, name):
+        if _model_of(registered) in changed:
+            client.delete_model_version(name, registered.version)
+    return kept
 
 
 def _delete_model(home: Path, client: Any, model: Any) -> None:
-    _files_at(home, model.artifact_location).delete_artifacts()
+    ArtifactFiles(home, model.artifact_location).erase()
     client.delete_logged_model(model.model_id)
-
-
-def _files_at(home: Path, uri: str) -> Any:
-    return get_artifact_repository(uri, tracking_uri=tracking_uri(home))
 
 
 def _registered(client: Any, name: str) -> Iterator[Any]:
     """A search leaves out aliases, and in Unity Catalog tags too, so each is fetched."""
-    found = _pages(lambda token: client.search_model_versions(f"name = '{name}'", page_token=token))
-    return (client.get_model_version(name, each.version) for each in list(found))
+    found = every_page(client.search_model_versions, f"name = '{name}'")
+    return (client.get_model_version(name, each.version) for each in found)
 
 
 def _model_of(registered: Any) -> str:
     """A registered version's source is the logged model's folder, ``.../MODEL_ID/artifacts``."""
     return registered.source.removeprefix(_URI).removesuffix("/artifacts").rpartition("/")[2]
-
-
-def _pages(search: Callable[[str | None], Any]) -> Iterator[Any]:
-    yield from (page := search(None))
-    while page.token:
-        yield from (page := search(page.token))

@@ -85,6 +85,14 @@ def found_by(getter: Callable[[str], Any], key: str) -> Any:
         return None
 
 
+def every_page(search: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """Return all that one of the client's ``search_*`` methods finds."""
+    found = list(page := search(*arguments))
+    while page.token:
+        found += (page := search(*arguments, page_token=page.token))
+    return found
+
+
 def _create(client: Any, experiment: str, name: str, tags: Tags) -> Run:
     created = client.create_run(experiment, tags=resolve_tags(dict(tags)), run_name=name)
     return Run(client, experiment, created.info.run_id)

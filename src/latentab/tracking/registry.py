@@ -13,7 +13,7 @@ from latentab.base.errors import InputError
 from latentab.feature_store.layout import Version
 from latentab.feature_store.manifest import Manifest
 from latentab.tracking.backend import is_unity_catalog, open_client, open_experiment
-from latentab.tracking.client import found_by, start_run
+from latentab.tracking.client import every_page, found_by, start_run
 from latentab.tracking.models import logging_models
 from latentab.tracking.overview import describe_current
 
@@ -76,10 +76,11 @@ def set_alias(home: Path, version: Version) -> None:
 
 def _registered_as(client: Any, name: str, digest: str) -> str | None:
     if not is_unity_catalog():
-        found = client.search_model_versions(f"name = '{name}' and tags.{FILES_TAG} = '{digest}'")
+        wanted = f"name = '{name}' and tags.{FILES_TAG} = '{digest}'"
+        found = every_page(client.search_model_versions, wanted)
         return str(found[0].version) if found else None
     # Unity Catalog searches by name alone, and its results have no tags.
-    numbers = (int(found.version) for found in client.search_model_versions(f"name = '{name}'"))
+    numbers = (int(v.version) for v in every_page(client.search_model_versions, f"name = '{name}'"))
     for number in map(str, sorted(numbers, reverse=True)):
         if client.get_model_version(name, number).tags.get(FILES_TAG) == digest:
             return number

@@ -1,5 +1,6 @@
 """Checking every row of a table against a suite, and writing a message for each failure."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import polars as pl
 from latentab.base.errors import did_you_mean, quoted
 from latentab.data.kinds import as_text, kind_of, parse_iso
 from latentab.readers.source import Source
+from latentab.runtime.progress import counted
 from latentab.validation.engine import Engine, Expectation, is_row_wise
 from latentab.validation.suite import PANDAS_TYPES, canonical, is_type
 from latentab.validation.summaries import exact, summarised
@@ -84,7 +86,8 @@ def _stream(
         for _ in expectations
     ]
     names = [name for found in expectations for name in columns_of(found)]
-    for batch in source.batches(names) if names else ():
+    n_batches = math.ceil(source.n_rows / source.batch_rows)
+    for batch in counted(source.batches(names), n_batches, "Validating") if names else ():
         outcomes = engine.run(pl.DataFrame([canonical(values) for values in batch]), expectations)
         for total, outcome in zip(totals, outcomes, strict=True):
             total.update({count: total[count] + (outcome.get(count) or 0) for count in counts})

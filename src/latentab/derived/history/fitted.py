@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import starmap
 
 import numpy as np
@@ -20,6 +20,7 @@ from latentab.inputs.description import SEPARATOR, folded_key, joined_key, shown
 from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.segments import AT, EVERY, KEY
 from latentab.readers.source import Source, blaming
+from latentab.runtime.progress import counted
 from latentab.runtime.spread import Spread
 
 # For so few rows, it is quicker to read their events at once than to find out how many they are.
@@ -150,8 +151,9 @@ class History:
         as_logged = placed.select(KEY.replace(usual["meaning"], usual["key"]))
         for number, keys in enumerate(ranges[1:], 1):
             owners[as_logged.select(keys.fill_null(False)).to_series().to_numpy()] = number
-        pieces = ((self, features, placed.filter(owners == number)) for number in np.unique(owners))
-        made = pl.concat(spread(_compute_part, pieces), rechunk=False)
+        pieces = ((placed.filter(owners == number),) for number in np.unique(owners))
+        parts = spread(partial(_compute_part, self, features), pieces)
+        made = pl.concat(counted(parts, len(ranges), "Computing history"), rechunk=False)
         order = np.argsort(np.argsort(owners, kind="stable"))
         return pl.DataFrame([made.drop_in_place(name).gather(order) for name in made.columns])
 

@@ -1,5 +1,6 @@
 """``embed`` and ``predict``: a stored version applied to a file of new rows."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,12 +47,11 @@ def apply_version(
     overrides: Mapping[str, Any],
     wanted: Wanted,
     at: str | None = None,
-    client: Any = None,
 ) -> dict[str, Any]:
     """Write one row for each input row, in order. ``out`` appears whole or not at all.
 
-    With ``at``, the input lists entities, which are scored as of that time. With a Dask ``client``,
-    its workers apply the models. A question needs no ``data``: its active entities are scored.
+    With ``at``, the input lists entities, which are scored as of that time. A question needs
+    no ``data``: its active entities are scored.
     """
     manifest, label = version.manifest, version.manifest.label
     if data is None and not manifest.settings.label:
@@ -69,7 +69,7 @@ def apply_version(
         kept = None if not wanted.predict else {*config.key_columns, *config.stored_key}
         with progress_bar("Predicting" if wanted.predict else "Embedding") as advance:
             total, writer = Applied({}, Doubts(), 0), None
-            for batch, found in _applied(applier, derived, client):
+            for batch, found in _applied(applier, derived):
                 table = _joined(
                     batch, pl.DataFrame(found.columns, nan_to_null=not wanted.predict), kept
                 ).to_arrow()
@@ -134,9 +134,7 @@ def _with_ended(inputs: PinnedInputs, wanted: Sequence[Input]) -> PinnedInputs:
     return inputs
 
 
-def _applied(
-    applier: Applier, derived: DerivedRows, client: Any
-) -> Iterator[tuple[pl.DataFrame, Applied]]:
+def _applied(applier: Applier, derived: DerivedRows) -> Iterator[tuple[pl.DataFrame, Applied]]:
     """Yield each batch of the given rows with what is made of it, while later ones are made."""
     source, names = derived.members, applier.model.preprocessor.columns.names
     # Where the store holds one row a group, every member gets its group's values.
@@ -146,17 +144,21 @@ def _applied(
     ]
     groups = derived.one_per_member(names).read() if derived.derivation.group else None
 
-    def pieces() -> Iterator[tuple[pl.DataFrame, tuple[pl.DataFrame, list[str]]]]:
+    given = deque[pl.DataFrame]()
+
+    def pieces() -> Iterator[tuple[pl.DataFrame, list[str]]]:
         n_done = 0
         for batch in source.batches():
             for piece in list(batch.iter_slices(_ROWS_AT_ONCE)) or [batch]:
                 own = piece if groups is None else groups.slice(n_done, len(piece))
                 check_cells(rows := pl.DataFrame([own.get_column(name) for name in names]), n_done)
-                yield piece, (rows, names)
+                given.append(piece)
+                yield rows, names
                 n_done += len(piece)
 
     with blaming(source.label):
-        yield from mapped_in_order(applier, pieces(), source.n_rows > _ROWS_AT_ONCE, client)
+        for applied in mapped_in_order(applier, pieces(), source.n_rows > _ROWS_AT_ONCE):
+            yield given.popleft(), applied
 
 
 def _joined(batch: pl.DataFrame, made: pl.DataFrame, keys: set[str] | None) -> pl.DataFrame:

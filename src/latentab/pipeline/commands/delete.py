@@ -15,7 +15,7 @@ from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
 from latentab.feature_store.publishing import ConflictError
 from latentab.feature_store.scanning import pick, scan_in_place
-from latentab.pipeline.commands.purge import REMAINS, purge
+from latentab.pipeline.commands.purge import REMAINS, IncompletePurgeError, purge, quoted_in_records
 from latentab.pipeline.forgetting.scrubbing import Scrubber
 from latentab.pipeline.forgetting.traces import Traces
 from latentab.pipeline.request import config_for, open_input
@@ -47,9 +47,11 @@ def delete(
             return {"name": name, "entities": len(ids), "undone": True}
         published, scrubber = _publish(work, purging)
         summary = announce(home, feature_set, published or feature_set.current() or base.number)
-        purged = purge(work, scrubber) if purging else []
+        purged, kept = purge(work, scrubber) if purging else ([], [])
     if purging:
         clear_abandoned(home, name)
+        if kept := kept + quoted_in_records(home, ids):
+            raise IncompletePurgeError(kept)
     n_found = stored.filter(is_theirs).n_unique()
     if n_absent := len(ids) - n_found:
         log.warning(

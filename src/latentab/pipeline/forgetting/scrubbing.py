@@ -13,6 +13,7 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from latentab.applying.loaded_version import LoadedVersion
+from latentab.base.errors import without_examples
 from latentab.explanation.record import Explanation
 from latentab.feature_store.files import share, share_folder
 from latentab.feature_store.layout import Version, VersionFolder
@@ -25,7 +26,7 @@ from latentab.inputs.pinned import PinnedInput
 from latentab.inputs.segments import Segment
 from latentab.learned.training_folds import FOLDS_FILE, TrainingFolds
 from latentab.models.neighbours import Neighbours
-from latentab.pipeline.forgetting.traces import Traces, deleted_rows, without_examples
+from latentab.pipeline.forgetting.traces import Traces, deleted_rows
 from latentab.pipeline.state.scratch import unique_name
 from latentab.pipeline.stored.absent import remember_absent
 from latentab.preprocessing.preprocessor import Preprocessor

@@ -1,6 +1,5 @@
 """What versions hold of the deleted entities: their rows, and the values that only they have."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -70,11 +69,6 @@ def deleted_rows(part: Path, deleted: Deleted) -> pl.Series:
     for values in pick(rows, names, "").collect() if names else ():
         mask |= deleted.among(values.name, values)
     return mask
-
-
-def without_examples(message: str) -> str:
-    """Cut a warning off before the values that it quotes, which may be anyone's."""
-    return re.sub(r",? such as .*", ".", message, flags=re.DOTALL)
 
 
 def _categories(rows: pl.DataFrame, named: list[str], target: str | None) -> Iterator[pl.Series]:

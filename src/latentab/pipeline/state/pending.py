@@ -20,6 +20,9 @@ class Pending(StateFile):
     retrain_started_at: datetime | None = None
     """When a refresh last started one."""
 
+    unpurged: dict[str, str] = Field(default_factory=dict)
+    """The runs that a purge could not reach, each with the tracking URI that it was logged to."""
+
     def next_retrain(self, cooldown: timedelta) -> datetime | None:
         """Return the time at which the cooldown ends, or None if a retrain may start now."""
         end = self.retrain_started_at and self.retrain_started_at + cooldown

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -79,10 +79,21 @@ def publishing_work(home: Path, name: str, resumable: bool) -> Iterator[Work]:
         log.info("Waiting for another run of %s", name)
         turn.acquire()
     try:
-        if (feature_set := FeatureSet.named(home, name)).numbers():
-            with feature_set.storage.lock():
-                pass  # taking the lock completes what a killed writer left half done
+        FeatureSet.named(home, name).storage.recover()
         with scratch_folder(home, name if resumable else None) as folder:
             yield Work(home, name, folder)
     finally:
         turn.release()
+
+
+@contextmanager
+def only_retrain_of(name: str, home: Path) -> Iterator[bool]:
+    """Yield whether no other scheduled retrain is under way. The lock ends with its process."""
+    create_home(home)
+    lock = FileLock(home / f".retrain-{name}.lock", thread_local=False)
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()

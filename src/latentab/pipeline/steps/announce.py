@@ -25,6 +25,11 @@ def announce(home: Path, feature_set: FeatureSet, number: int) -> dict[str, Any]
 
     The version is published by now, so a fault in MLflow is only a warning.
     """
+    with feature_set.storage.batching():
+        return _announce(home, feature_set, number)
+
+
+def _announce(home: Path, feature_set: FeatureSet, number: int) -> dict[str, Any]:
     version = feature_set.find(number)
     is_new = feature_set.storage.read(version.report) is None
     with changing_pending(feature_set) as pending:

@@ -1,19 +1,23 @@
 """The embed step: write every row with its learned columns, one file at a time."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from latentab.config import Learning, Roles, RunConfig
+from latentab.config import Roles, RunConfig
 from latentab.data.split import SPLIT_NAMES, TEST, VALIDATION, sample_mask
 from latentab.encoders.devices import choose_device
 from latentab.learned.folds import NO_FOLD
 from latentab.learned.model import FeatureModel
+from latentab.pipeline.state.ordered import mapped_in_order
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
 from latentab.pipeline.state.scratch import unique_name
+from latentab.pipeline.state.work import Work
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
@@ -21,7 +25,6 @@ from latentab.pipeline.stored.inherited import Past
 from latentab.pipeline.stored.parts import Parts, file_spans
 from latentab.readers.source import blaming
 from latentab.runtime.progress import progress_bar
-from latentab.runtime.spread import cluster
 from latentab.validation.drift import SAMPLE_ROWS, Profile
 
 log = logging.getLogger("latentab")
@@ -36,7 +39,7 @@ class Embedded(StepResult):
 def embed(table: Table, splits: Splits, encoder: Pretrained, config: RunConfig) -> Embedded:
     folder = table.work.new_folder("embed-refitted" if encoder.record.refitted else "embed")
     files, source, warn = files_in_step(folder), table.source, Warnings()
-    model = encoder.model_on(str(choose_device(config.device)))
+    model = encoder.model_on(device := str(choose_device(config.device)))
     # The ledger is the bookkeeping columns. As an Enum, _split takes one byte for each row.
     ledger = splits.keys().with_columns(
         _split=pl.Series(SPLIT_NAMES, dtype=pl.Enum(SPLIT_NAMES)).gather(splits.codes),
@@ -55,10 +58,16 @@ def embed(table: Table, splits: Splits, encoder: Pretrained, config: RunConfig) 
     del ledger, past
     spans = file_spans(source.n_rows, size, tapers=config.time is not None)
     names = Parts(files.data, config.rows_per_file)
-    if spread := cluster.get():
-        drafts = spread(embed_part, [(table, encoder, config, folder, *span) for span in spans])
-    else:
-        drafts = (_write_part(table, model, folder, *span) for span in spans)
+
+    def pieces() -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        entries = pl.scan_parquet(folder / _LEDGER, glob=False)
+        for span in spans:
+            with blaming(source.label):
+                batch = source.rows.slice(*span).collect()
+            yield batch, entries.slice(*span).collect()
+
+    write = partial(_write_part, model, table.work)
+    drafts = mapped_in_order(write, pieces(), len(spans) > 1 and device == "cpu")
     with progress_bar("Embedding") as advance:
         for n_done, draft in enumerate(drafts, 1):
             names.take(draft)
@@ -70,27 +79,16 @@ def embed(table: Table, splits: Splits, encoder: Pretrained, config: RunConfig) 
     return Embedded(table.work, folder, warn)
 
 
-def embed_part(
-    table: Table, encoder: Pretrained, config: Learning, folder: Path, start: int, size: int
-) -> Path:
-    """Embed one batch on a Dask worker, which loads the model for itself."""
-    model = encoder.model_on(str(choose_device(config.device)))
-    return _write_part(table, model, folder, start, size)
-
-
 def stored_rows(model: FeatureModel, batch: pl.DataFrame, ledger: pl.DataFrame) -> pl.DataFrame:
     """Return the rows as the store holds them: source, learned, then bookkeeping columns."""
     learned = model.transform(batch, ledger["_fold"].fill_null(NO_FOLD).to_numpy())
     return batch.hstack(learned).hstack(ledger.cast({"_split": pl.String}))
 
 
-def _write_part(table: Table, model: FeatureModel, folder: Path, start: int, size: int) -> Path:
+def _write_part(model: FeatureModel, work: Work, batch: pl.DataFrame, ledger: pl.DataFrame) -> Path:
     """Write under a new name, so that what a lost worker leaves never enters the version."""
-    source = table.source
-    with blaming(source.label):
-        batch = source.rows.slice(start, size).collect()
-    ledger = pl.scan_parquet(folder / _LEDGER, glob=False).slice(start, len(batch)).collect()
-    stored_rows(model, batch, ledger).write_parquet(draft := folder / f"{unique_name()}.parquet")
+    draft = work.folder / f"{unique_name()}.parquet"
+    stored_rows(model, batch, ledger).write_parquet(draft)
     return draft
 
 

@@ -9,6 +9,7 @@ from latentab.feature_store.manifest import MemoryRecord
 from latentab.pipeline.state.result import Warnings
 from latentab.preprocessing.columns import feature_names
 from latentab.readers.source import Source
+from latentab.runtime.memory import usual_budget
 
 # Peak bytes of training, which holds a row as read, as arrays, as tensors and binned for trees.
 _PER_ROW, _PER_OUTPUT, _PER_FEATURE, _COPIES_AS_READ = 300, 120, 44, 2
@@ -22,7 +23,8 @@ def choose_sample(
     """Return a mask of the rows to load. ``rows`` has every row's label, and no features."""
     per_row = bytes_per_row(source, config, rows.target.n_outputs if rows.target else 0)
     used = split <= TEST if not config.refit else np.ones(len(split), bool)
-    chosen = stratified_sample(rows, split, used, config.memory_budget // per_row, config.seed)
+    budget = int(config.memory_budget or usual_budget())
+    chosen = stratified_sample(rows, split, used, budget // per_row, config.seed)
     n_chosen, n_used = int(chosen.sum()), int(used.sum())
     if sampled := n_chosen < n_used:
         warn(
@@ -31,7 +33,7 @@ def choose_sample(
             "hold them all. Every row is validated, embedded and stored."
         )
     return chosen, MemoryRecord(
-        budget=int(config.memory_budget), bytes_per_row=per_row, rows=n_chosen, sampled=sampled
+        budget=budget, bytes_per_row=per_row, rows=n_chosen, sampled=sampled
     )
 
 

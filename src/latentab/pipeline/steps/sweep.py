@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,21 @@ from typing import Any
 import numpy as np
 
 from latentab.base.errors import InputError
-from latentab.config import Roles, RunConfig, load_config
+from latentab.config import RunConfig, load_config
 from latentab.feature_store.manifest import Score
 from latentab.models.metrics import METRICS
 from latentab.pipeline.request import check_request
+from latentab.pipeline.state.scratch import discard, unique_name
 from latentab.pipeline.state.work import feature_set_of
-from latentab.pipeline.steps.pretrain import Pretrained
-from latentab.pipeline.steps.train import Trained
+from latentab.pipeline.steps.derive import derive
+from latentab.pipeline.steps.embed import embed
+from latentab.pipeline.steps.prepare import prepare
+from latentab.pipeline.steps.pretrain import pretrain
+from latentab.pipeline.steps.snapshot import Snapshot
+from latentab.pipeline.steps.split import split
+from latentab.pipeline.steps.train import train
 from latentab.places.home import create_home
+from latentab.runtime.budget import allowing
 from latentab.tracking.backend import open_experiment
 from latentab.tracking.sweeps import Point, log_sweep
 
@@ -73,9 +81,15 @@ def plan_sweep(
     return points
 
 
-def score_point(
-    varied: dict[str, Any], encoder: Pretrained, trained: Trained, config: Roles
-) -> Point:
+def score_point(varied: dict[str, Any], snapshot: Snapshot, config: RunConfig) -> Point:
+    snapshot = replace(
+        snapshot, work=replace(snapshot.work, folder=snapshot.work.new_folder(unique_name()))
+    )
+    with allowing(config.total_time_budget):
+        splits = split(table := derive(snapshot, config), config)
+        encoder = pretrain(table, splits, prepare(table, splits, config), config)
+        trained = train(table, splits, encoder, embed(table, splits, encoder, config), config)
+    discard(snapshot.work.folder)
     settings = {**config.model_dump(mode="json"), "pretrain": encoder.record.settings}
     point = Point(varied, settings, trained.evaluation, encoder.record.epochs)
     metric, champion = point.evaluation.metric, point.evaluation.champion
@@ -123,10 +137,10 @@ def _summarise(repeats: Sequence[Point], keys: Sequence[str]) -> dict[str, Any]:
 def _averaged(scores: Sequence[Score]) -> dict[str, float | None]:
     """Return the mean validation and test score, each with its standard error."""
     found: dict[str, float | None] = {}
-    for split in ("validation", "test"):
-        values = np.array([getattr(score, split) for score in scores])
-        found[split] = float(values.mean())
-        found[f"{split}_error"] = (
+    for part in ("validation", "test"):
+        values = np.array([getattr(score, part) for score in scores])
+        found[part] = float(values.mean())
+        found[f"{part}_error"] = (
             float(values.std(ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
         )
     return found

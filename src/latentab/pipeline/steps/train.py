@@ -1,7 +1,6 @@
 """The train step, which fits every candidate model and measures the lift, and the step that fits
 the champion again after a refit."""
 
-import json
 import logging
 import time
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +11,6 @@ import numpy as np
 from latentab.config import Learning, Roles
 from latentab.data.rows import Rows
 from latentab.derived.derivation import Derivation
-from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison, Contest, Trial
 from latentab.evaluation.cross_validation import wants_cross_validation
 from latentab.evaluation.history_lift import measure_history_lift
@@ -21,10 +19,9 @@ from latentab.evaluation.usage import recommend_usage
 from latentab.evaluation.verdict import HistoryLift, measure_lift
 from latentab.feature_store.files import share_folder
 from latentab.feature_store.manifest import Evaluation, Score
-from latentab.learned.model import FeatureModel, Features
+from latentab.learned.model import Features
 from latentab.models.base import Boosting
 from latentab.pipeline.state.result import StepResult, Warnings, files_in_step
-from latentab.pipeline.state.scratch import unique_name
 from latentab.pipeline.steps.derive import Table
 from latentab.pipeline.steps.embed import Embedded
 from latentab.pipeline.steps.prepare import aids_for, for_one_fit
@@ -32,8 +29,7 @@ from latentab.pipeline.steps.pretrain import Pretrained
 from latentab.pipeline.steps.split import Splits
 from latentab.pipeline.steps.timing import time_for
 from latentab.readers.source import open_source
-from latentab.runtime.budget import allowing, share, time_left, unlimited
-from latentab.runtime.spread import cluster
+from latentab.runtime.budget import share, unlimited
 
 log = logging.getLogger("latentab")
 
@@ -60,13 +56,9 @@ def train(
     table: Table, splits: Splits, encoder: Pretrained, embedded: Embedded, config: Learning
 ) -> Trained:
     folder, inputs = table.work.new_folder("train"), (table, splits, encoder, embedded, config)
-    started, contest, trials = time.monotonic(), contest_of(*inputs), None
+    started, contest = time.monotonic(), contest_of(*inputs)
     with time_for("candidates", table, splits, config):
-        if spread := cluster.get():
-            seconds = time_left() / len(contest.candidates)
-            pieces = [(*inputs, each, folder, seconds) for each in contest.candidates]
-            trials = (_read_trial(draft, encoder.model) for draft in spread(try_candidate, pieces))
-        comparison = contest.decide(trials)
+        comparison = contest.decide()
     with time_for("extras", table, splits, config):
         with share(0.5 if (names := table.history_columns) else 1):
             usage = recommend_usage(contest, comparison)
@@ -141,36 +133,6 @@ def refit_champion(
         )
     predictor.save(files_in_step(folder := table.work.new_folder("refit-champion")).champion)
     return Champion(table.work, folder, [])
-
-
-def try_candidate(
-    table: Table,
-    splits: Splits,
-    encoder: Pretrained,
-    embedded: Embedded,
-    config: Learning,
-    candidate: Candidate,
-    folder: Path,
-    seconds: float,
-) -> Path:
-    """Fit one candidate on a Dask worker, and return the folder that holds the result."""
-    with allowing(seconds):
-        trial = contest_of(table, splits, encoder, embedded, config).trial(candidate)
-    trial.predictor.save((draft := folder / f"draft-{unique_name()}") / "predictor")
-    np.savez(draft / "trial.npz", trial.validation_predictions, trial.test_predictions)
-    (draft / "trial.json").write_text(
-        json.dumps([trial.validation, trial.test, trial.seconds, trial.cut_short])
-    )
-    return draft
-
-
-def _read_trial(draft: Path, model: FeatureModel) -> Trial:
-    validation, test, *timing = json.loads((draft / "trial.json").read_bytes())
-    with np.load(draft / "trial.npz") as arrays:
-        first, second = arrays.values()
-    return Trial(
-        Predictor.load(draft / "predictor", model), validation, first, test, second, *timing
-    )
 
 
 def contest_of(
