@@ -1,6 +1,8 @@
 """Guo and Berkhahn's comparison on Rossmann: models on integer codes and on entity embeddings."""
 
+import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 from harness import Record, parser_for, run_cases
 from tables import load_example
 
-from latentab.data.split import TEST, TRAIN, VALIDATION, split_rows
+from latentab.data.split import TEST, TRAIN, UNUSED, VALIDATION, split_rows
 from latentab.encoders.inputs import FIRST_LEVEL, Inputs
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.predictor import Predictor
@@ -22,6 +24,7 @@ from latentab.models.metrics import METRICS
 from latentab.preprocessing.columns import Columns
 from latentab.preprocessing.preprocessor import Preprocessor
 
+SAVED, N_NETWORKS = Path(tempfile.gettempdir(), "latentab-rossmann"), 5
 # "codes" are the categories as plain integers, as in their baseline; "raw" has native categories.
 CANDIDATES = {
     "rossmann": (
@@ -59,14 +62,39 @@ def as_integers(typed: Inputs, columns: Columns) -> Inputs:
     )
 
 
+def without_a_gap(split: np.ndarray, n_train: int) -> np.ndarray:
+    """They sample their training rows from all that come before the test rows, and validate on none.
+
+    Here 10,000 others stop XGBoost's rounds. The networks make no use of them.
+    """
+    earlier = np.random.default_rng(0).permutation(np.flatnonzero(split != TEST))
+    split = np.where(split == TEST, TEST, UNUSED)
+    split[earlier[:n_train]], split[earlier[n_train : n_train + 10_000]] = TRAIN, VALIDATION
+    return split
+
+
+def averaged(data: Path, case: Record) -> Record:
+    """Score the mean of the recipe's networks."""
+    rows, _, config = load_example("rossmann", data, {})
+    test = rows.where(split_rows(rows, config) == TEST)
+    mean = np.mean([np.load(SAVED / f"{n}.npy") for n in range(case["networks"])], axis=0)
+    scores = {m: METRICS[m].score(test.labels, mean, test.weights) for m in ("mape", "rmspe")}
+    return {f"test_{metric}": {"network": score} for metric, score in scores.items()}
+
+
 def measure(data: Path, case: Record) -> Record:
     started, pairs = time.process_time(), (pair.split("=") for pair in case["set"])
     settings = {key: None if value == "null" else value for key, value in pairs}
     rows, _, config = load_example(case["example"], data, {"seed": case["seed"], **settings})
+    if share := case.get("share"):
+        rows = rows.where(rows.times <= np.quantile(rows.times, share))
     split, target = split_rows(rows, config), rows.target
+    if case.get("recipe"):
+        split = without_a_gap(split, config.split.max_train_rows)
     assert target is not None
     parts = [rows.where(split == code) for code in (TRAIN, VALIDATION, TEST)]
-    fitted = fit_features(Preprocessor.fit(parts[0].frame, config), parts[0], parts[1], config)
+    seeded = config.model_copy(update={"seed": case.get("network", config.seed)})
+    fitted = fit_features(Preprocessor.fit(parts[0].frame, config), parts[0], parts[1], seeded)
     if config.refit:  # unlike a run's refit, it leaves out the test rows, which then still score it
         both = rows.where(np.isin(split, (TRAIN, VALIDATION)))
         kept = Choices(fitted.trace.kept, fitted.model.scorer)
@@ -83,6 +111,8 @@ def measure(data: Path, case: Record) -> Record:
         model.network.run(each.typed, np.full(len(each.typed), NO_FOLD))[1] for each in features[1:]
     )
     predictions = {"network": [to_predictions(each, target) for each in margins]}
+    if case.get("recipe"):
+        np.save(SAVED / f"{case['network']}.npy", predictions["network"][1])
     for name in case["candidates"]:
         kind, _, columns = name.partition(" on ")
         given = list(zip(parts, coded if columns == "codes" else features, strict=True))
@@ -106,20 +136,28 @@ def main() -> None:
     parser = parser_for(__doc__, [0], "rossmann.jsonl")
     parser.add_argument("data", type=Path, help="a folder with rossmann.parquet")
     parser.add_argument("--examples", nargs="+", default=list(CANDIDATES))
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--network-only", action="store_true", help="fit no other model")
     options = parser.parse_args()
+    SAVED.mkdir(exist_ok=True)
+
+    def case(example: str, *settings: str, others: Sequence[str] = (), **more: object) -> Record:
+        return {"example": example, "seed": 0, "set": [*settings], "candidates": [*others], **more}
+
+    theirs, fixed = CANDIDATES["rossmann"][:-1], "pretrain.patience=null"
     cases = [
-        {
-            "example": name,
-            "seed": seed,
-            "set": options.set,
-            "candidates": [] if options.network_only else list(CANDIDATES[name]),
-        }
-        for seed in options.seeds
-        for name in options.examples
+        case("rossmann", fixed, others=() if n else theirs, recipe=True, network=n)
+        for n in range(N_NETWORKS)
     ]
-    run_cases(partial(measure, options.data / "rossmann.parquet"), cases, options.out, options.jobs)
+    # Does early stopping cost anything? These leave the last tenth, the test rows above, unseen.
+    cases += [
+        case("rossmann", "pretrain.width=256", f"split.validation={held}", stopping, share=share)
+        for share in (0.7, 0.8, 0.9)
+        for held in (0.02, 0.15)
+        for stopping in ("pretrain.patience=6", fixed)
+    ]
+    cases += [case(name, others=CANDIDATES[name]) for name in options.examples]
+    data = options.data / "rossmann.parquet"
+    run_cases(partial(measure, data), cases, options.out, options.jobs)
+    run_cases(partial(averaged, data), [case("rossmann", networks=N_NETWORKS)], options.out, 1)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,3 @@
-from latentab.cli.main import main
+from latentab.cli.main import run_and_exit
 
-raise SystemExit(main())
+run_and_exit()

@@ -99,7 +99,9 @@ def test_a_cluster_gives_the_single_process_result_even_if_a_worker_is_killed(
     results = []
     for name, more in (("one", ()), ("many", ("--dask", address))):
         cli("run", config, "--name", name, *more)
-        scores = cli("backtest", config, "--name", name, "--periods", 1, *QUICK_FLAGS, *more)["score"]
+        scores = cli("backtest", config, "--name", name, "--periods", 1, *QUICK_FLAGS, *more)[
+            "score"
+        ]
         results.append((FeatureStore(home).read(name).collect().drop("_written_at"), scores))
     assert_frame_equal(results[0][0], results[1][0], abs_tol=1e-5)
     assert results[0][1] == pytest.approx(results[1][1], abs=1e-3)

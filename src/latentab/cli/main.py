@@ -1,5 +1,6 @@
 """The entry point: parse, run a command, and turn its outcome into output and an exit status."""
 
+import atexit
 import io
 import json
 import logging
@@ -8,7 +9,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import NoReturn
 
 from latentab.base.errors import InputError, did_you_mean, is_disk_full
 from latentab.cli.parser import build_parser, flag
@@ -16,6 +18,27 @@ from latentab.cli.printable import printable
 from latentab.places.database import without_passwords
 from latentab.places.home import STORE_VARIABLE, bypass_proxy_for_loopback, set_library_defaults
 from latentab.places.paths import absolute
+
+
+def run_and_exit() -> NoReturn:
+    """The program. It ends after every exit handler, without the second that Python would then
+    spend on taking the libraries' objects apart."""
+    status = 1
+
+    @atexit.register  # the first to be registered is the last to run
+    def leave() -> None:
+        logging.shutdown()
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    try:
+        status = main()
+    except SystemExit:  # from --help and --version
+        atexit.unregister(leave)
+        raise
+    raise SystemExit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -158,7 +158,7 @@ class AutoEncoder(Encoder):
         share = 0.0 if not n_labelled else 0.25 if settings.reconstruction else 1.0
         size = round(settings.batch_size / (share or 1))
         return Schedule(
-            size, n_steps, min(n_steps, 30), settings.patience, share, settings.averaging
+            size, n_steps, min(n_steps, 30), settings.patience, share, settings.averaging, True
         )
 
     def optimiser(self) -> Optimiser:

@@ -70,6 +70,8 @@ class Schedule:
     """The fraction of each batch that is drawn from labelled rows. The rest come from all rows."""
     averaging: float = 0.0
     """The decay per step of the exponential moving average of the weights. 0 disables it."""
+    stops_on_a_rise: bool = False
+    """Whether a steady rise of the validation loss ends training before ``patience`` does."""
 
 
 class Batch(NamedTuple):

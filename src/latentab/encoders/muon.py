@@ -12,8 +12,9 @@ from torch import Tensor
 from latentab.encoders.devices import has_bfloat16
 
 _MOMENTUM = 0.95
-# The coefficients of the quintic Newton-Schulz iteration of Jordan et al. (2024).
-_A, _B, _C, _ITERATIONS = 3.4445, -4.7750, 2.0315, 5
+# Steps of the quintic Newton-Schulz iteration of Jordan et al. (2024), who take five alike. Three,
+# of which the first is bolder and the last gentler, train as well.
+_STEPS = ((8.2, -23.0, 16.6), (4.0, -2.86, 0.52), (2.6, -1.75, 0.33))
 _LONG = 16
 
 
@@ -22,13 +23,14 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     x = matrices.bfloat16() if has_bfloat16(matrices.device) else matrices
     tall = x.shape[1] > x.shape[2]
     x = x.mT if tall else x
-    x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-7)
+    # The steps diverge from a singular value above 1, which rounding must not bring about.
+    x = x / (1.03 * torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-7)
     if x.shape[2] > _LONG * x.shape[1]:
         x = _through_the_gram(x)
         return x.mT if tall else x
-    for _ in range(_ITERATIONS):
+    for a, b, c in _STEPS:
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if tall else x
 
 
@@ -38,8 +40,8 @@ def _through_the_gram(x: Tensor) -> Tensor:
     whole = identity = torch.eye(x.shape[1], dtype=gram.dtype, device=x.device)
     # Rounding can leave an eigenvalue below 0, from which the iteration would diverge.
     gram = gram + torch.finfo(x.dtype).eps * torch.linalg.matrix_norm(gram, keepdim=True) * identity
-    for _ in range(_ITERATIONS):
-        factor = _A * identity + _B * gram + _C * gram @ gram
+    for a, b, c in _STEPS:
+        factor = a * identity + b * gram + c * gram @ gram
         whole, gram = factor @ whole, factor @ gram @ factor
     return whole.to(x.dtype) @ x
 

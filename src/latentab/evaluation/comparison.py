@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from operator import sub
 from typing import Self
 
 import numpy as np
@@ -32,8 +31,9 @@ from latentab.runtime.budget import allowing, share, time_left
 from latentab.runtime.progress import progress_bar
 from latentab.runtime.spread import cluster
 
-# Once the time budget has cut a model short. They give an interval's width to about 5%.
-_HURRIED_RESAMPLES = 200
+# For many test rows, or once the time budget has cut a model short. They give an interval's width
+# to about 5%.
+_FEW_RESAMPLES, _RESAMPLED_ROWS = 200, 3_000_000
 
 Entry = tuple[Candidate, TreeSettings | None]
 """The arguments of ``Contest.trial``."""
@@ -243,14 +243,25 @@ class Contest:
                 yield trial
 
         def leads(candidate: Candidate) -> bool:
-            safe = next(done[c] for c in done if c.model == FROM_SCORES)
-            scores = (each.validation[metric.name] for each in (done[candidate], safe))
-            return metric.sign * sub(*scores) > 0
+            """Whether it is ahead by about a standard error."""
+            own, safe = done[candidate], next(done[c] for c in done if c.model == FROM_SCORES)
+            lead = metric.sign * (own.validation[metric.name] - safe.validation[metric.name])
+            given = self.validation[0], own.validation_predictions, safe.validation_predictions
+            width = lead > 0 and paired_bootstrap(
+                metric, *given, _FEW_RESAMPLES, self.boosting.seed
+            )
+            return lead > (width or 0) / 2
 
         def twin(candidate: Candidate) -> Candidate:
             return Candidate("lightgbm", candidate.features)
 
-        yield from fitted([(c, None) for c in candidates if c not in outsiders], len(outsiders) / 2)
+        # The trees behind the scores have made this very choice, on most of the same rows.
+        scorer, known = self.model.scorer, dict[Candidate, TreeSettings]()
+        is_ours = races and "lightgbm" not in self.config.model_settings
+        if is_ours and scorer and scorer.has_trees and scorer.categories == "codes":
+            known[Candidate("lightgbm", "raw")] = scorer.tree_settings
+        main = [(c, known.get(c)) for c in candidates if c not in outsiders]
+        yield from fitted(main, len(outsiders) / 2)
         first = [
             c for c in outsiders if c.uses("scores") or c == twin(c) or twin(c) not in outsiders
         ]
@@ -273,6 +284,7 @@ class Contest:
                 advance(len(done) / len(every))
         n_resamples = self.config.evaluation.resamples
         is_late = any(trial.cut_short for trial in done.values())
+        affordable = 0 if is_late else _RESAMPLED_ROWS // max(len(self.test[0]), 1)
         raw, stored = map(done.__getitem__, plain)
         return Comparison(
             metric,
@@ -280,7 +292,7 @@ class Contest:
             [done[candidate] for candidate in self.candidates if candidate in done],
             self.validation[0],
             self.test[0],
-            min(n_resamples, _HURRIED_RESAMPLES) if is_late else n_resamples,
+            min(n_resamples, max(affordable, _FEW_RESAMPLES)),
             plain_raw=raw,
             plain_stored=stored,
             constant=np.tile(constant_prediction(self.train[0]), (len(self.test[0]), 1)),

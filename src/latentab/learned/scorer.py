@@ -25,6 +25,8 @@ SCORER_FILES = (_DESCRIPTION, _STATISTICS, "trees-")
 """How the names of its files begin."""
 # With many classes the trees are most of the cost, so they go if the networks' share is this high.
 _TREELESS_SHARE = 0.85
+# The same holds on a large table. Their mean is also a strong raw model, so there it takes more.
+_LARGE_CELLS, _LARGE_TREELESS_SHARE = 5_000_000, 0.97
 
 Categories = Literal["codes", "both", "statistics"]
 
@@ -101,7 +103,12 @@ class Scorer:
         if validation:
             with share(2 / (len(taught) + 1)):
                 categories, fitted[first], settings = fitting.choose(first)
-            if target.task == "multiclass" and assembled((first,)).network_share >= _TREELESS_SHARE:
+            has_many, is_large = (
+                target.task == "multiclass",
+                train.matrix.values.size > _LARGE_CELLS,
+            )
+            limit = _TREELESS_SHARE if has_many else _LARGE_TREELESS_SHARE
+            if (has_many or is_large) and assembled((first,)).network_share >= limit:
                 return treeless
         others = [member for member in taught if member not in fitted]
 

@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from latentab.data.target import Target
 from latentab.models.base import ArrayModel, Boosting, Matrix, Sample
@@ -57,6 +56,8 @@ class Neighbours(ArrayModel):
         count = min(int(self.arrays["count"]), len(known))
         if not len(matrix.values):
             return np.empty((0, count)), np.empty((0, count), int)
+        from sklearn.neighbors import NearestNeighbors
+
         index = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(known)
         return index.kneighbors(to_dense(matrix, self.arrays))
 

@@ -20,11 +20,20 @@ def target_copies(train: Rows, names: Iterable[str], roles: Roles) -> list[str]:
     places, cleared = np.flatnonzero(labelled), {roles.time, *roles.known_in_advance}
     labels, is_number = pl.Series(train.labels), not train.target.classes
     columns = (train.frame.get_column(name) for name in names if name not in cleared)
+    first = pl.Series(places[:_FIRST_ROWS], dtype=pl.get_index_type())
+    n_labels = labels.gather(first).n_unique()
+
+    def may_be_one(values: pl.Series) -> bool:
+        """Counting clears most numbers at a tenth of the cost. Null and NaN are both blank."""
+        if kind_of(values.dtype) == "number" and values.n_unique() > n_labels + 2:
+            return False
+        return _agree(values, labels.gather(first))
+
     return [
         values.name
         for values in columns
         if kind_of(values.dtype) in ("number", "boolean", "text")
-        and _agree(values[places[:_FIRST_ROWS]], labels[places[:_FIRST_ROWS]])
+        and may_be_one(values.gather(first))
         and _is_copy(values[places], labels[places], is_number)
     ]
 

@@ -19,7 +19,8 @@ from latentab.feature_store.sent_scores import SentScores
 from latentab.learned.model import FeatureModel
 from latentab.learned.warm_start import lookups_of
 from latentab.models.metrics import METRICS
-from latentab.report import advice, bars, numbers, plots
+from latentab.report import bars, numbers, plots, words
+from latentab.report.advice import the_advice
 from latentab.report.images import data_url, diagnostic_figures
 from latentab.report.ladder import gain_text, ladder
 from latentab.report.snippets import reading_snippets, usage_advice, usage_snippet
@@ -55,7 +56,8 @@ def render(version: Version) -> str:
         span=span_in_words,
         metric=metric,
         numbers=numbers,
-        advice=advice,
+        the_advice=the_advice,
+        words=words,
         bars=bars,
         mistakes=_mistakes(found.classes) if found and found.classes else [],
         ladder=ladder(evaluation) if evaluation else [],

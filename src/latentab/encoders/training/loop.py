@@ -26,6 +26,7 @@ from latentab.encoders.training.step import CompiledStep, GraphedStep, TrainingS
 E = TypeVar("E", bound=Encoder)
 _MAX_VALIDATION_ROWS = 10_000
 _AVERAGE_EVERY = 4
+_RISES, _RISEN_SHARE = 2, 0.01
 
 
 @dataclass(frozen=True)
@@ -196,7 +197,9 @@ def _train(
             patience_left = check < max(options.stop_at)
         elif held_out and schedule.patience:
             keeper.keep_better(check, losses)
-            patience_left = check - keeper.kept.max() < schedule.patience
+            is_open = check - keeper.kept < schedule.patience
+            is_open &= ~(keeper.overfits(losses) & schedule.stops_on_a_rise)
+            patience_left = bool(is_open.any())
         else:
             keeper.keep(check, np.ones_like(keeper.kept, dtype=bool))
             patience_left = True
@@ -231,6 +234,7 @@ class _Keeper:
         self.kept = np.zeros(len(watched[0]), np.int64)
         self.best = np.full(len(self.kept), np.inf)
         self.last_check = 0
+        self.recent: list[list[float]] = []
 
     def keep(self, check: int, members: np.ndarray) -> None:
         index = torch.from_numpy(np.flatnonzero(members)).to(self.watched[0].device)
@@ -241,15 +245,21 @@ class _Keeper:
     def keep_better(self, check: int, losses: np.ndarray) -> None:
         self.keep(check, losses < self.best)
         self.best = np.fmin(self.best, losses)
+        self.recent = [*self.recent, losses.tolist()][-_RISES - 1 :]
+
+    def overfits(self, losses: np.ndarray) -> np.ndarray:
+        """Return the members whose loss has climbed steadily, to well above their best."""
+        rises = (np.diff(self.recent, axis=0) > 0).sum(0)
+        return (rises == _RISES) & (losses > (1 + _RISEN_SHARE) * self.best)
 
     def state_dict(self) -> dict[str, Any]:
-        lists = {"kept": self.kept.tolist(), "best": self.best.tolist()}
+        lists = {"kept": self.kept.tolist(), "best": self.best.tolist(), "recent": self.recent}
         return {"copies": self.copies, "last_check": self.last_check, **lists}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.copies = [tensor.to(self.watched[0].device) for tensor in state["copies"]]
         self.kept, self.best = np.array(state["kept"]), np.array(state["best"])
-        self.last_check = state["last_check"]
+        self.last_check, self.recent = state["last_check"], state.get("recent", [])
 
     def restore(self, parameters: Sequence[Tensor]) -> None:
         for parameter, saved in zip(parameters, self.copies, strict=True):
