@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from harness import RESULTS, Record, read_results, run_cases
-from pages import fill, markdown
+from pages import markdown
 
 from latentab.data.rows import Rows
 from latentab.data.target import Target
@@ -129,8 +129,7 @@ def main() -> None:
         for metric in ("auroc", "rmse")
     ]
     run_cases(measure, cases, options.out, options.jobs)
-    if options.out == parser.get_default("out"):
-        fill("splits.md", {"coverage": results_table(read_results(options.out))})
+    print(results_table(read_results(options.out)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The lift benchmark: train as a default run does, and record every candidate's test error.
 
 The main suite has up to 30,000 rows of each table, and the small suite 4,000. The benchmark
-resumes where it stopped, and report.py turns its results into the tables of docs/benchmarks.md.
+resumes where it stopped, and report.py turns its results into the tables of docs/figures.md.
 """
 
 import time

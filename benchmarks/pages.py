@@ -1,4 +1,4 @@
-"""Writing tables into the marked blocks of a page under docs/."""
+"""Writing tables into the marked blocks of docs/figures.md."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,8 +17,8 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
 
 
-def fill(page: str, blocks: dict[str, str]) -> None:
-    path = Path(__file__).parents[1] / "docs" / page
+def fill(blocks: dict[str, str]) -> None:
+    path = Path(__file__).parents[1] / "docs" / "figures.md"
     marked, text = r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)", path.read_text(encoding="utf-8")
     path.write_text(
         re.sub(marked, lambda m: f"{m[1]}{blocks[m[2]]}\n{m[3]}", text, flags=re.S),

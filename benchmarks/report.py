@@ -1,18 +1,19 @@
-"""Fill the tables of docs/benchmarks.md from the result files."""
+"""Fill the tables of docs/figures.md from the result files."""
 
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import report_history
+import report_sources
+import report_speed
 from harness import MULTICLASS_TABLE, RESULTS, Record, read_results
 from pages import fill, markdown
 
 # LightGBM with one set of parameters for all tables, so that figures compare across releases.
 BASELINE = "fixed lightgbm on raw"
 STORED = "lightgbm on raw+embedding+scores"
-# The least median and worst lift that each column of the main suite aims for.
-TARGETS = {STORED: (4.5, -1.0), "recommended": (6.0, 0.0), "champion": (7.0, 1.5)}
 Measure = Callable[[Record], float]
 
 
@@ -34,7 +35,7 @@ def by_table(runs: Iterable[Record], measure: Measure) -> dict[str, float]:
     return {table: float(np.mean(values)) for table, values in sorted(found.items())}
 
 
-def with_summary(columns: dict[str, dict[str, float]], seconds: Sequence[float] = ()) -> str:
+def with_summary(columns: dict[str, dict[str, float]]) -> str:
     """A row for each table, then their summary, then the multiclass table, which is not in it."""
     found = {table for column in columns.values() for table in column}
     tables = sorted(found - {MULTICLASS_TABLE})
@@ -46,42 +47,18 @@ def with_summary(columns: dict[str, dict[str, float]], seconds: Sequence[float] 
         rows.append([f"**{name}**", *(float(reduce(each)) if each else "" for each in summarised)])
     if MULTICLASS_TABLE in found:
         rows.append([MULTICLASS_TABLE, *(c.get(MULTICLASS_TABLE, "") for c in columns.values())])
-    if seconds:
-        rows.append(["seconds a run", *map(round, seconds)])
     return markdown(["", *columns], rows)
 
 
 def headline(runs: list[Record]) -> str:
     names = {
-        "raw, tuned": "lightgbm on raw",
         "raw control": "bagged-lightgbm on raw",
         "raw + stored, fixed": f"fixed {STORED}",
         "raw + stored, tuned": STORED,
         "as recommended": "recommended",
-        "`score_*` as it is": "blend on scores",
         "champion": "champion",
     }
     return with_summary({title: by_table(runs, lift_of(name)) for title, name in names.items()})
-
-
-def targets(runs: list[Record]) -> str:
-    """The main suite's figures beside what they aim for."""
-    runs = [run for run in runs if run["case"]["table"] != MULTICLASS_TABLE]
-    titles = "LightGBM on raw + stored columns", "Used as the run recommends", "Champion"
-    rows: list[list[object]] = []
-    for title, (name, (median, worst)) in zip(titles, TARGETS.items(), strict=True):
-        lifts = [*by_table(runs, lift_of(name)).values()]
-        rows.append([title, float(np.median(lifts)), median, min(lifts), worst])
-    rivals = peer_runs(runs)["autogluon"]
-    cases = [(rival["case"]["table"], rival["case"]["seed"]) for rival in rivals]
-    matched = [run for run in runs if (run["case"]["table"], run["case"]["seed"]) in cases]
-    ours, theirs = (by_table(each, lift_of("champion")) for each in (matched, rivals))
-    ahead = [table for table in theirs if theirs[table] > ours[table] + 2]
-    return (
-        f"{markdown(['', 'median', 'target', 'worst', 'target'], rows)}\n\n"
-        f"AutoGluon is more than 2 points ahead of the champion on {len(ahead)} of {len(theirs)} "
-        f"tables{' (' + ', '.join(ahead) + ')' if ahead else ''}. The target is at most 1."
-    )
 
 
 def verdicts(runs: list[Record]) -> str:
@@ -124,10 +101,11 @@ def peers(runs: list[Record]) -> str:
     theirs = peer_runs(runs)
     found = {"champion": runs, **{title: theirs[name] for name, title in titles.items()}}
     found["champion, seed 0"] = [run for run in runs if run["case"]["seed"] == 0]
-    seconds = [float(np.mean([run["seconds"] for run in each])) for each in found.values()]
-    return with_summary(
-        {title: by_table(each, lift_of("champion")) for title, each in found.items()}, seconds
+    whole = with_summary(
+        {title: by_table(own, lift_of("champion")) for title, own in found.items()}
     )
+    lines = whole.splitlines()
+    return "\n".join(lines[:2] + lines[-3:])
 
 
 def simple_models(runs: list[Record]) -> str:
@@ -189,10 +167,13 @@ def noise() -> str:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for run in read_results(RESULTS / "noise.jsonl"):
         counts[run["case"]["design"]][run["verdict"]] += 1
-    counts["**all**"] = sum(counts.values(), Counter())
+    counts = {"runs": sum(counts.values(), Counter())}
+    counts["backtests"] = Counter(
+        r["verdict"] for r in read_results(RESULTS / "noise_questions.jsonl")
+    )
     outcomes = ("helps", "no clear difference", "hurts")
     return markdown(
-        ["design", *outcomes],
+        ["", *outcomes],
         ([name, *(found[o] for o in outcomes)] for name, found in counts.items()),
     )
 
@@ -203,7 +184,6 @@ def main() -> None:
     every = [run for run in every if "rows" not in run["case"]]
     runs = [run for run in every if run["case"]["labels"] == 1]
     blocks = {
-        "targets": targets(runs),
         "headline": f"{headline(runs)}\n\n{verdicts(runs)}",
         "small": f"{headline(small)}\n\n{verdicts(small)}",
         "peers": peers(runs),
@@ -214,10 +194,12 @@ def main() -> None:
         "noise": noise(),
         "history": report_history.accuracy(),
         "rel-f1": report_history.rel_f1(),
-        "noise-questions": report_history.noise_questions(),
         "history-peers": report_history.beside_peers(),
     }
-    fill("benchmarks.md", blocks)
+    blocks |= report_sources.blocks() | report_speed.blocks()
+    fill(blocks)
+    if "--all" in sys.argv:
+        print(*(f"## {name}\n\n{table}\n" for name, table in blocks.items()), sep="\n")
 
 
 if __name__ == "__main__":

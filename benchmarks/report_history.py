@@ -1,4 +1,4 @@
-"""The history benchmark's tables, which report.py writes into docs/benchmarks.md."""
+"""The history benchmark's tables, which report.py writes into docs/figures.md."""
 
 import numpy as np
 from harness import RESULTS, Record, read_results
@@ -73,12 +73,3 @@ def rel_f1() -> str:
         )
         rows.append([f"{protocol}: **latentab**", *(f"{np.mean(each):.3f}" for each in own)])
     return markdown(["", "dnf (AUROC)", "top3 (AUROC)", "position (MAE)"], rows)
-
-
-def noise_questions() -> str:
-    runs = read_results(RESULTS / "noise_questions.jsonl")
-    verdicts, rows = ("helps", "no clear difference", "hurts"), []
-    for label in dict.fromkeys(run["case"]["label"] for run in runs):
-        own = [run["verdict"] for run in runs if run["case"]["label"] == label]
-        rows.append([f"`{label}`", *map(own.count, verdicts)])
-    return markdown(["label", *verdicts], sorted(rows))

@@ -1,12 +1,13 @@
-"""Fill the tables of docs/reproductions.md from the result files."""
+"""The tables that compare our results with the papers', for report.py."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from costa_rica import N_FOLDS
 from harness import RESULTS, Record, read_results
-from pages import fill, markdown
+from pages import markdown
 from paper_figures import RATIOS, TABLE_1, TABLE_2, TABLES
 from warm_start import EPOCHS, STARTS
 
@@ -32,6 +33,19 @@ def mean_and_error(values: Sequence[float]) -> str:
     if len(values) < 2:
         return f"{values[0]:.3f}" if values else "not run"
     return f"{np.mean(values):.3f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.3f}"
+
+
+def table_1_in_short() -> str:
+    """Without the standard errors, the other networks, and the table that was not run."""
+    rows = [line.strip("| ").split(" | ") for line in table_1().splitlines()]
+    kept = [i for i, table in enumerate(TABLES, 1) if table != "volkert"]
+    wanted = re.compile(r"(linear|lightgbm|xgboost) on raw|recontab")
+    cells = (
+        [row[0], *(re.sub(r" ± \S+", "", row[i]) for i in kept)]
+        for row in rows[2:]
+        if wanted.match(row[0])
+    )
+    return markdown(["", *(TABLES[i - 1] for i in kept)], cells)
 
 
 def table_1() -> str:
@@ -80,22 +94,34 @@ def table_2() -> str:
 
 
 def rossmann() -> str:
-    scores = defaultdict(list)
-    for run in read_results(RESULTS / "rossmann.jsonl"):
-        case = run["case"]
-        for name in run["test_mape"]:
-            scores[case["example"], name, *case["set"]].append(
-                (run["test_mape"][name], run["test_rmspe"][name])
-            )
+    runs = read_results(RESULTS / "rossmann.jsonl")
+    recipe = [run["test_mape"] for run in runs if run["case"].get("recipe")]
+    ours, singles = max(recipe, key=len), [each["network"] for each in recipe]
+    [mean] = (run["test_mape"]["network"] for run in runs if "networks" in run["case"])
     rows = [
-        [
-            ", ".join([f"`{example}`: {name}", *(f"`{setting}`" for setting in settings)]),
-            *map(mean_and_error, zip(*found, strict=True)),
-            f"{THEIR_MAPE[name]:.3f}" if example == "rossmann" and name in THEIR_MAPE else "",
-        ]
-        for (example, name, *settings), found in scores.items()
+        ["one network", f"{min(singles):.3f} to {max(singles):.3f}", ""],
+        ["the mean of five", f"{mean:.3f}", f"{THEIR_MAPE['network']:.3f}"],
     ]
-    return markdown(["", "MAPE", "RMSPE", "their MAPE"], rows)
+    for name in (name for name in ours if name != "network"):
+        rows.append(
+            [name, f"{ours[name]:.3f}", f"{THEIR_MAPE[name]:.3f}" if name in THEIR_MAPE else ""]
+        )
+    return markdown(["test MAPE", "ours", "theirs"], rows)
+
+
+def rossmann_variants() -> str:
+    rows = (
+        [
+            f"{run['case']['example']}: {name}",
+            *(run["case"]["set"][-2:] or ["", ""]),
+            run["case"].get("share", 1),
+            f"{score:.3f}",
+        ]
+        for run in read_results(RESULTS / "rossmann.jsonl")
+        if not {"recipe", "networks"} & run["case"].keys()
+        for name, score in run["test_mape"].items()
+    )
+    return markdown(["", "split", "stopping", "share of the time", "test MAPE"], rows)
 
 
 def warm_start() -> str:
@@ -159,10 +185,7 @@ def costa_rica() -> str:
     )
 
 
-def main() -> None:
-    blocks = (table_1, epochs, table_2, rossmann, warm_start, costa_rica)
-    fill("reproductions.md", {block.__name__: block() for block in blocks})
-
-
-if __name__ == "__main__":
-    main()
+def blocks() -> dict[str, str]:
+    tables = (epochs, table_2, rossmann, rossmann_variants, warm_start, costa_rica)
+    whole = {"table_1": table_1_in_short(), "table_1_whole": table_1()}
+    return whole | {table.__name__: table() for table in tables}

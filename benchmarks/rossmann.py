@@ -63,7 +63,7 @@ def as_integers(typed: Inputs, columns: Columns) -> Inputs:
 
 
 def without_a_gap(split: np.ndarray, n_train: int) -> np.ndarray:
-    """They sample their training rows from all that come before the test rows, and validate on none.
+    """They sample their training rows from all that precede the test rows, and validate on none.
 
     Here 10,000 others stop XGBoost's rounds. The networks make no use of them.
     """

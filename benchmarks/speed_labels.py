@@ -7,8 +7,8 @@ import time
 from multiprocessing import get_context
 from pathlib import Path
 
+from generated_log import N_DATES, write_tables
 from harness import Record
-from speed_history import N_DATES, write_tables
 from timing import keep
 
 from latentab.config import load_config

@@ -1,4 +1,4 @@
-"""Print the median milliseconds for one row of bank. speed_costs.py runs it under each release."""
+"""Print the median milliseconds for one row of bank. speed_costs.py runs it."""
 
 import json
 import statistics

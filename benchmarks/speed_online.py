@@ -5,7 +5,6 @@ every size is served by the same model.
 """
 
 import argparse
-import json
 import os
 import socket
 import subprocess
@@ -18,12 +17,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import requests
+from timing import keep
 
 EVENTS_EACH, PER_FILE, N_CLIENTS = 100, 250_000, 8
 # The added customers are recent, so that the updates have few rows to make.
 DAYS, NEW_DAYS = 168, 20
 ASKED = ["--id", "customer", "--time", "time", "--label", "count(*) = 0", "--horizon", "14d"]
-RESULT = Path(__file__).with_name("results") / "speed-online.json"
 
 
 def add_events(folder: Path, n_events: int) -> None:
@@ -127,7 +126,7 @@ def main() -> None:
         timings = in_process(n_events) | over_http(n_events)
         found[f"{millions} million"] = {key: round(float(v), 2) for key, v in timings.items()}
         print(found, flush=True)
-    RESULT.write_text(json.dumps(found, indent=1) + "\n")
+    keep("online", found)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from harness import RESULTS, Record, read_results
-from pages import fill, markdown
+from pages import markdown
 from timing import LATENTAB, run_command
 
 import buckets
@@ -45,7 +45,7 @@ def main() -> None:
             with out.open("a") as file:
                 file.write(json.dumps({"case": case, "outcomes": counts}) + "\n")
             print(case, flush=True)
-    fill("upkeep.md", {"faults": results_table(read_results(out))})
+    print(results_table(read_results(out)))
 
 
 def results_table(results: list[Record]) -> str:

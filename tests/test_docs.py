@@ -6,8 +6,8 @@ config, and is saved if its first line is ``# NAME.yaml``. A block under a line 
 ``<!-- not run: reason -->`` is only parsed.
 """
 
-import dataclasses
 import re
+import runpy
 import shlex
 from datetime import datetime
 from itertools import takewhile
@@ -22,44 +22,34 @@ import yaml
 from homes import copy_home
 from latentab.cli.main import main
 from latentab.cli.parser import build_parser
-from latentab.config import RunConfig, load_config
-from latentab.config.derive import KINDS, Function, HistorySettings
-from latentab.config.fields import Section, parse
+from latentab.config import load_config
+from latentab.config.derive import Function
+from latentab.config.fields import parse
 from latentab.config.sections import Limits
 from latentab.derived import STEPS, declared_steps
 from latentab.derived.date_parts import PARTS
-from latentab.encoders import ENCODERS, encoder_class
+from latentab.encoders import encoder_class
 from support import QUICK_FLAGS, ROOT, customers, table
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\s+)?^ *```(\w*)\n((?s:.*?))^ *```$", re.M)
 TRAINING = ("demo", "run", "retrain", "sweep", "backtest")
 
 
-def test_every_setting_is_documented():
-    names = {
-        field.name
-        for name in ENCODERS
-        for field in dataclasses.fields(encoder_class(name).Settings)
-    }
-    names |= set(Limits.model_fields)
-    for name, field in RunConfig.model_fields.items():
-        if isinstance(field.default, Section):
-            names |= {f"{name}.{key}" for key in type(field.default).model_fields}
-        elif name != "pretrain":
-            names.add(name)
-    assert names - named_in("settings.md") == set()
+def test_the_reference_is_what_the_commands_and_settings_say():
+    """A setting without a docstring fails here. ``python docs/reference.py`` writes the page."""
+    written = runpy.run_path(ROOT / "docs" / "reference.py")
+    assert written["PAGE"].read_text("utf-8") == written["page"]()
 
 
 def named_in(page):
     return set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / page).read_text("utf-8")))
 
 
-def test_every_step_and_its_settings_are_documented():
-    names = {*STEPS, *PARTS, *(name for kind in STEPS for name in KINDS[kind].model_fields)}
-    assert names <= named_in("derived.md")
-    history = {*HistorySettings.model_fields, *get_args(Function)} - {"kind", "enabled"}
-    assert history <= named_in("history.md")
+def test_every_step_function_and_limit_is_explained():
+    assert {*STEPS, *PARTS} <= named_in("derived.md")
+    assert {*get_args(Function)} <= named_in("history.md")
+    assert {*Limits.model_fields} <= named_in("scheduling.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -72,16 +62,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_every_command_is_documented():
-    commands = set(re.findall(r"^    (\w+)", build_parser().format_help(), re.M))
-    text = (ROOT / "docs" / "settings.md").read_text("utf-8")
-    assert commands == set(re.findall(r"`latentab (\w+)", text))
-
-
 @pytest.fixture
 def reader(published, tmp_path, monkeypatch):
     """A working folder with ``shop.parquet``, ``new.parquet``, ``events.parquet``, the tables of
-    history.md and upkeep.md, and a ``latentab-home`` that holds the feature set shop."""
+    history.md and store.md, and a ``latentab-home`` that holds the feature set shop."""
     monkeypatch.chdir(tmp_path)
     copy_home(published, tmp_path / "latentab-home")
     table().write_parquet("shop.parquet")

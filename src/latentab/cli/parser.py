@@ -89,8 +89,8 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="latentab",
-        description="Learn embedding columns for a table, publish them as versioned Parquet, and "
-        "measure whether they help LightGBM and XGBoost.",
+        description="Make history and embedding columns for a table or an event log, publish them "
+        "as versioned Parquet, and measure whether they help LightGBM and XGBoost.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"latentab {__version__}")

@@ -1,4 +1,4 @@
-"""The settings of a run. docs/settings.md describes them."""
+"""The settings of a run. docs/reference.md describes them."""
 
 from latentab.config.loading import load_config
 from latentab.config.run import Learning, Roles, RunConfig

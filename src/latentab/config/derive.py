@@ -27,8 +27,10 @@ Function = Literal[
 class StepSettings(Section):
     kind: str
     name: str | None = None
-    """The prefix of the new columns' names, and the step's name in ``--set derive.NAME.KEY``."""
+    """The prefix of the new columns, and the step's name in ``--set derive.NAME.KEY``. By default,
+    its table's name or its kind."""
     enabled: bool = True
+    """False switches the step off."""
 
     @property
     def title(self) -> str:
@@ -42,26 +44,37 @@ class StepSettings(Section):
 
 class DatedSettings(StepSettings):
     date: ColumnName | None = None
+    """The date column. By default, ``time``."""
     time_zone: str | None = None
+    """The zone of its calendar days. By default, that of the column in the first run, or UTC."""
 
 
 class SourceSettings(StepSettings):
     """A step that reads a side table or a log."""
 
     table: TablePlace | None = None
+    """The side table or log, relative to the config."""
     key: ColumnNames = []
+    """The columns to match on. For a log, by default the id."""
     side_key: Names = []
+    """Their names in that table, if they differ."""
     covers: Covers = "auto"
+    """What a delivery replaces."""
     csv: CsvSettings = CsvSettings()
+    """How to read it, if it is a CSV file."""
     time_zone: str | None = None
-    """The zone of the dates and zoneless times that it compares, in either table."""
+    """The zone of dates, and of times that have none."""
 
 
 class MissingSettings(StepSettings):
     columns: Annotated[ColumnNames, Field(min_length=1)]
+    """The columns to clean."""
     values: Names = []
+    """The placeholders that mean missing."""
     min: float | None = None
+    """Smaller values are missing."""
     max: float | None = None
+    """Larger values are missing."""
     numeric: Names | None = None
     """The text columns to convert to numbers. By default, those in which only numbers remain."""
 
@@ -76,14 +89,20 @@ class MissingSettings(StepSettings):
 
 class DatePartsSettings(DatedSettings):
     parts: Names = []
+    """By default all, but no hours for a plain date."""
     categorical: bool = False
+    """Whether the calendar fields are categories."""
 
 
 class HolidaysSettings(DatedSettings):
     country: str
+    """An ISO country code."""
     region: str | None = None
+    """An ISO subdivision code for all rows."""
     region_column: ColumnName | None = None
+    """Or a column of such codes."""
     aliases: dict[str, str] = {}
+    """Maps your own spellings to those codes."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -94,32 +113,42 @@ class HolidaysSettings(DatedSettings):
 
 class FlagSettings(DatedSettings):
     column: ColumnName
+    """The column that marks events."""
     by: ColumnName | None = None
+    """Events are counted for each value of this column. By default, the id."""
     until: bool | None = None
     """Whether to count the days until it is next true, too. That needs ``known_in_advance``."""
     revisable: bool | None = None
-    """Whether a new row in which the flag is false removes the saved event for its entity and date.
-
-    This is safe only if an entity has at most one row for each date.
-    """
+    """Whether a later row with a false flag removes the saved event. By default, if ``by`` and
+    ``date`` are the table's key."""
 
 
 class CrossSettings(StepSettings):
     columns: Annotated[ColumnNames, Field(min_length=2)]
+    """The columns to combine."""
     replace: bool = False
+    """Whether they stop being features."""
 
 
 class AggregateSettings(StepSettings):
     by: str | None = None
     """The column to group by. It must be the run's group, so that no statistic spans two splits."""
     count: bool = True
+    """Whether to add the group's size."""
     sum: ColumnNames = []
+    """Columns to add up."""
     mean: ColumnNames = []
+    """Columns to average."""
     min: ColumnNames = []
+    """Columns to take the minimum of."""
     max: ColumnNames = []
+    """The same for the maximum."""
     std: ColumnNames = []
+    """And for the standard deviation."""
     band_by: str | None = None
+    """A numeric column, for whose ranges all this is computed separately."""
     edges: Annotated[list[float], BeforeValidator(split_commas)] = []
+    """The ends of those ranges."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -134,11 +163,16 @@ class JoinSettings(SourceSettings):
     kind: str = "join"
     table: TablePlace
     columns: Names = []
+    """The columns to add. By default, all the others."""
     as_of: str | None = None
-    """The side table's date column, which says when each of its rows became valid."""
+    """The side table's date column. A row then gets the latest side row that is not later than its
+    own date."""
     date: ColumnName | None = None
+    """The row's date column. By default, ``time``."""
     lag: timedelta = Field(default=timedelta(0), ge=timedelta(0))
+    """How much older the side row must be."""
     max_age: timedelta | None = Field(default=None, ge=timedelta(0))
+    """How much older it may be."""
 
     @model_validator(mode="before")
     @classmethod
@@ -182,23 +216,33 @@ class HistorySettings(SourceSettings):
     """Without a ``table``, the events are the table's own earlier rows."""
 
     time: str | None = None
-    """The log's time column."""
+    """When each event became known. By default the log's only date column, or the one named like
+    ``time``."""
     event_id: str | None = None
+    """The column that identifies an event. A later delivery with the same id replaces it."""
     keeps_repeats: bool = False
     """Whether events that look delivered twice are separate events."""
     asked: bool = False
-    """Marks the step of the log that the run's question is about."""
+    """latentab sets this on the step of a question's own log."""
     ended: bool = False
-    """Whether the log is complete although rows are much later, as for a closed study."""
+    """Whether the log is meant to have stopped."""
     exact_keys: bool = False
     """Whether the log's keys match only if they are spelled just as the table's are."""
     lag: Span = 0.0
+    """How long an event takes to reach the log. More recent events do not count."""
     lookups: list[JoinSettings] = []
+    """Tables to join to the events, each with the settings of a join."""
     filter: dict[str, Annotated[list[str] | Bounds, BeforeValidator(_as_texts)]] = {}
+    """Maps a column to the value, values, or ``min`` and ``max`` of the events that count."""
     columns: Names | None = None
+    """The columns to summarise. By default, the first 40 with numbers or text. A nested field is
+    named as in ``properties_amount``."""
     categorical: Names = []
+    """Categories besides text, and integers whose names end in ``id``, ``key`` or ``code``."""
     windows: Annotated[list[Span], BeforeValidator(lambda v: _as_list(split_commas(v)))] = []
+    """Lengths of time. By default three to six round ones that suit the data."""
     functions: Annotated[list[Function], BeforeValidator(split_commas)] = []
+    """By default, all."""
     select: bool | None = None
     """Whether to keep only the useful columns. By default, yes unless ``functions`` is given."""
 

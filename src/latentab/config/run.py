@@ -51,28 +51,44 @@ class Roles(Section):
     """What the table's columns mean, which are derived, and how its rows are split."""
 
     target: ColumnName | None = None
+    """The column to predict. Without one, training is self-supervised and nothing is compared."""
     task: Task | None = None
+    """By default it is inferred from the target."""
     positive: Annotated[str | None, BeforeValidator(_as_label)] = None
-    """For two classes, the one that scores, thresholds, F1 and average precision are about."""
+    """Of two classes, the one to find. By default 1, true or yes, or else the rarer."""
     target_transform: Transform | None = None
+    """Models are fitted on this scale, and predict in the original units."""
     id: ColumnName | None = None
+    """The column that identifies an entity, such as a customer."""
     time: ColumnName | None = None
+    """The column with each row's time. Models are then tested on the latest rows."""
     label: str | None = None
-    """An aggregate SQL expression. With it, the data is a log, and the run makes the rows."""
+    """A question's aggregate SQL expression. The data is then an event log."""
     horizon: Span | None = None
+    """How far ahead the label looks."""
     every: Span | None = None
+    """The step between a question's dates. By default, the horizon."""
     active: Span | None = None
+    """An entity is asked about if it has an event this long before a date. By default, 6
+    horizons."""
     label_delay: Span | None = None
     """How long after a row's time its label becomes known."""
     group: ColumnName | None = None
+    """Rows with the same value in this column stay in one split."""
     weight: ColumnName | None = None
+    """The column of sample weights."""
     ignore: ColumnNames = []
+    """Columns that are never features."""
     categorical: ColumnNames = []
+    """Columns to read as categories, whatever their type."""
     known_in_advance: ColumnNames = []
+    """Columns that look like leaks, but are known when you predict."""
     derive: list[AnyStep] = []
+    """The steps that make derived and history columns."""
     groups: sections.GroupSettings = sections.GroupSettings()
     split: sections.SplitSettings = sections.SplitSettings()
     seed: int = Field(default=0, ge=0, lt=2**30)
+    """The random seed."""
 
     @property
     def question(self) -> Question | None:
@@ -122,38 +138,60 @@ class Learning(Roles):
     """Everything that decides what is fitted, and how it is judged."""
 
     balance_classes: float = Field(default=0, ge=0, le=1)
+    """From 0 to 1. Each predicted probability is divided by its class's share, raised to this
+    power. It does not change ``score_*``."""
     history: sections.HistoryChoiceSettings = sections.HistoryChoiceSettings()
     encoder: str = "auto"
+    """Or ``reusable``, ``recontab``, ``recontab-self``, ``entity``, ``tabtransformer``,
+    ``vime``."""
     warm_start: Names = []
+    """Versions or lookup files whose vectors start the ``entity`` encoder."""
     warm_start_is_label_free: bool = False
+    """Whether those lookup files were made without labels."""
     models: Annotated[Names, Field(min_length=1)] = Field(default_factory=_usual_models)
+    """The models to compare. By default LightGBM, and XGBoost if it is installed."""
     metric: Annotated[str, AfterValidator(lambda v: v.lower().replace("-", "_"))] | None = None
+    """By default ``auroc``, ``accuracy`` or ``rmse``. Or ``average_precision``, ``log_loss``,
+    ``macro_f1``, ``mae``, ``mape``, ``rmspe``. The last two leave out labels of 0."""
     model_settings: dict[str, dict[str, Any]] = {}
-    """For each model, parameters for its library; ``models/own_settings.py`` checks them."""
+    """For each model, parameters for its library."""
     threshold: sections.Threshold | None = None
+    """For two classes, the probability from which the positive one is predicted, or a metric that
+    chooses it."""
     costs: sections.Costs | None = None
+    """In place of a threshold, the costs of a ``false_positive`` and a ``false_negative``."""
     calibrate: bool = True
+    """Whether to correct the probabilities where validation rows show that it helps."""
     non_negative: bool = True
     """Whether predictions stay at 0 or above if every training label does."""
     slices: ColumnNames = []
+    """Columns by which the metric must be broken down."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the networks run."""
     cuda_graphs: bool = False
+    """Whether a GPU replays the training step from a CUDA graph."""
     compile: bool = False
+    """Whether a CPU compiles the training step."""
     time_budget: float | None = Field(default=None, gt=0)
+    """Seconds for the networks, shared among folds and a refit. Fine-tuning gets as much again."""
     total_time_budget: float | None = Field(default=None, gt=0)
+    """Seconds for the whole run."""
     memory_budget: Annotated[ByteSize, Field(ge=1_000_000)] | None = None
-    """By default, about half of what the machine or its container has."""
+    """Memory for the training rows, such as ``8GB``. By default, about half of what the machine or
+    its container has."""
     refit: bool | None = None
-    """If this is not set, only a question and a retrain that splits by time are refitted."""
+    """Whether to fit again on all rows after the verdict. By default, for a question, and in a
+    retrain or backtest by time."""
     preparation: sections.PreparationSettings = sections.PreparationSettings()
     text: sections.TextSettings = sections.TextSettings()
     pretrain: dict[str, Any] = {}
-    """The chosen encoder's own settings; its module declares them."""
+    """The encoder's own settings."""
     cross_fit: sections.CrossFitSettings = sections.CrossFitSettings()
     boosting: sections.BoostingSettings = sections.BoostingSettings()
     fine_tune: sections.FineTuneSettings = sections.FineTuneSettings()
     evaluation: sections.EvaluationSettings = sections.EvaluationSettings()
     require_lift: bool = False
+    """Whether a version is promoted only if its learned columns help."""
     promotion: sections.PromotionSettings = sections.PromotionSettings()
 
 
@@ -161,16 +199,23 @@ class RunConfig(Learning):
     """Every setting of a run: also where its data is, and how its versions are published."""
 
     format_version: int = FORMAT_VERSION
+    """The version of the config's format."""
     data: TablePlace
+    """The table or, for a question, the log."""
     name: str | None = None
+    """The feature set's name. By default, the file's or table's."""
     dask: str | None = None
+    """A Dask scheduler's address, or ``local``."""
     force: bool = False
+    """Whether to train even if the data and settings are those of the last run."""
     append: bool = False
     """Without a key: whether the rows are all new, even those that equal a stored one."""
     resent: bool = False
     """Without a key: whether every row that equals a stored one is that row, sent again."""
     keep_superseded: bool = True
+    """Whether to keep rows as they were before a correction, for ``join --as-known``."""
     rows_per_file: int | None = Field(default=None, ge=100)
+    """The most rows in one of the store's files. By default, up to 125,000."""
     retention: sections.RetentionSettings = sections.RetentionSettings()
     scoring: sections.ScoringSettings = sections.ScoringSettings()
     csv: sections.CsvSettings = sections.CsvSettings()

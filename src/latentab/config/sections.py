@@ -17,14 +17,19 @@ class CsvSettings(Section):
         Annotated[str, Field(pattern="^[ -~\t]$")] | None,
         BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
     ] = None
+    """By default it is detected. Write ``tab`` for a tab."""
     decimal_comma: bool = False
+    """Whether ``3,716`` is 3.716."""
     thousands_comma: bool = False
-    """Whether ``3,716`` is a whole number, and ``3.716`` is not."""
+    """Whether ``3,716`` is 3716."""
     header: bool | None = None
     """Whether the first row names the columns. By default, that is judged from its cells."""
     skip_lines: int = Field(default=0, ge=0)
+    """The lines before the header, if they are not detected."""
     encoding: str = "utf8"
+    """The text encoding."""
     date_format: str | None = None
+    """A format such as ``%d/%m/%Y``, for ambiguous dates."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -35,15 +40,22 @@ class CsvSettings(Section):
 
 class ValidationSettings(Section):
     max_columns: int = Field(default=200, ge=0)
+    """How many columns get checks on their values."""
     max_categories: int = Field(default=100, ge=0)
+    """The most categories that a check lists."""
 
 
 class SplitSettings(Section):
     validation: float = Field(default=0.15, gt=0, lt=1)
+    """The share of validation rows."""
     test: float = Field(default=0.20, gt=0, lt=1)
+    """The share of test rows."""
     column: ColumnName | None = None
+    """A column that says ``train``, ``validation`` or ``test`` for each row."""
     max_train_rows: int | None = Field(default=None, ge=20)
+    """Train on a random sample of this many rows."""
     gap: Span | None = None
+    """In a split by time, leave out rows that are at most this much older than the next period."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -62,8 +74,11 @@ class SplitAtOrigin(SplitSettings):
 
 class GroupSettings(Section):
     collapse: bool = False
+    """Whether to keep one row for each group."""
     lead: ColumnName | None = None
+    """The column that flags that row."""
     pretrain_on_members: bool = False
+    """Whether the encoder still learns from all rows."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -74,11 +89,13 @@ class GroupSettings(Section):
 
 class PreparationSettings(Section):
     max_levels: int = Field(default=32, ge=2)
+    """The most levels of a category in ReConTab's input."""
     max_categories: int = Field(default=20_000, ge=1)
+    """The most levels for any model. The rest count as unseen."""
 
 
 class TextSettings(Section):
-    """How free text becomes numbers. docs/inspecting.md says which columns count as free text."""
+    """How free text becomes numbers. docs/data.md says which columns count as free text."""
 
     columns: ColumnNames = []
     """Columns to read as free text, whatever they look like."""
@@ -87,11 +104,11 @@ class TextSettings(Section):
     model: str | None = None
     """A sentence-transformers model, by name or folder, in place of the n-gram encoder."""
     dimensions: int = Field(default=30, ge=1, le=1024)
-    """The most numbers that one column becomes."""
+    """The most numbers that a column becomes."""
     sample_rows: int = Field(default=5_000, ge=20)
-    """The most training values that a column's encoder is fitted on."""
+    """The most values that it is fitted on."""
     max_terms: int = Field(default=10_000, ge=10)
-    """The most character n-grams that the string encoder keeps for a column."""
+    """The most n-grams that are kept."""
     max_characters: int = Field(default=1_000, ge=10)
     """A longer value is read up to here."""
 
@@ -103,27 +120,40 @@ class HistoryChoiceSettings(Section):
 
 class CrossFitSettings(Section):
     enabled: bool = True
+    """Whether training rows get out-of-fold values."""
     folds: int = Field(default=5, ge=2, le=20)
+    """More cost more, and give slightly better columns."""
 
 
 class BoostingSettings(Section):
     learning_rate: float | None = Field(default=None, gt=0, le=1)
+    """By default 0.05, or more for a large or wide table."""
     max_rounds: int | None = Field(default=None, ge=1)
+    """By default 3,000, or fewer for such a table."""
     patience: int | None = Field(default=None, ge=1)
+    """By default 50 rounds, or fewer at a higher rate."""
 
 
 class FineTuneSettings(Section):
     epochs: int | None = Field(default=None, ge=1)
+    """By default 10 for 30,000 labelled rows."""
     batch_size: int | None = Field(default=None, ge=1)
+    """By default it grows with the table."""
     patience: int | None = Field(default=6, ge=1)
+    """In validation checks, of 20 in all."""
     learning_rate: float = Field(default=1e-3, gt=0)
+    """The peak rate."""
 
 
 class EvaluationSettings(Section):
     resamples: int = Field(default=1000, ge=100)
+    """The most bootstrap resamples. Above 3,000 test rows fewer are taken, down to 200."""
     small_table_rows: int = Field(default=1000, ge=0)
+    """With fewer labelled rows, the lift is cross-validated."""
     folds: int = Field(default=5, ge=2)
+    """The folds for that."""
     repeats: int | None = Field(default=None, ge=1)
+    """By default 2, or 1 above 2,000 columns."""
     every_candidate: bool = False
     """Whether to fit and tune even the models that the validation rows have ruled out."""
 
@@ -172,27 +202,37 @@ class BlockLimits(Limits):
 
 class MonitorSettings(Section):
     warn: WarnLimits = WarnLimits()
+    """Limits on drift that warn."""
     block: BlockLimits = BlockLimits()
+    """Limits that keep rows from being published."""
     retrain: Limits = Limits()
+    """Limits that start a retrain."""
     retrain_cooldown: Duration = Field(default=timedelta(days=1), ge=timedelta(0))
     """After drift has started a retrain, how long it waits before it starts another."""
     ignore: ColumnNames = []
+    """Columns whose drift is not measured."""
 
 
 class PromotionSettings(Section):
     compare: bool = True
+    """Whether a new version must be no worse than the current one."""
     tolerance: Limit = None
+    """How much worse it may be. By default, about one standard error."""
 
 
 class RetentionSettings(Section):
     """What scheduled flows keep. A version stays if either setting asks for it."""
 
     versions: int | None = Field(default=None, ge=1)
+    """How many versions the flows keep. By default, all."""
     age: Duration | None = Field(default=None, ge=timedelta(0))
+    """Versions younger than this stay too."""
 
 
 class ScoringSettings(Section):
     out: TablePlace | None = None
     """The file, object or table whose rows each scoring run replaces."""
     top: int | None = Field(default=None, ge=1)
+    """Send only this many of the highest scores."""
     reasons: int | None = Field(default=None, ge=1)
+    """How many reasons to give with each score."""

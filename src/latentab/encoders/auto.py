@@ -23,26 +23,44 @@ _RECONSTRUCTED_LEVELS, _WIDE = 16, 2000
 
 @dataclass(frozen=True)
 class AutoSettings:
-    """The ``pretrain`` settings of the ``auto`` encoder, which docs/settings.md describes."""
+    """The ``pretrain`` settings of the ``auto`` encoder, which docs/reference.md describes."""
 
     embedding_size: int | None = setting(None, ge=1, le=64)
+    """The number of ``emb_*`` columns."""
     width: int = setting(128, ge=64)
+    """The size of the first hidden layer."""
     layers: int = setting(3, ge=1)
+    """The number of hidden layers."""
     epochs: int | None = setting(None, ge=1)
+    """The most passes over the rows."""
     batch_size: int | None = setting(None, ge=2)
+    """The rows in a step."""
     patience: int | None = setting(8, ge=1)
+    """Stop after this many validation checks without improvement. ``null`` never stops early."""
     learning_rate: float = setting(0.02, gt=0)
+    """The peak rate."""
     weight_decay: float = setting(0.05, ge=0)
+    """As in AdamW."""
     dropout: float | None = setting(None, ge=0, lt=1)
+    """In the hidden layers."""
     category_dropout: float = setting(0.05, ge=0, lt=1)
+    """How often even a common category is shown as unseen."""
     averaging: float = setting(0.99, ge=0, lt=1)
+    """The decay of the moving average of the weights."""
     bins: int = setting(32, ge=0)
+    """For the piecewise-linear embedding. 0 turns it off, as for the next three."""
     frequency_scale: float = setting(0.5, ge=0)
+    """For the periodic embedding."""
     max_exact_values: int = setting(256, ge=0)
+    """A number with this many values or fewer is also a category."""
     max_crosses: int = setting(32, ge=0)
+    """The most pairs of categories."""
     muon: bool = True
+    """Whether hidden layers use Muon, and not AdamW."""
     reconstruction: float | None = setting(None, ge=0)
+    """The weight of that loss. By default 1 if under half of the rows have labels, else 0."""
     corruption_ratio: float = setting(0.3, ge=0, lt=1)
+    """The share of a row's columns that are corrupted for it."""
 
 
 class AutoEncoder(Encoder):

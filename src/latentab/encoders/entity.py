@@ -22,11 +22,14 @@ _ONE_HOT_EMBEDDING_SIZE, _MAX_SIZE = 8, 4096
 
 @dataclass(frozen=True)
 class EntitySettings(SupervisedSettings):
-    """The ``pretrain`` settings of the ``entity`` encoder, which docs/settings.md describes."""
+    """The ``pretrain`` settings of the ``entity`` encoder, which docs/reference.md describes."""
 
     coding: Literal["embedded", "one-hot"] = "embedded"
+    """How categories enter the MLP."""
     sizes: dict[str, int] = field(default_factory=dict)
+    """Maps columns to their vectors' sizes."""
     max_size: int = setting(50, ge=1)
+    """The largest default size."""
     width: int = setting(256, ge=16)
     layers: int = setting(2, ge=1)
     dropout: float = setting(0.0, ge=0, lt=1)

@@ -26,28 +26,41 @@ _DEFAULT_ROWS_SEEN = 450_000
 
 @dataclass(frozen=True)
 class ReConTabSettings:
-    """The ``pretrain`` settings of ReConTab, which docs/settings.md describes."""
+    """The ``pretrain`` settings of ReConTab, which docs/reference.md describes."""
 
     preset: Literal["paper"] | None = None
+    """The paper's schedule. Other settings override it."""
     epochs: int | None = setting(None, ge=1)
     patience: int | None = setting(8, ge=1)
     batch_size: int = setting(128, ge=1)
     learning_rate: float = setting(2e-3, gt=0)
     anneal: bool = True
+    """Whether the learning rate falls to 0."""
     corruption: Literal["resample", "gaussian"] = "resample"
+    """How a column is corrupted."""
     corruption_ratio: float = setting(0.3, ge=0, lt=1)
     noise_penalty: float = setting(0.01, ge=0)
+    """On the Gaussian noise's size."""
     weight_penalty: float = setting(0.01, ge=0)
+    """The paper's λ."""
     weight_norm: float = setting(2.0, ge=1)
+    """The paper's p."""
     alpha: float = setting(1.0, ge=0)
+    """The weight of the label loss or, for VIME, of reconstruction."""
     beta: float = setting(1.0, ge=0)
+    """The weight of the contrastive loss or, for VIME, of consistency."""
     margin: float = setting(2.0, gt=0)
+    """Of the contrastive loss."""
     layers: int = setting(3, ge=1)
     heads: int = setting(2, ge=1)
+    """The number of attention heads."""
     head_size: int = setting(8, ge=1)
+    """The width of each."""
     max_tokens: int = setting(24, ge=1)
+    """Beyond this many columns, neighbours share a token."""
     embedding_size: int | None = setting(None, ge=1)
     max_embedding_size: int | None = setting(128, ge=1)
+    """A cap on the default size, which is half the input's."""
 
 
 class ReConTab(ScaledEncoder):

@@ -24,6 +24,7 @@ class ReusableSettings(AutoSettings):
 
     embedding_size: int | None = setting(None, ge=1, le=512)
     learned_size: int = setting(8, ge=0, le=64)
+    """How many columns come from the hidden layer."""
 
 
 class Reusable(AutoEncoder):

@@ -22,7 +22,7 @@ _HIDDEN = 64
 
 @dataclass(frozen=True)
 class TabTransformerSettings(SupervisedSettings):
-    """The ``pretrain`` settings of TabTransformer, which docs/settings.md describes."""
+    """The ``pretrain`` settings of TabTransformer, which docs/reference.md describes."""
 
     layers: int = setting(3, ge=1)
     heads: int = setting(2, ge=1)

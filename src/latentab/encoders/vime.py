@@ -24,7 +24,7 @@ _DEFAULT_ROWS_SEEN, _DEFAULT_CELLS_SEEN = 450_000, 50_000_000
 
 @dataclass(frozen=True)
 class VimeSettings:
-    """The ``pretrain`` settings of VIME, which docs/settings.md describes."""
+    """The ``pretrain`` settings of VIME, which docs/reference.md describes."""
 
     epochs: int | None = setting(None, ge=1)
     batch_size: int = setting(128, ge=2)

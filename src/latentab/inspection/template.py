@@ -98,7 +98,7 @@ def _opening(config: Roles, path: Path, advice: str) -> tuple[dict[str, Any], li
     near = data.is_relative_to(folder) and not str(data.relative_to(folder)).startswith("~")
     return given, [
         f"# {advice}, then: latentab run {_one_line(path.name)}",
-        "# A path is relative to this file. docs/settings.md lists every setting.",
+        "# A path is relative to this file. docs/reference.md lists every setting.",
         f"data: {_text(str(data.relative_to(folder) if near else place))}",
     ]
 
