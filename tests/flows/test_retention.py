@@ -51,11 +51,12 @@ def test_an_age_keeps_the_younger_versions(home, monkeypatch):
     assert unwanted_versions(feature_set, 4, batch=0.5) == []
 
 
-def test_a_listing_is_short_for_people_and_whole_for_programs(home, cli, capsys):
+def test_a_listing_is_short_unless_all_is_asked_for(home, cli, capsys):
     for value in range(23):
         publish(home, value)
     cli("pin", "t@1")
-    assert len(cli("versions", "t")["versions"]) == 23
+    assert len(cli("versions", "t")["versions"]) == 21
+    assert len(cli("versions", "t", "--all")["versions"]) == 23
     listed = cli("versions", "t", "--last", "2")
     assert ([v["version"] for v in listed["versions"]], listed["n_versions"]) == ([1, 22, 23], 23)
     main(["versions", "t", "--home", str(home)])

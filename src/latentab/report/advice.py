@@ -12,24 +12,23 @@ def the_advice(evaluation: Evaluation) -> tuple[str, str]:
     def is_clear(gain: GainRecord | None) -> bool:
         return gain is not None and (gain.low or 0) > 0
 
-    if evaluation.verdict == "helps":
-        return "Use the learned columns.", usage_advice(
-            evaluation.usage
-        ) if evaluation.usage else ""
-    learned = "The learned columns " + (
-        "hurt" if evaluation.verdict == "hurts" else "add nothing clear"
-    )
-    if evaluation.history_lift is None:
-        return "Use your own columns alone.", f"{learned}."
-    if "History helps" in evaluation.sentence or is_clear(evaluation.total_lift):
-        return "Use the history columns.", f"{learned}."
-    if evaluation.last_time is None:
-        return "Use your own columns alone.", "Neither history nor learned columns clearly help."
-    if is_clear(evaluation.quick_lift) or is_clear(evaluation.last_time_lift):
+    is_question = evaluation.last_time is not None
+    if is_question:  # a gain over a model is no gain if a rule of thumb is as good
+        if not (is_clear(evaluation.last_time_lift) or is_clear(evaluation.quick_lift)):
+            return "Use no model.", "None is clearly better than the same as last time."
         if "The model predicts no better than a constant" in evaluation.sentence:
             return "Use no model.", "None is clearly better than a constant."
+    if evaluation.verdict == "helps":
+        how = usage_advice(evaluation.usage) if evaluation.usage else ""
+        return "Use the learned columns.", how
+    effect = "hurt" if evaluation.verdict == "hurts" else "add nothing clear"
+    if "History helps" in evaluation.sentence or is_clear(evaluation.total_lift):
+        return "Use the history columns.", f"The learned columns {effect}."
+    if evaluation.history_lift is None:
+        return "Use your own columns alone.", f"The learned columns {effect}."
+    if is_question:
         return "Use the quick aggregates.", "Neither more history nor learned columns clearly help."
-    return "Use no model.", "None is clearly better than the same as last time."
+    return "Use your own columns alone.", "Neither history nor learned columns clearly help."
 
 
 def short_verdict(sentence: str) -> str:
