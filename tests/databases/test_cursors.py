@@ -71,7 +71,12 @@ def test_a_log_is_fetched_only_from_its_mark_unless_that_would_miss_something(
     database.add("log", events([210], 10**6))
     n_fetched()
     database.add("log", events([211]))
-    assert n_fetched() == 212
+    assert n_fetched() == 5
+    database.run("UPDATE log SET amount = 7, written = '2024-01-09 19:10:00' WHERE id = 51")
+    assert n_fetched() == (3 if event_id else 212)
+    # The newest events are deleted, and so is one that only a reading of the whole table misses.
+    database.run("DELETE FROM log WHERE id > 206 OR id = 61")
+    n_fetched()
 
 
 @pytest.mark.parametrize("time", ["time", None])

@@ -70,6 +70,28 @@ def test_types_of_postgres_that_its_driver_garbles(postgres):
     )
 
 
+def test_duckdb_keeps_every_digit_and_sqlite_an_impossible_day(tmp_path):
+    (duck := Database("duckdb", tmp_path / "a.db")).run("SELECT 1")
+    query = f"SELECT {2**70 + 1}::HUGEINT a, INTERVAL 90 MINUTE b"
+    assert read({"url": duck.url, "query": query}).row(0) == (2**70 + 1, 5400)
+    (lite := Database("sqlite", tmp_path / "b.db")).run("CREATE TABLE t AS SELECT '2024-02-30' d")
+    assert read(f"{lite.url}#t").item() == "2024-02-30"
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("postgresql://me@127.0.0.1/shop#orders?password=sesame", "before the #"),
+        ("jdbc:postgresql://127.0.0.1/shop?password=sesame", "jdbc"),
+        ("mysql://me:sesame@127.0.0.1/shop#orders", "postgresql://"),
+    ],
+)
+def test_a_mistyped_url_does_not_show_its_password(cli, url, words):
+    error = cli("inspect", url, status=2)["error"]
+    assert words in error
+    assert "sesame" not in error
+
+
 def test_a_sqlite_column_gets_a_type_that_holds_its_last_values_too(tmp_path, monkeypatch):
     monkeypatch.setattr("latentab.databases.sqlite.BATCH_ROWS", 1)
     (database := Database("sqlite", tmp_path / "a b.db")).run(

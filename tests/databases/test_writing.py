@@ -54,6 +54,18 @@ def test_a_table_that_latentab_did_not_make_is_left_alone(database, send):
             send(database.path.with_suffix(".db"), ROWS, [ours])
 
 
+def test_a_column_and_an_index_that_the_team_adds_are_kept(database, send):
+    send(place := f"{database.url}#scores", rows := pl.DataFrame({"id": [1, 2], "score": 0.5}))
+    database.run(
+        "ALTER TABLE scores ADD COLUMN contacted INTEGER DEFAULT 0",
+        "CREATE UNIQUE INDEX by_id ON scores (id)",
+    )
+    send(place, rows.with_columns(score=0.25))
+    assert sorted(database.run("SELECT * FROM scores")) == [(1, 0.25, 0), (2, 0.25, 0)]
+    with pytest.raises(InputError, match=r"(?i)unique"):
+        send(place, rows[[0, 0]])
+
+
 def test_a_failed_write_leaves_the_old_rows(database, send, monkeypatch):
     send(place := f"{database.url}#scores", ROWS)
 
@@ -85,8 +97,10 @@ def test_postgres_keeps_views_and_grants_and_two_writers_do_not_double_the_rows(
             getattr(writer, action)()
     granted = "has_table_privilege('public', '\"Sales\".scores', 'SELECT')"
     assert postgres.run(f"SELECT count(*), {granted} FROM seen") == [(50_000, True)]
+    send(place, ROWS[:, :1])
+    assert postgres.run("SELECT count(*), count(n) FROM seen") == [(len(ROWS), 0)]
     with pytest.raises(InputError, match="other objects depend on it"):
-        send(place, ROWS[:, :1])
+        send(place, pl.DataFrame({"n": ["text"]}))
     with pytest.raises(InputError, match="would cut"):
         send(f"{postgres.url}#{'long' * 20}", ROWS)
     with pytest.raises(InputError, match='schema "nowhere" does not exist'):

@@ -189,6 +189,7 @@ def test_nothing_is_sent_from_a_silent_or_blocked_log(database, cli, home, tmp_p
     assert_frame_equal(rows_in(out), before)
     assert len(SentScores.of(FeatureSet.existing(home, "churn")).sendings) == 1
     assert score_entities(job_for(database, tmp_path), str(home))["version"] == 2
+    assert "no forecast" in cli("score", job, "--at", now - 5 * WEEK, status=2)["error"]
     assert abs(rows_in(out)["ordered_at"][0] - datetime.now(UTC)) < timedelta(minutes=5)
 
 
@@ -231,3 +232,9 @@ def test_a_table_in_a_database_gives_the_features_of_the_same_table_in_parquet(
     assert judged.outcome.value == pytest.approx(
         roc_auc_score(scores["y"] == "yes", scores["score"])
     )
+    newest = rows[:3].with_columns(pl.col("id") + 700, pl.col("changed") + 70_000)
+    database.add("shop", newest.with_columns(y=pl.lit(None, pl.String)))
+    cli("update", "shop", data)
+    database.run("DELETE FROM shop WHERE id = 701")
+    score_entities(job, str(home))
+    assert {*pl.read_csv(tmp_path / "scores.csv")["id"]} & {700, 701, 702} == {700, 702}

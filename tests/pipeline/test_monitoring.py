@@ -41,3 +41,19 @@ def test_non_finite_values_are_never_published(shop, cli, write, monkeypatch):
     )
     assert "non-finite" in cli("update", "shop", write(table(5, seed=1)), status=2)["error"]
     assert len(cli("versions", "shop")["versions"]) == 1
+
+
+def test_corrected_rows_are_compared_with_what_they_were(shop, cli, write):
+    unusual = table().top_k(80, by="x")
+    assert alarms(cli("update", "shop", write(unusual.with_columns(pl.col("x") + 0.01)))) == {}
+    garbled = table()[:200].with_columns(pl.col("x") * 100)
+    assert alarms(cli("update", "shop", write(garbled)))["input_drift"] == ["x"]
+
+
+def test_many_rows_of_one_entity_are_no_drift(cli, write):
+    rows = table().with_columns(pl.col("id") // 4, day=pl.col("id") % 4 + pl.col("id") // 40)
+    cli("run", write(rows), "--target", "y", "--id", "id", "--time", "day")
+    one = rows.top_k(80, by="x").with_columns(id=pl.lit(7, pl.Int64), day=pl.int_range(80) + 100)
+    assert "input_drift" not in alarms(cli("update", "shop", write(one)))
+    many = one.with_columns(id=pl.int_range(80) + 1000)
+    assert "x" in alarms(cli("update", "shop", write(many)))["input_drift"]

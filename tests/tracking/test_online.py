@@ -112,6 +112,27 @@ def test_an_id_and_its_newest_events_give_what_predict_gives_on_the_whole_log(
         with pytest.raises(InputError, match=words):
             model.predict(pd.DataFrame([{"customer": "C000", "_events": events}]))
 
+    for row, words in (
+        ({"customer_id": "C000"}, "no column 'customer'"),
+        ({"customer": None}, "no value in 'customer'"),
+        ({"customer": "C000", "events": {"shop": []}}, "'_events'"),
+    ):
+        with pytest.raises(InputError, match=words):
+            model.predict(pd.DataFrame([row]))
+
+    def just_ordered(seconds_ahead, *others):
+        time = datetime.now(UTC).replace(tzinfo=None) + timedelta(seconds=seconds_ahead)
+        events = {"shop": [{"time": str(time), "amount": 40, "item": "a"}]}
+        rows = pd.DataFrame([{"customer": "C149", "_events": events}, *others])
+        return encoder.predict(rows).filter(like="emb_").to_numpy()[0]
+
+    assert np.abs(just_ordered(0) - served("C149")[0]).max() > 0.02
+    np.testing.assert_allclose(just_ordered(2), just_ordered(0), atol=0.01)
+    dated = {"customer": "C000", "time": str(CUT)}
+    np.testing.assert_allclose(just_ordered(2, dated), just_ordered(0), atol=0.01)
+    with pytest.raises(InputError, match="60 minutes in the future"):
+        just_ordered(3600)
+
     # With only an id it is scored now, and after a refresh from the newer events.
     cli("update", "shop", write(log))
     cli("predict", "shop", "--out", out := tmp_path / "now.parquet")

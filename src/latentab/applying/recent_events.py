@@ -44,8 +44,12 @@ def with_events(
     row: pl.DataFrame,
     given: Mapping[str, Any],
     deleted: Deleted,
-) -> PinnedInputs:
-    """Return the inputs with the events of one row's entity. Nothing is stored."""
+) -> tuple[PinnedInputs, float]:
+    """Return the inputs with the events of one row's entity. Nothing is stored.
+
+    Also return by how many microseconds the newest of them is after the row, if at all.
+    """
+    ahead = 0.0
     logs = {pin.input.name for pin in inputs if pin.input.role == "log"}
     for name, events in given.items():
         if name not in logs:
@@ -54,14 +58,17 @@ def with_events(
         with blaming(f"{EVENTS}.{name}"):
             columns = _as_frame(events)
             for history in (History(own, inputs) for own in steps if len(columns)):
-                if (key := history.definition.placed(row)["key"]).has_nulls():
+                key, at = history.definition.placed(row)["key", "at"]
+                if key.has_nulls():
                     raise InputError(f"the row has no {quoted(history.definition.settings.key)}.")
                 new = _as_segment(history, columns, key)
+                if at.count() and not history.definition.numeric_time:
+                    ahead = max(ahead, new["at"].top_k(1)[0] - at[0] + 1)
                 new = (
                     new.filter(~deleted_among(new, history.log.input, deleted)) if deleted else new
                 )
                 inputs = inputs.swapped(history.log, _amended(history, new, key))
-    return inputs
+    return inputs, ahead
 
 
 def _as_frame(events: Any) -> pl.DataFrame:

@@ -3,9 +3,11 @@
 import logging
 import threading
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from latentab.applying.applier import Applier, Outputs
 from latentab.applying.entities import with_stored_values
@@ -14,11 +16,15 @@ from latentab.applying.recent_events import EVENTS, parsed, with_events
 from latentab.applying.store_link import LinkedStore
 from latentab.applying.stored import Stored
 from latentab.base.errors import InputError, did_you_mean
+from latentab.data.kinds import as_datetime
 from latentab.data.spelling import matching_names
+from latentab.data.zones import read_in
 from latentab.inputs.collection import NO_INPUTS, PinnedInputs
 from latentab.readers.frames import Table, as_frame
 
 log = logging.getLogger("latentab")
+
+_MAX_SKEW_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,9 @@ class Served:
         lacks_some = not applier.needs.keys() <= {*names}
         is_linked = self.store and (applier.derivation.inputs or lacks_some)
         stored = self.store() if self.store and is_linked else None
-        if stored and lacks_some:
-            table, names = self._completed(table, names, stored)
+        is_now: list[bool] = []
+        if stored and (lacks_some or _has_blank_times(table, names, stored)):
+            table, names, is_now = self._completed(table, names, stored)
         for name in (name for name in applier.needs if lacks_some and name not in names):
             raise InputError(f"the input has no column {name!r}. {did_you_mean(name, names)}")
         inputs, given = (
@@ -60,28 +67,68 @@ class Served:
             raise InputError(f"{EVENTS} needs a model that reads a log from the store.")
         # One at a time, so that no row's events can reach another row through a shared category.
         made = []
-        for row, own in zip(as_frame(table, names).iter_slices(1), given, strict=True):
-            amended = with_events(applier.derivation, inputs, row, own, stored.deleted)
-            made.append(applier.apply(row, names, amended, log.warning).columns)
+        for place, row in enumerate(as_frame(table, names).iter_slices(1)):
+            amended, ahead = with_events(
+                applier.derivation, inputs, row, given[place], stored.deleted
+            )
+            moved = _moved(row, stored, ahead) if ahead and is_now and is_now[place] else row
+            made.append(applier.apply(moved, names, amended, log.warning).columns)
         return {name: np.concatenate([each[name] for each in made]) for name in made[0]}
 
-    def _completed(self, table: Table, names: list[str], stored: Stored) -> tuple[Table, list[str]]:
-        """Give rows that have no time the present, and a bare id its entity's stored values."""
+    def _completed(
+        self, table: Table, names: list[str], stored: Stored
+    ) -> tuple[Table, list[str], list[bool]]:
+        """Give rows that have no time the present, and a bare id its entity's stored values.
+
+        Also return which rows had no time.
+        """
         config, needs = stored.version.manifest.settings, self.applier.needs
         renamed = matching_names(names, config.key_columns)
         names = [renamed.get(name, name) for name in names]
-        if config.groups.collapse or config.id not in names:
-            return table, names
-        is_now = config.time is not None and config.time not in names
-        if not is_now and needs.keys() & {*names} - {*config.key_columns}:
-            return table, names
-        frame = as_frame(table, names)
-        if is_now:
+        if config.groups.collapse or config.id is None:
+            return table, names, []
+        is_bare = not needs.keys() & {*names} - {*config.key_columns}
+        if config.id not in names and is_bare:
+            raise InputError(
+                f"the input has no column {config.id!r}. {did_you_mean(config.id, names)}"
+            )
+        if config.id not in names:
+            return table, names, []
+        frame, is_now = as_frame(table, names), list[bool]()
+        if is_bare and frame[config.id].has_nulls():
+            raise InputError(f"a row has no value in {config.id!r}.")
+        if config.time is not None and config.time not in names:
             frame = frame.hstack([stored.now().new_from_index(0, len(frame))])
-        if absent := [name for name in needs if name not in frame.columns]:
-            known = stored.rows_of(frame[str(config.id)], absent)
+            is_now, is_bare = [True] * len(frame), True
+        elif config.time is not None and is_bare and frame[config.time].has_nulls():
+            now, is_now = stored.now(), frame[config.time].is_null().to_list()
+            frame = frame.with_columns(_like(frame[config.time], now).fill_null(now[0]))
+        if is_bare and (absent := [name for name in needs if name not in frame.columns]):
+            known = stored.rows_of(frame[config.id], absent)
             frame = with_stored_values(frame, known, config, absent, log.warning)
-        return frame, frame.columns
+        return frame, frame.columns, is_now
+
+
+def _has_blank_times(table: Table, names: list[str], stored: Stored) -> bool:
+    time = stored.version.manifest.settings.time
+    return time in names and as_frame(table, names, [str(time)]).to_series().has_nulls()
+
+
+def _like(times: pl.Series, now: pl.Series) -> pl.Series:
+    if zone := getattr(now.dtype, "time_zone", None):
+        return read_in(times, zone)
+    return as_datetime(times) if now.dtype.is_temporal() else times.cast(now.dtype)
+
+
+def _moved(row: pl.DataFrame, stored: Stored, ahead: float) -> pl.DataFrame:
+    """Take the present from the sender, whose clock may be a little ahead of ours."""
+    if ahead > _MAX_SKEW_SECONDS * 1e6:
+        raise InputError(
+            f"{EVENTS} has an event that is {ahead / 6e7:,.0f} minutes in the future. Is its time "
+            "zone right?"
+        )
+    time = row[str(stored.version.manifest.settings.time)]
+    return row.with_columns(time + timedelta(microseconds=ahead))
 
 
 class Following:

@@ -43,7 +43,7 @@ class Stored:
         manifest = self.version.manifest
         names = [*manifest.settings.key_columns, *columns]
         none = pick(pl.LazyFrame(schema=self._schema), names, manifest.label).collect()
-        found = self.index.find(self._parts, _plainest(ids))
+        found = self.index.find(self._parts, plainest(ids))
         rows = pl.concat([none, *(each[none.columns] for each in found)], how="vertical_relaxed")
         return rows.filter(~self.deleted.among(rows.columns[0], rows.to_series()))
 
@@ -65,8 +65,9 @@ class Stored:
         manifest = self.version.manifest
         rows = pick(scan([part]), manifest.columns.source, manifest.label).collect()
         rows = rows.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
-        return rows, _plainest(rows.get_column(str(manifest.settings.id)))
+        return rows, plainest(rows.get_column(str(manifest.settings.id)))
 
 
-def _plainest(ids: pl.Series) -> pl.Series:
+def plainest(ids: pl.Series) -> pl.Series:
+    """Return the ids as text that is the same however they are spelled."""
     return folded(joined_key([ids]), FOLDS)

@@ -16,6 +16,7 @@ from latentab.places.database import DatabasePlace
 
 OURS = "Written by latentab, which replaces all of its rows each time."
 """The comment by which a table is known to be one that may be overwritten."""
+OUR_COLUMN = "Written by latentab."
 BATCH_ROWS = 65_536
 _ENGINES = {
     "postgresql": "postgres.Postgres",
@@ -54,7 +55,10 @@ class Database(ABC):
 
     @abstractmethod
     def replace_rows(self, name: Name, exists: bool, rows: pl.LazyFrame) -> None:
-        """Give one of our tables, which is made if need be, these columns and rows."""
+        """Give one of our tables, which is made if need be, these columns and rows.
+
+        Columns that others have added stay, and get their defaults.
+        """
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()

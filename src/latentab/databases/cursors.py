@@ -1,6 +1,7 @@
 """How far a table has been read by its cursor column, so that the next read can start there."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -17,6 +18,7 @@ from latentab.places.database import DatabasePlace
 
 _USUAL_SECONDS, _USUAL_STEPS = 3600, 1000
 _SECOND, _DAY = 1_000_000, 86_400_000_000
+_FURTHEST_ZONE = 14 * 3600 * _SECOND
 
 
 class Mark(Section):
@@ -34,15 +36,21 @@ class Mark(Section):
             hint = did_you_mean(place.cursor, schema)
             raise InputError(f"no column {place.cursor!r} (given as cursor). {hint}")
         column = rows.select(pl.nth(schema.names().index(place.cursor)))
-        if (newest := cursor_values(column.max().collect().to_series())[0]) is None:
+        is_time, now = (dtype := schema[place.cursor]).is_temporal(), time.time_ns() // 1000
+
+        def batches() -> Iterator[pl.Series]:
+            return (cursor_values(each.to_series()) for each in column.collect_batches(lazy=True))
+
+        # A time that is in the future in every zone is a slip, and would hide all before it.
+        sound = (v.filter(v < now + _FURTHEST_ZONE) if is_time else v for v in batches())
+        if not (tops := [own.top_k(1)[0] for own in sound if own.count()]):
             return last
-        is_time = (dtype := schema[place.cursor]).is_temporal()
+        newest = min(max(tops), now) if is_time else max(tops)
         # Rounded, so that the database and the store agree on which rows it includes.
         unit = _DAY if dtype == pl.Date else _SECOND if is_time else 1
         start = (newest - _overlap(place, is_time)) // unit * unit
         start = max(start, last.start) if last else start
-        batches = column.collect_batches(lazy=True)
-        n_later = sum(int((cursor_values(each.to_series()) >= start).sum()) for each in batches)
+        n_later = sum(int((each >= start).sum()) for each in batches())
         return cls(start=start, is_time=is_time, n_settled=n_rows - n_later)
 
     @property

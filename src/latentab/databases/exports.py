@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import polars as pl
 from pyarrow import parquet
 
 from latentab.databases.base import Database, connected, explaining
@@ -62,6 +63,15 @@ def export_of(place: str) -> Export:
 
 def mark_of(place: str) -> Mark | None:
     return export_of(place).mark if is_database(place) else None
+
+
+def distinct_values(place: str, column: str) -> pl.Series:
+    """Read one column of the whole table now, whatever its cursor."""
+    own = DatabasePlace.parse(absolute(place))
+    with connected(own) as database, explaining(database, own), TemporaryDirectory() as folder:
+        select = f"SELECT DISTINCT {database.quoted(column)} FROM {database.source(own)}"
+        database.export(select, path := Path(folder, _FILE))
+        return pl.read_parquet(path, glob=False).to_series()
 
 
 def _exported(places: Iterable[str], resumed: Mapping[str, Resume]) -> dict[str, Export]:

@@ -10,7 +10,7 @@ from adbc_driver_postgresql import dbapi
 
 from latentab.base.errors import InputError, quoted
 from latentab.databases.adbc import Adbc
-from latentab.databases.base import OURS, Name, check_distinct
+from latentab.databases.base import OUR_COLUMN, OURS, Name, check_distinct
 from latentab.places.database import DatabasePlace, connection_url
 
 _MAX_NAME_BYTES, _MAX_DIGITS = 63, 38
@@ -21,6 +21,11 @@ _TABLES = """
     SELECT nspname::text, relname::text, pg_table_is_visible(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'v', 'm', 'f', 'p') AND nspname !~ '^(pg_|information_schema$)'
+"""
+# One of our columns that a view or an index needs is left empty when we no longer write it.
+_DROPPABLE = f"""
+    col_description(attrelid, attnum) = '{OUR_COLUMN}'
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE refobjid = attrelid AND refobjsubid = attnum)
 """
 _AS_THEY_COME = ("bool", "int2", "int4", "int8", "float4", "float8", "text", "bytea", "time")
 
@@ -81,7 +86,8 @@ class Postgres(Adbc):
         text.unlink() if numbers else text.rename(path)
 
     def is_ours(self, name: Name) -> bool:
-        return self.run(f"SELECT obj_description({self._oid(name)}, 'pg_class')") == [(OURS,)]
+        [(comment,)] = self.run(f"SELECT obj_description({self._oid(name)}, 'pg_class')")
+        return OURS in (comment or "")
 
     def replace_rows(self, name: Name, exists: bool, rows: pl.LazyFrame) -> None:
         """The table is never dropped, so it keeps its grants, its indexes and the views on it."""
@@ -94,18 +100,22 @@ class Postgres(Adbc):
             self.run(f"CREATE TABLE {table} ()")
             self.run(f"COMMENT ON TABLE {table} IS '{OURS}'")
         old, new = self._columns(name), self._columns(staged)
-        changes = [f"DROP COLUMN {own}" for own, kind in old.items() if new.get(own) != kind]
-        changes += [f"ADD COLUMN {own} {kind}" for own, kind in new.items() if old.get(own) != kind]
+        added = {own: kind for own, kind in new.items() if old.get(own) != kind}
+        dropped = (old.keys() & added) | (self._columns(name, _DROPPABLE).keys() - new)
+        changes = [f"DROP COLUMN {own}" for own in dropped]
+        changes += [f"ADD COLUMN {own} {kind}" for own, kind in added.items()]
         if changes:
             self.run(f"ALTER TABLE {table} {', '.join(changes)}")
+        for own in added:
+            self.run(f"COMMENT ON COLUMN {table}.{own} IS '{OUR_COLUMN}'")
         self.run(f"DELETE FROM {table}")
         self.run(f"INSERT INTO {table} ({', '.join(new)}) TABLE {self.quoted(*staged)}")
 
-    def _columns(self, name: Name) -> dict[str, str]:
+    def _columns(self, name: Name, where: str = "true") -> dict[str, str]:
         found = self.run(
             "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute "
             f"WHERE attrelid = {self._oid(name)} AND attnum > 0 AND NOT attisdropped "
-            "ORDER BY attnum"
+            f"AND {where} ORDER BY attnum"
         )
         return {self.quoted(column): kind for column, kind in found}
 

@@ -22,7 +22,8 @@ _WHOLE, _REAL, _DATE, _TIME, _ZONED, _TEXT, _BYTES = (2**bit for bit in range(7)
 _KIND = f"""sum(DISTINCT CASE
     WHEN typeof({{0}}) = 'integer' THEN {_WHOLE} WHEN typeof({{0}}) = 'real' THEN {_REAL}
     WHEN typeof({{0}}) = 'blob' THEN {_BYTES} WHEN {{0}} IS NULL OR {{0}} = '' THEN 0
-    WHEN {{0}} NOT GLOB '{_DAY}*' OR julianday({{0}}) IS NULL THEN {_TEXT}
+    WHEN {{0}} NOT GLOB '{_DAY}*' OR julianday({{0}}) IS NULL
+        OR date(substr({{0}}, 1, 10), '+0 days') != substr({{0}}, 1, 10) THEN {_TEXT}
     WHEN length({{0}}) = 10 THEN {_DATE} WHEN substr({{0}}, 11) GLOB '*[Zz+-]*' THEN {_ZONED}
     ELSE {_TIME} END)"""
 _DECLARED = {"boolean": "BOOLEAN", "text": "TEXT", "datetime": "TIMESTAMP", "other": "BLOB"}
@@ -82,13 +83,14 @@ class Sqlite(Database):
         if nested := [column for column, dtype in schema.items() if dtype.is_nested()]:
             raise InputError(f"SQLite cannot hold the nested {quoted(nested)}.")
         columns = (f"{self.quoted(column)} {_declared(dtype)}" for column, dtype in schema.items())
-        definition = f"{self._opening(name)}{', '.join(columns)})"
-        if self._definition(name) != definition:  # else it keeps its indexes
+        definition = f"{self._opening(name)}{', '.join(columns)} /* end */"
+        if not self._definition(name).startswith(definition):  # else it keeps its indexes
             self.run(f"DROP TABLE IF EXISTS {table}")
-            self.run(definition)
+            self.run(f"{definition})")
         self.run(f"DELETE FROM {table}")
         as_text = pl.selectors.temporal() | pl.selectors.decimal()
-        insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(schema))})"
+        names = ", ".join(map(self.quoted, schema))
+        insert = f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * len(schema))})"
         for batch in rows.with_columns(as_text.cast(pl.String)).collect_batches(lazy=True):
             self.connection.executemany(insert, batch.iter_rows())
 

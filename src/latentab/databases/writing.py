@@ -9,7 +9,7 @@ import polars as pl
 
 from latentab.base.errors import InputError, quoted
 from latentab.data.kinds import kind_of
-from latentab.databases.base import Database, Name, connected, explaining
+from latentab.databases.base import OURS, Database, Name, connected, explaining
 from latentab.places.database import DatabasePlace
 
 _SIGNED: dict[object, pl.DataType] = {
@@ -48,7 +48,7 @@ def _target(database: Database, place: DatabasePlace) -> tuple[Name, bool]:
         if not database.is_ours(name):
             raise InputError(
                 "latentab did not make this table, so it will not replace its rows. Name a table "
-                "that does not exist yet."
+                f"that does not exist yet. Its own tables have {OURS!r} in their comment."
             )
         return name, True
     given, part = unquote(place.table), r'("(?:[^"]|"")+"|[^".]+)'

@@ -16,6 +16,7 @@ from latentab.inputs.delivery import Delivery
 from latentab.inputs.description import Input, shown
 from latentab.inputs.pinned import ALWAYS, PinnedInput
 from latentab.inputs.segments import AT
+from latentab.places.database import is_database
 
 # An event that is repeated outweighs this many that are lacking.
 _WEIGHT = 4
@@ -157,6 +158,8 @@ def _extended(
         for old in delivery.earlier
         if old.name in files and old.first <= files[old.name].first
     ]
+    if is_database(table := given.input.table) and table == pinned.input.table:
+        had.append(pinned.extent.last or end)  # a snapshot is never cut off
     for last in sorted({*had, max(file.last for file in given.files)}, reverse=True):
         n_lacking = _count(pinned, where, after, last)
         is_replaced = last in had or n_lacking <= _WEIGHT * _count(

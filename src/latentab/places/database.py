@@ -47,6 +47,8 @@ class DatabasePlace:
                 f"write a table as {scheme}://USER@HOST/DATABASE#TABLE. In a password, write / as "
                 "%2F, # as %23 and ? as %3F."
             )
+        if re.search(r"\?\w+=", table):
+            raise InputError("in a database's URL, ?NAME=VALUE comes before the #.")
         pairs = [(each.partition("=")[0], each) for each in parameters.split("&") if each]
         ours = {key: unquote(each.partition("=")[2]) for key, each in pairs if key in _OURS}
         theirs = [(key, each) for key, each in pairs if key not in _OURS]

@@ -14,7 +14,7 @@ Place = str | os.PathLike[str]
 
 def is_url(place: Place) -> bool:
     """Whether this names a bucket. Any other URL but ``file://`` is refused."""
-    if not (found := re.match(r"([A-Za-z][\w+.-]+)://([^/]*)", text := os.fspath(place))):
+    if not (found := re.match(r"((?:jdbc:)?[A-Za-z][\w+.-]+)://([^/]*)", text := os.fspath(place))):
         return False
     if found[1] == "file":
         return False
@@ -22,14 +22,16 @@ def is_url(place: Place) -> bool:
         raise InputError(
             f"a database ({found[1]}://) can only hold a table that is read or written."
         )
-    if re.match(r"\w+://[^/:]*:.*@", text) or re.search(r"\?[\w-]+=", text):
+    has_secret = re.match(r"[^/]+//[^/:]*:.*@", text) or re.search(r"\?[\w-]+=", text)
+    if has_secret and found[1] in _SCHEMES:
         raise InputError(
             f"a {found[1]}:// URL must not hold a password or a token, which would be recorded. "
             "Give credentials in the environment, such as AWS_ACCESS_KEY_ID."
         )
     if found[1] not in _SCHEMES or not found[2]:
+        shown = f"{found[1]}://..." if has_secret or ";" in text else text
         raise InputError(
-            f"{text} is neither a path nor a URL such as s3://BUCKET/KEY, gs://BUCKET/KEY, "
+            f"{shown} is neither a path nor a URL such as s3://BUCKET/KEY, gs://BUCKET/KEY, "
             "az://CONTAINER/KEY. A table is postgresql://USER@HOST/DATABASE#TABLE, "
             "sqlite:///PATH#TABLE or duckdb:///PATH#TABLE."
         )

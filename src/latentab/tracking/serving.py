@@ -43,6 +43,8 @@ class RowsModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         try:
             rows = _as_frame(model_input)
+            if "events" in rows.columns and any(isinstance(each, dict) for each in rows["events"]):
+                raise InputError(f"send events as {EVENTS!r}, not 'events'.")
             events = rows[EVENTS].tolist() if EVENTS in rows.columns else None
             rows = rows if events is None else rows.drop(columns=EVENTS)
             made = self._served(rows, stored_names(list(map(str, rows.columns.tolist()))), events)

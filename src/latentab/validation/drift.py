@@ -64,9 +64,12 @@ class Profile:
         return cls(inputs, embedding)
 
     def measure(
-        self, model: FeatureModel, rows: pl.DataFrame, ignored: Collection[str]
+        self, model: FeatureModel, rows: pl.DataFrame, ignored: Collection[str], size: int
     ) -> dict[str, dict[str, float]]:
-        """Compare ``rows`` with the reference, and return ``{measure: {column: value}}``."""
+        """Compare ``rows`` with the reference, and return ``{measure: {column: value}}``.
+
+        ``size`` is how many independent rows they are worth.
+        """
         features = model.features(rows)
         inputs = {
             name: values
@@ -76,11 +79,14 @@ class Profile:
         dimensions = dict(zip(model.embedding_columns, features.embedding.T, strict=True))
         live = [name for name, found in self.embedding.items() if found["spread"] > 0]
         flat = [n for n in live if dimensions[n].std() < _COLLAPSE * self.embedding[n]["spread"]]
-        telling = len(rows) >= _MIN_ROWS_FOR_SPREAD and live
+        telling = size >= _MIN_ROWS_FOR_SPREAD and live
         return {
-            "input_drift": {n: _drift(self.inputs[n], v, len(inputs)) for n, v in inputs.items()},
+            "input_drift": {
+                n: _drift(self.inputs[n], v, size, len(inputs)) for n, v in inputs.items()
+            },
             "embedding_drift": {
-                n: _drift(self.embedding[n], v, len(dimensions)) for n, v in dimensions.items()
+                n: _drift(self.embedding[n], v, size, len(dimensions))
+                for n, v in dimensions.items()
             },
             "unseen_share": {
                 name: max(float((values == UNSEEN).mean()) - self.inputs[name]["unseen"], 0.0)
@@ -158,14 +164,14 @@ def _histogram(values: np.ndarray, edges: np.ndarray) -> dict[str, Any]:
     return {"edges": edges.tolist(), "counts": np.bincount(bins, None, len(edges) + 2).tolist()}
 
 
-def _drift(before: dict[str, Any], values: np.ndarray, n_columns: int) -> float:
+def _drift(before: dict[str, Any], values: np.ndarray, size: int, n_columns: int) -> float:
     """Return the population stability index (PSI), minus what sampling noise could explain.
 
     For samples of sizes n and m from one distribution, ``PSI / (1/n + 1/m)`` follows a chi-squared
     distribution. A high quantile of that, Bonferroni-corrected for ``n_columns``, is subtracted.
     """
     counts = np.array([before["counts"], _histogram(values, np.array(before["edges"]))["counts"]])
-    counts, sizes = counts[:, counts.any(axis=0)], counts.sum(axis=1)
+    counts, sizes = counts[:, counts.any(axis=0)], np.array([counts[0].sum(), size])
     if counts.shape[1] < 2:
         return 0.0
     old, new = (counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True)

@@ -67,6 +67,17 @@ class Asking:
         ends = (end[0], self._later(end, self.question.horizon)[0])
         return sum(last is not None and bool(each <= last) for each in ends)
 
+    def is_answered(self, time: pl.Series, learned: pl.Series | None) -> bool:
+        """Whether the window of ``time`` has closed, or overlaps that of a ``learned`` row."""
+        own = self.history.definition
+        if learned is not None:
+            ours, theirs = (
+                own.clock.ticks(t, own.numeric_time).to_numpy() for t in (time, learned)
+            )
+            if ours[0] < self._later(theirs, self.question.horizon)[0]:
+                return True
+        return self.horizons_since(time) > 0
+
     def answers(self, rows: pl.DataFrame) -> pl.Series:
         """Return the labels of rows at any times, whose windows must have closed."""
         own = self.history.definition

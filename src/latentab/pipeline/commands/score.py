@@ -12,10 +12,12 @@ import polars as pl
 
 from latentab.applying.applier import Applier
 from latentab.applying.loaded_version import LoadedVersion
+from latentab.applying.stored import plainest
 from latentab.base.errors import BlockedError, InputError, SilentLogError
-from latentab.base.names import SOURCE_SUFFIX
+from latentab.base.names import SOURCE_SUFFIX, given_name
 from latentab.config import RunConfig
 from latentab.data.clock import written
+from latentab.databases.exports import distinct_values
 from latentab.evaluation.predictor import Predictor
 from latentab.feature_store.deleted import Deleted
 from latentab.feature_store.layout import FeatureSet, Version
@@ -28,7 +30,8 @@ from latentab.pipeline.forgetting.incoming import without_deleted
 from latentab.pipeline.request import config_for, load_version
 from latentab.pipeline.state.result import Warnings
 from latentab.pipeline.state.work import feature_set_of
-from latentab.pipeline.steps.outcomes import AS_SCORED, key_of, subject_of
+from latentab.pipeline.steps.outcomes import AS_SCORED, is_hindsight, key_of, subject_of
+from latentab.places.database import is_database
 from latentab.places.paths import absolute
 from latentab.readers.source import Source, open_source
 
@@ -108,7 +111,12 @@ def _asked(
     if not own.label:
         if at is not None:
             raise InputError(f"{manifest.label} has no question, so its rows have their own times.")
-        return _unanswered(version)
+        return _unanswered(version, config.data)
+    if at not in (None, "now") and is_hindsight(str(at), version, loaded):
+        raise InputError(
+            f"{manifest.label} already knows what followed {at}, so those scores would be no "
+            "forecast, and are not sent. Use 'latentab predict --at' or 'latentab backtest'."
+        )
     settings = config_for(manifest, manifest.data.location, {})
     derived = derived_rows(version, loaded, applier, settings, {}, None, at or "now", warn)
     limit = config.monitor.block.log_silence
@@ -118,11 +126,16 @@ def _asked(
                 f"the log {name!r} has been silent for {silence:.3g} times its longest pause, and "
                 f"monitor.block.log_silence is {limit:g}."
             )
+        if silence > (config.monitor.warn.log_silence or np.inf):
+            warn(f"the log {name!r} has been silent for {silence:.3g} times its longest pause.")
     return derived.members
 
 
-def _unanswered(version: Version) -> Source:
-    """Return the stored rows that have no label yet and, for an entity, only its latest row."""
+def _unanswered(version: Version, data: str) -> Source:
+    """Return the stored rows that have no label yet and, for an entity, only its latest row.
+
+    The store keeps an entity that has gone from its table in a database, but it is not scored.
+    """
     own, stored = version.manifest.settings, open_source(version.data)
     stored = without_deleted(stored, Deleted.of(version.feature_set))
     labels = stored.read([str(own.target)]).to_series()
@@ -131,6 +144,10 @@ def _unanswered(version: Version) -> Source:
         ids, times = stored.read(key_of(own))
         both = pl.DataFrame({"id": ids, "time": times})
         wanted &= both.select(pl.col("time") == pl.max("time").over("id")).to_series()
+    if own.stored_key and is_database(data):
+        ids = stored.read(own.stored_key[:1]).to_series()
+        present = distinct_values(data, given_name(ids.name))
+        wanted &= plainest(ids).is_in(plainest(present).implode())
     return Source.of(stored.take(wanted.fill_null(False).to_numpy()), version.manifest.label)
 
 

@@ -43,6 +43,14 @@ def subject_of(config: Learning, target: Target) -> list[Any]:
     return [asked, horizon, config.metric, key_of(config), target.class_names]
 
 
+def is_hindsight(at: str, version: Version, loaded: LoadedVersion) -> bool:
+    """Whether scores as of this time would be made with some knowledge of their answers."""
+    assert loaded.derivation.asked is not None
+    time, latest = moment_of(at, version), version.manifest.encoder.latest_label_time
+    asking = Asking(History(loaded.derivation.asked, loaded.inputs), time.to_frame())
+    return asking.is_answered(time, None if latest is None else moment_of(str(latest), version))
+
+
 def judge_sent_scores(version: Version) -> None:
     """Judge them by this version's labels."""
     feature_set, config = version.feature_set, version.manifest.settings

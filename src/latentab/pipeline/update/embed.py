@@ -1,5 +1,7 @@
 """The embed step of an update: write the version's files, embedding only the rows that differ."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,7 +25,6 @@ from latentab.pipeline.update.read import Arrival
 from latentab.readers.source import blaming
 from latentab.validation.drift import SAMPLE_ROWS
 
-_SAMPLE, _LABELLED = "sample.parquet", "labelled.parquet"
 _MAX_LABELLED = 100_000
 
 
@@ -32,13 +33,16 @@ class Written(StepResult):
     non_finite_share: float
     """The share of the new and changed rows whose learned values are not all finite."""
 
-    def sample(self) -> pl.DataFrame | None:
-        """Return a sample of the rows that were embedded, or None if only labels were sent."""
-        return _read(self.folder / _SAMPLE)
+    def samples(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame | None]]:
+        """Yield a sample of the added rows, and one of the changed rows with what they were."""
+        if (added := _read(self.folder / "added")) is not None:
+            yield added, None
+        if (changed := _read(self.folder / "changed")) is not None:
+            yield changed, _read(self.folder / "before")
 
     def newly_labelled(self) -> pl.DataFrame | None:
         """Return the rows that have a new label, but none that the champion has learned from."""
-        return _read(self.folder / _LABELLED)
+        return _read(self.folder / "labelled")
 
 
 def embed(arrival: Arrival, matched: Matched, config: RunConfig) -> Written:
@@ -46,9 +50,8 @@ def embed(arrival: Arrival, matched: Matched, config: RunConfig) -> Written:
     writer = _Writer(arrival, matched, config, files_in_step(folder))
     with blaming(arrival.label):
         writer.write()
-    for name, frames in ((_SAMPLE, writer.samples), (_LABELLED, writer.labelled)):
-        if frames:
-            pl.concat(frames).write_parquet(folder / name, compression="lz4")
+    for name, frames in writer.samples.items():
+        pl.concat(frames).write_parquet(folder / name, compression="lz4")
     return Written(arrival.work, folder, [], writer.n_non_finite / max(writer.n_rows, 1))
 
 
@@ -61,8 +64,7 @@ class _Writer:
         self.data = Parts(files.data, config.rows_per_file)
         self.superseded = Parts(files.superseded, config.rows_per_file)
         self.now, self.n_rows = datetime.now(UTC), self.changes.n_added + self.changes.n_changed
-        self.samples: list[pl.DataFrame] = []
-        self.labelled: list[pl.DataFrame] = []
+        self.samples = defaultdict[str, list[pl.DataFrame]](list)
         self.n_non_finite, self.labels_only = 0, matched.labels_only
         self.needs = list(arrival.loaded.needs)
 
@@ -83,10 +85,13 @@ class _Writer:
                 self._embedded(rows, self.unplaced[: len(rows)]),
                 self.unplaced[len(rows) :],
             )
+            self.samples["added"].append(self._share_of(stored, SAMPLE_ROWS))
         elif self.labels_only:
             stored = rows.hstack(before[:, rows.width :]).with_columns(_written_at=self.now)
         else:
             stored = self._embedded(rows, before.select(*KEY, "_split", "_fold"))
+            self.samples["changed"].append(self._share_of(stored, SAMPLE_ROWS))
+            self.samples["before"].append(self._share_of(before, SAMPLE_ROWS))
         if before is not None and self.config.keep_superseded:
             self.superseded.write(before, whole=True)
         self._keep_labelled(stored, before)
@@ -110,10 +115,14 @@ class _Writer:
         if before is None:
             is_news = rows["_fold"].is_null().to_numpy() & ~learned_from(self.base, rows)
         else:
-            is_news = labels.ne_missing(before.get_column(target)).to_numpy()
+            # Labels that were corrected are mostly of one class, and would look like a drop.
+            old = before.get_column(target)
+            is_news = (old.fill_nan(None) if old.dtype.is_float() else old).is_null().to_numpy()
             is_news = is_news & ~learned_from(self.base, before)
         if len(rows := rows.filter(labels.is_not_null().to_numpy() & is_news)):
-            self.labelled.append(self._share_of(rows[:, : len(self.types)], _MAX_LABELLED))
+            self.samples["labelled"].append(
+                self._share_of(rows[:, : len(self.types)], _MAX_LABELLED)
+            )
 
     def _share_of(self, rows: pl.DataFrame, limit: int) -> pl.DataFrame:
         """Sample each batch alike, so that all batches together give about ``limit`` at most."""
@@ -127,7 +136,6 @@ class _Writer:
             has_scores = np.isfinite(stored[model.score_columns].to_numpy()).all(axis=1)
             broken |= ~has_scores & stored["_fold"].is_null().to_numpy()
         self.n_non_finite += int(broken.sum())
-        self.samples.append(self._share_of(stored, SAMPLE_ROWS))
         return stored
 
 
