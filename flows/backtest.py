@@ -40,4 +40,4 @@ def backtest_features(
         with spreading(settings.dask, folder, work.name) as spread:
             score = partial(score_period if spread else steps.score_period, snapshot, settings)
             scored = list((spread or starmap)(score, pieces))
-        return steps.conclude_backtest(snapshot, settings, planned, scored)
+            return steps.conclude_backtest(snapshot, settings, planned, scored)

@@ -84,7 +84,7 @@ def _store(endpoint):
         return
     with buckets.Proxy(endpoint) as proxy, mock.patch.object(head, "PATIENCE_SECONDS", 0.3):
         variables = buckets.variables(endpoint) | {"LATENTAB_STORE": buckets.new_prefix()}
-        with mock.patch.dict(os.environ, variables):
+        with mock.patch.dict(os.environ, variables), mock.patch.object(bucket, "WRITE_SECONDS", 0):
             yield proxy
 
 

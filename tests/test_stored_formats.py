@@ -158,7 +158,9 @@ def test_stored_inputs_take_deliveries_and_a_purge(
         earlier = stored.filter(pl.col("day") < row["day"], city=row["city"])
         assert row["own_count_all"] == len(earlier) or row["id"] in before["id"]
 
-    cli("delete", "shop", write(before.select("id").head(1), "leavers"), "--purge")
+    leavers = write(before.select("id").head(1), "leavers")
+    # The fixture is a store without the MLflow database that holds its first model.
+    assert "/made/here/mlflow.db" in cli("delete", "shop", leavers, "--purge", status=1)["error"]
     assert cli("verify", "shop")["problems"] == []
     assert [len(read(number)) for number in (1, 2, 3, 4)] == [149, 154, 164, 164]
     for version in FeatureSet.named(home, "shop").versions():

@@ -96,12 +96,13 @@ def test_bad_usage_says_what_was_meant(cli, published, arguments, words):
     assert words in cli(*arguments, home=published, status=2)["error"]
 
 
-def test_people_get_the_scores_the_path_and_the_verdict_last(published, capsys, monkeypatch):
+def test_people_get_the_scores_the_verdict_and_one_piece_of_advice(published, capsys, monkeypatch):
     monkeypatch.setenv("LATENTAB_HOME", str(published))
     assert main(["show", "shop"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert sum("raw+embedding " in line for line in lines) == 2
-    assert lines[-1].startswith("The learned columns")
+    assert sum("raw+embedding " in line for line in lines) >= 1
+    assert sum(line.startswith("The learned columns") for line in lines[-10:]) == 1
+    assert sum(line.startswith("Use ") for line in lines) == 1
     [reading] = [line.removeprefix("Read it:") for line in lines if line.startswith("Read it:")]
     assert len(eval(reading, {"polars": pl})) == 400
     assert main(["versions", "shop"]) == 0

@@ -50,9 +50,8 @@ def test_each_step_is_a_task_and_the_result_keeps_the_contract(cli, home, write)
     assert (result["name"], result["version"], result["metric"]) == ("shop", 1, "auroc")
     assert result["path"] == str(home / "store" / "shop" / "v0001" / "data")
     tried = {(score["model"], score["features"]) for score in result["scores"]}
-    assert tried >= {
-        (m, f) for m in ("lightgbm", "xgboost") for f in ("raw", "embedding", "raw+embedding")
-    }
+    assert tried >= {("lightgbm", f) for f in ("raw", "embedding", "raw+embedding")}
+    assert {model for model, features in tried if features == "raw"} >= {"lightgbm", "xgboost"}
     finalists = result["best_raw"], result["best_learned"]
     assert result["champion"] == max(finalists, key=lambda score: score["validation"])
     assert result["lift"]["value"] == result["best_learned"]["test"] - result["best_raw"]["test"]

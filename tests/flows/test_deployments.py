@@ -134,7 +134,7 @@ def test_a_retrain_outlives_a_restart_of_the_server_and_has_no_rival(
     turn, log = FileLock(home / "work" / "shop.turn"), tmp_path / "serve.log"
     with SyncPrefectClient(url) as own, ExitStack() as stack, ExitStack() as first:
         first.enter_context(starting())
-        stack.enter_context(running(serve, log, env=environment))
+        serving = stack.enter_context(running(serve, log, env=environment))
         wait_for(lambda: len(own.read_deployments()) == 3, log.read_text)
         retrain = own.read_deployment_by_name("latentab-retrain/shop")
         with turn:  # which keeps the retrain under way
@@ -150,6 +150,8 @@ def test_a_retrain_outlives_a_restart_of_the_server_and_has_no_rival(
             time.sleep(240 * IS_SLOW)  # a lease would be renewed after 225 seconds
         wait_for(lambda: states()[1].is_final(), log.read_text)
         assert [s.name for s in states()] == ["Cancelled", "Completed"], log.read_text()
+        serving.terminate()
+        assert serving.wait(60) == 0
     assert len(read()) == 420
 
 

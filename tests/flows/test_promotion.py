@@ -24,7 +24,7 @@ def test_no_series_of_retrains_falls_more_than_the_tolerance_below_the_best(scor
 
 
 def test_the_loss_of_one_retrain_counts_against_the_next_through_an_update(cli, write, job_file):
-    write(table())
+    write(table(2000))
     cli("run", job_file())
     loose = (*COMPARED, "--set", "promotion.tolerance=0.9")
     worse = cli("retrain", job_file(ignore="x"), *loose)["promotion"]

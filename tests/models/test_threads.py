@@ -117,7 +117,7 @@ def test_a_fit_that_fails_stops_the_one_beside_it(monkeypatch):
 
 def test_fits_side_by_side_give_the_numbers_of_fits_in_turn(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    config, found = config_of(pretrain__epochs=1), []
+    config, found = config_of(pretrain__epochs=1, evaluation__every_candidate=True), []
     rows = rows_of(table(), config)
     for most in (4, 1):
         monkeypatch.setattr(threads, "_MAX_AT_ONCE", most)

@@ -5,6 +5,7 @@ deleted, or a plain promote or rollback said that it was leaving it behind.
 """
 
 import random
+import shutil
 
 import polars as pl
 
@@ -93,7 +94,11 @@ class Life:
         assert self.cli("verify", "shop")["problems"] == []
 
 
-def test_no_acknowledged_row_or_correction_is_lost(shop_in_either, either_store, cli, write, home):
+def test_no_acknowledged_row_or_correction_is_lost(
+    shop_in_either, either_store, cli, write, home, published
+):
+    shutil.copy(published / "mlflow.db", home)  # a purge must reach the first version's models
+    shutil.copytree(published / "mlartifacts", home / "mlartifacts")
     life = Life(cli, write, home, seed=bool(either_store))
     operations = [
         life.update,

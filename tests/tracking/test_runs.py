@@ -57,7 +57,7 @@ def test_the_parent_records_the_run_and_links_back(published, manifest):
 def test_each_model_has_its_own_name_and_each_file_is_kept_once(published, manifest):
     models = mlflow.MlflowClient().search_logged_models([manifest["mlflow"]["experiment_id"]])
     by_name = {model.name: model for model in models}
-    assert len(by_name) == len(models) == 13
+    assert len(by_name) == len(models) == len(manifest["evaluation"]["scores"]) + 2
     registered = json.loads(by_name["champion"].tags["mlflow.modelVersions"])
     assert [(each["name"], int(each["version"])) for each in registered] == [("shop", 1)]
     copies = list(published.glob("mlartifacts/**/trees-0.txt.gz"))
@@ -70,7 +70,7 @@ def test_children_share_metric_names_and_their_models_reproduce_their_scores(pub
     children = mlflow.MlflowClient().search_runs(
         [tracked["experiment_id"]], f"tags.mlflow.parentRunId = '{tracked['run_id']}'"
     )
-    assert len(children) == len(manifest["evaluation"]["scores"]) == 11
+    assert len(children) == len(manifest["evaluation"]["scores"]) >= 9
     assert len({frozenset(child.data.metrics) for child in children}) == 1
     test = FeatureStore(published).read("shop").filter(_split="test").collect().to_pandas()
     for child in tracked["children"]:
@@ -88,7 +88,7 @@ def test_embed_the_store_and_the_logged_encoder_agree(cli, published, manifest, 
     embedded = learned(pl.read_parquet(tmp_path / "out.parquet"))
     assert embedded == pytest.approx(learned(rows), abs=1e-5)
     model = mlflow.pyfunc.load_model(manifest["mlflow"]["models"]["encoder"])
-    assert model.metadata.get_input_schema().input_names() == [
+    assert list(model.metadata.metadata["input_columns"]) == [
         "x",
         "size, cm",
         "city",

@@ -19,6 +19,8 @@ from latentab.places.database import without_passwords
 from latentab.places.home import STORE_VARIABLE, bypass_proxy_for_loopback, set_library_defaults
 from latentab.places.paths import absolute
 
+_SECONDS_TO_LEAVE = 30
+
 
 def run_and_exit() -> NoReturn:
     """The program. It ends after every exit handler, without the second that Python would then
@@ -38,6 +40,9 @@ def run_and_exit() -> NoReturn:
     except SystemExit:  # from --help and --version
         atexit.unregister(leave)
         raise
+    # Prefect would wait for minutes to deliver its last events to a server that has gone.
+    (watchdog := threading.Timer(_SECONDS_TO_LEAVE, leave)).daemon = True
+    watchdog.start()
     raise SystemExit(status)
 
 

@@ -247,9 +247,8 @@ class Contest:
             own, safe = done[candidate], next(done[c] for c in done if c.model == FROM_SCORES)
             lead = metric.sign * (own.validation[metric.name] - safe.validation[metric.name])
             given = self.validation[0], own.validation_predictions, safe.validation_predictions
-            width = lead > 0 and paired_bootstrap(
-                metric, *given, _FEW_RESAMPLES, self.boosting.seed
-            )
+            count = min(self.config.evaluation.resamples, _FEW_RESAMPLES)
+            width = lead > 0 and paired_bootstrap(metric, *given, count, self.boosting.seed)
             return lead > (width or 0) / 2
 
         def twin(candidate: Candidate) -> Candidate:

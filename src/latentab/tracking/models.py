@@ -72,7 +72,7 @@ class ModelLogger:
                 "signature": signature_of(loaded, predicts=predictor is not None).to_dict(),
             }
             # MLflow's own writer is pure Python, and takes seconds for a wide table's signature.
-            text = yaml.dump(described, Dumper=yaml.CSafeDumper)
+            text = yaml.dump(described, Dumper=yaml.CSafeDumper, sort_keys=False)
             (folder / "MLmodel").write_text(text, "utf-8")
             if not is_local:
                 client.log_model_artifacts(model_id, str(folder))
