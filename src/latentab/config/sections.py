@@ -155,7 +155,7 @@ class EvaluationSettings(Section):
     repeats: int | None = Field(default=None, ge=1)
     """By default 2, or 1 above 2,000 columns."""
     every_candidate: bool = False
-    """Whether to fit and tune even the models that the validation rows have ruled out."""
+    """Whether to fit and tune even the models and folds that could hardly change the result."""
 
     def repeats_for(self, n_columns: int) -> int:
         """By default 2, but 1 for a table so wide that each fit is slow however few its rows."""

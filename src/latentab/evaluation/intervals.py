@@ -87,14 +87,25 @@ def gain_bounds(
     return min(low, gain), max(high, gain)
 
 
-def corrected_t(gains: Sequence[float], n_folds: int) -> float:
+def corrected_t(gains: Sequence[float], n_folds: int, n_gains: int = 0) -> float:
     """Return half the width of the interval for the mean gain in repeated cross-validation.
 
     The folds' training rows overlap, so their gains are correlated. Nadeau and Bengio's
     correction adds the ratio of test to training rows to the usual 1/n of the variance.
+    With ``n_gains``, it is the width to expect from that many such gains.
     """
-    variance = np.var(gains, ddof=1) * (1 / len(gains) + 1 / (n_folds - 1))
-    return float(stats.t.ppf(_QUANTILE, len(gains) - 1) * np.sqrt(variance))
+    n_gains = n_gains or len(gains)
+    variance = np.var(gains, ddof=1) * (1 / n_gains + 1 / (n_folds - 1))
+    return float(stats.t.ppf(_QUANTILE, n_gains - 1) * np.sqrt(variance))
+
+
+def stays_unclear(gains: Sequence[float], n_folds: int, n_gains: int) -> bool:
+    """Whether the interval from all ``n_gains`` would hold 0 even if these were two standard errors
+    too small. Stopping then can only turn a verdict into no clear difference."""
+    if len(gains) < 3:
+        return False
+    largest = abs(np.mean(gains)) + 2 * np.std(gains, ddof=1) / np.sqrt(len(gains))
+    return bool(largest < corrected_t(gains, n_folds, n_gains))
 
 
 def resampling_units(rows: Rows) -> tuple[np.ndarray, str]:

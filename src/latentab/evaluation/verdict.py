@@ -12,7 +12,12 @@ from latentab.data.rows import Rows
 from latentab.evaluation.candidates import Candidate
 from latentab.evaluation.comparison import Comparison
 from latentab.evaluation.cross_validation import cross_validate, wants_cross_validation
-from latentab.evaluation.intervals import corrected_t, interval_notes, resampling_units
+from latentab.evaluation.intervals import (
+    corrected_t,
+    interval_notes,
+    resampling_units,
+    stays_unclear,
+)
 from latentab.learned.fitting import NO_AIDS, Aids
 from latentab.models.metrics import Metric
 from latentab.runtime.budget import time_left
@@ -252,6 +257,8 @@ def measure_lift(
         method, notes = f"{repeats} × {n_folds}-fold cross-validation, corrected for overlap", []
         if len(folds) < repeats * n_folds and not time_left():
             notes = [f"The time budget allowed {len(folds)} of the {repeats * n_folds} folds."]
+        elif len(folds) < repeats * n_folds:
+            method += f", from {len(folds)} folds"
     else:
         total, stored, embeddings, *baselines = _gains(comparison)
         skill, skill_margin = comparison.over_constant(comparison.best_learned)
@@ -291,6 +298,9 @@ def _cross_validated_gains(
             gains.append((*_gains(fold), fold.over_constant(fold.best_learned)[0]))
             is_cut = tuple(map(or_, is_cut, fold.cut_short))
             advance(len(gains) / n_fits)
+            is_settled = stays_unclear([own[0] for own in gains], config.evaluation.folds, n_fits)
+            if is_settled and not config.evaluation.every_candidate:
+                break
     return [gain for gain in gains if not np.isnan(gain).any()], is_cut
 
 
