@@ -25,7 +25,7 @@ def beside(results: dict[str, Any]) -> str:
 
 def cluster(results: dict[str, Any]) -> str:
     rows = (
-        [name, round(own["seconds"]), round(own["cpu_seconds"]), f"{own['difference']:.0e}"]
+        [name, round(own["seconds"]), round(own["cpu_seconds"]), f"{own['difference']:.1g}"]
         for name, own in results["runs"].items()
     )
     header = f"{results['events']:,} events", "seconds", "CPU seconds", "largest difference"
