@@ -115,9 +115,7 @@ class _Writer:
         if before is None:
             is_news = rows["_fold"].is_null().to_numpy() & ~learned_from(self.base, rows)
         else:
-            # Labels that were corrected are mostly of one class, and would look like a drop.
-            old = before.get_column(target)
-            is_news = (old.fill_nan(None) if old.dtype.is_float() else old).is_null().to_numpy()
+            is_news = labels.ne_missing(before.get_column(target)).to_numpy()
             is_news = is_news & ~learned_from(self.base, before)
         if len(rows := rows.filter(labels.is_not_null().to_numpy() & is_news)):
             self.samples["labelled"].append(
