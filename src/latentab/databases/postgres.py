@@ -1,12 +1,14 @@
 """Postgres, through its ADBC driver."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
 from adbc_driver_postgresql import dbapi
+from pyarrow import parquet
 
 from latentab.base.errors import InputError, quoted
 from latentab.databases.adbc import Adbc
@@ -75,15 +77,19 @@ class Postgres(Adbc):
         columns = (f"{self._readable(field)} AS {self.quoted(field.name)}" for field in fields)
         text = path.with_suffix(".text")
         super().export(f"SELECT {', '.join(columns)} FROM ({select}) AS latentab_table", text)
-        rows = pl.scan_parquet(text, glob=False)
         numbers = [
-            _as_number(rows, pl.nth(position), int(field.metadata.get(b"POSTGRESQL:typmod", -1)))
+            _as_number(text, position, int(field.metadata.get(b"POSTGRESQL:typmod", -1)))
             for position, field in enumerate(fields)
             if _type_of(field) in ("numeric", "money")
         ]
-        if numbers:
-            rows.with_columns(numbers).sink_parquet(path, compression="lz4")
-        text.unlink() if numbers else text.rename(path)
+        if not numbers:
+            text.rename(path)
+            return
+        none = pl.DataFrame(parquet.read_schema(text).empty_table()).with_columns(numbers)
+        with parquet.ParquetWriter(path, none.to_arrow().schema, compression="lz4") as writer:
+            for rows in _batches(text):
+                writer.write_table(rows.with_columns(numbers).to_arrow())
+        text.unlink()
 
     def is_ours(self, name: Name) -> bool:
         [(comment,)] = self.run(f"SELECT obj_description({self._oid(name)}, 'pg_class')")
@@ -143,13 +149,21 @@ def _type_of(field: pa.Field) -> str:
     return field.metadata[b"POSTGRESQL:type"].decode()
 
 
-def _as_number(rows: pl.LazyFrame, text: pl.Expr, modifier: int) -> pl.Expr:
+def _batches(path: Path) -> Iterator[pl.DataFrame]:
+    """polars would read ahead, and take more memory the longer the file is."""
+    with parquet.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            yield pl.DataFrame(file.read_row_group(group, use_threads=False))
+
+
+def _as_number(path: Path, position: int, modifier: int) -> pl.Expr:
     """``modifier`` holds the declared precision and scale. Without them, the values decide."""
+    text = pl.nth(position)
     precision, scale = divmod(modifier - 4, 2**16)
     if modifier > 0 and scale <= precision <= _MAX_DIGITS:
         return text.cast(pl.Decimal(precision, scale), strict=False)  # NaN becomes null
     is_whole = text.str.contains(rf"^-?\d{{1,{_MAX_DIGITS}}}$").all()  # a float would round a key
-    if rows.select(is_whole).collect(engine="streaming").item():
+    if all(rows.select(is_whole).item() for rows in _batches(path)):
         return text.cast(pl.Decimal(_MAX_DIGITS, 0))
     return text.cast(pl.Float64)
 
