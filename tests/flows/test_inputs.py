@@ -288,3 +288,34 @@ def test_a_purge_leaves_no_event_or_side_row_in_any_segment(
     assert all("2" in each and "3" not in each for each in keys())
     assert cli("update", "shop", data)["skipped"]
     assert cli("verify", "shop")["problems"] == []
+
+
+@pytest.mark.parametrize(
+    ("in_table", "in_log"), [("{:03}", "{}"), ("Ann{}@Shop.example", "ann{}@shop.example")]
+)
+def test_a_purge_finds_events_that_spell_the_id_in_another_way(
+    cli, write, job_file, home, in_table, in_log
+):
+    def spelled(rows, pattern):
+        return rows.with_columns(customer=pl.Series(map(pattern.format, rows["customer"])))
+
+    def kept():
+        files = home.glob("store/shop/v*/inputs/*.parquet")
+        return {key for file in files for key in pl.read_parquet(file)["key"]}
+
+    log, data = events(800, 0, 100), write(spelled(rows_on(40, 55, 70, 85, 100), in_table))
+    write(spelled(log, in_log), "lines")
+    cli("run", job_file(derive=[LINES], **ROLES))
+    everyone, gone = kept(), in_log.format(7)
+    assert gone in everyone
+    # The second names no row, so the events that it resembles are another entity's.
+    ids = [in_table.format(7), in_table.format(8).replace("Ann", "aNn").replace("008", "none")]
+    leavers = write(pl.DataFrame({"customer": ids}), "leavers")
+    cli("delete", "shop", leavers, "--purge")
+    assert kept() == everyone - {gone}
+    write(spelled(pl.concat([log, events(200, 100, 107, seed=1, start_id=1000)]), in_log), "lines")
+    cli("update", "shop", data)
+    assert kept() == everyone - {gone}
+    cli("delete", "shop", leavers, "--undo")
+    cli("update", "shop", data)
+    assert kept() == everyone
