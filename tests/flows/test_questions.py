@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 from latentab import Embedder
+from latentab.config import load_config
 from latentab.tracking.backend import open_client, tracking_uri
 from support import QUICK_FLAGS, learned, table
 
@@ -177,6 +178,8 @@ def test_inspect_recognises_a_log_and_writes_a_question_that_runs(cli, write, re
     cli("run", out, "--models", "lightgbm")
     dates = read().group_by("time").agg(pl.len(), pl.mean("label")).sort("time")
     assert [(d["entities"], d["label_rate"]) for d in found["dates"]] == dates[:, 1:].rows()
+    cli("inspect", out, "--set", "label_delay=30d", "--out", later := tmp_path / "later.yaml")
+    assert load_config(later).label_delay == timedelta(30)
     snapshots = read().select(KEY).with_columns(x=pl.int_range(pl.len()))
     assert not cli("inspect", write(snapshots, "rows"), "--out", tmp_path / "b.yaml")["question"]
 

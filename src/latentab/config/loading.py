@@ -13,7 +13,7 @@ from latentab.config.derive import step_name
 from latentab.config.durations import span_as_number
 from latentab.config.fields import parse, split_commas
 from latentab.config.question import with_own_step
-from latentab.config.run import RunConfig
+from latentab.config.run import Roles, RunConfig
 from latentab.config.yaml_files import MAX_BYTES, load_yaml
 from latentab.places.database import is_database
 from latentab.places.paths import absolute, is_url
@@ -41,12 +41,16 @@ def load_config(
     return config
 
 
-def _with_implied(config: RunConfig) -> RunConfig:
+def implied_delay(config: Roles) -> float:
     """A question's label is known once its window has closed and the events have arrived."""
+    assert config.question is not None
+    return span_as_number(config.question.horizon) + span_as_number(config.asked_step.lag)
+
+
+def _with_implied(config: RunConfig) -> RunConfig:
     if (question := config.question) is None:
         return config
-    lag, given = config.asked_step.lag, config.label_delay or 0
-    seconds = max(span_as_number(question.horizon) + span_as_number(lag), span_as_number(given))
+    seconds = max(implied_delay(config), span_as_number(config.label_delay or 0))
     delay = seconds if question.is_numeric else timedelta(seconds=seconds)
     return config.model_copy(update={"label_delay": delay, "refit": config.refit is not False})
 

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from latentab.config import Roles
-from latentab.config.durations import span_in_words
-from latentab.config.loading import anchor_paths
+from latentab.config.durations import span_as_number, span_in_words
+from latentab.config.loading import anchor_paths, implied_delay
 from latentab.inspection.hints import HEADLINES, Hint
 
 _SINGLES = {
@@ -77,7 +77,9 @@ def question_text(config: Roles, path: Path) -> str:
     """As ``config_text``, for a question. What follows from the question is left out."""
     given, lines = _opening(config, path, "Change the question to your own")
     assert config.question is not None
-    del given["target"], given["label_delay"]
+    del given["target"]
+    if span_as_number(config.label_delay or 0) <= implied_delay(config):
+        del given["label_delay"]
     given = {key: value for key, value in given.items() if (key, value) != ("refit", True)}
     own = next(step for step in given["derive"] if step.get("asked"))
     if set(own) <= {"kind", "name", "asked", "table", "time", "csv"}:
