@@ -22,7 +22,8 @@ def as_frame(
     If ``only`` is given, only the columns with those new names are converted.
     """
     if not isinstance(table, pl.DataFrame):
-        return to_polars(table.set_axis(list(names), axis=1), only)
+        is_named = table.columns.tolist() == list(names)
+        return to_polars(table if is_named else table.set_axis(list(names), axis=1), only)
     wanted = (pair for pair in enumerate(names) if only is None or pair[1] in only)
     return pl.DataFrame([table.to_series(position).alias(name) for position, name in wanted])
 

@@ -155,6 +155,8 @@ class _Past:
 
     def distinct(self, feature: Feature) -> np.ndarray:
         values, start, stop = self._values(feature)
+        if len(start) == 1:
+            return np.array([values[start[0] : stop[0]].n_unique()])
         numbered = pl.DataFrame({"value": values, "place": np.arange(len(values))})
         previous = numbered.select(pl.col("place").shift(fill_value=-1).over("value"))
         return windows.distinct(previous.to_series().to_numpy(), start, stop)

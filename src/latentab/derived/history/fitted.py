@@ -291,9 +291,11 @@ def _compute_part(
     are_dates = history.log.extent.dates == "all"
     plain, linked = ([f for f in features if bool(f.link) is wanted] for wanted in (False, True))
     own = history.definition
-    made = [*compute(own, plain, events, placed, are_dates)]
-    made += compute_linked(own, linked, events, placed, are_dates, history.keyed_by)
-    by_name = {values.name: values for values in made}
+    made = compute(own, plain, events, placed, are_dates)
+    if not linked:
+        return made
+    more = compute_linked(own, linked, events, placed, are_dates, history.keyed_by)
+    by_name = {values.name: values for values in (*made, *more)}
     return pl.DataFrame([by_name[feature.name] for feature in features])
 
 
