@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from uuid import uuid4
 
 from filelock import FileLock
 
@@ -96,14 +97,16 @@ def _create_database(path: Path) -> None:
 
     MLflow cannot repair a database whose creation was interrupted, so it is built in memory.
     """
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from mlflow import MlflowClient
 
-    engine = SqlAlchemyStore("sqlite:///:memory:", "mlruns").engine
+    memory = f"file:{uuid4().hex}?mode=memory&cache=shared"
     draft = path.with_name(f".{path.name}")
     draft.unlink(missing_ok=True)
     try:
-        with closing(engine.raw_connection()) as empty, closing(sqlite3.connect(draft)) as copy:
-            empty.driver_connection.backup(copy)
+        with closing(sqlite3.connect(memory, uri=True)) as empty:
+            MlflowClient(f"sqlite:///{memory}&uri=true")
+            with closing(sqlite3.connect(draft)) as copy:
+                empty.backup(copy)
         draft.replace(path)
     except sqlite3.OperationalError as error:
         # SQLite reports a quota or a limit on file size as a general write error.
