@@ -1,5 +1,7 @@
 """Moving a feature set, with all its versions, from a disk to a bucket."""
 
+import hashlib
+import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,21 @@ from latentab.feature_store.storage import Records
 from latentab.feature_store.stores import Store
 from latentab.places.paths import is_url
 
+log = logging.getLogger("latentab")
+_BEGUN = "moving.json"
+"""Says where an unfinished move has put copies, and lists the checksums of their manifests."""
+
+
+def unfinished_move(store: Store, name: str) -> str | None:
+    """Describe the copies that an interrupted move has left, if there are any."""
+    if is_url(store.location) or not (path := Path(store.location, name, _BEGUN)).exists():
+        return None
+    url = formats.read("move", path)["store"]
+    return (
+        f"{url}/{name}, where a move was interrupted. Finish it with 'latentab move {name} {url}', "
+        f"or remove that folder, {store.cache} and {path}"
+    )
+
 
 def move_to_bucket(store: Store, name: str, url: str) -> FeatureSet:
     """It is safe to repeat, and completes what an interrupted call left.
@@ -29,18 +46,32 @@ def move_to_bucket(store: Store, name: str, url: str) -> FeatureSet:
     root = Path(store.location, name)
     if isinstance(source.storage, LocalStorage):
         with source.storage.lock():
-            _copy(source, root, FeatureSet.named(Store(url, store.cache), name))
-            formats.write("move", draft := root / f".{MOVED}", store=url)
-            sync(draft)
-            draft.replace(root / MOVED)
-            sync(root)
+            begun = formats.read("move", root / _BEGUN) if (root / _BEGUN).exists() else {}
+            if begun and begun["store"] != url:
+                raise InputError(f"there are copies in {unfinished_move(store, name)}.")
+            target = FeatureSet.named(Store(url, store.cache), name)
+            _copy(source, root, target, url, begun.get("manifests", []))
+            _record(root / MOVED, store=url)
     (root / "current").unlink(missing_ok=True)  # first, so that no reader gets half of the rows
     for path in (path for path in list(root.iterdir()) if path.name not in (MOVED, ".lock")):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     return FeatureSet.existing(store, name)
 
 
-def _copy(source: FeatureSet, root: Path, target: FeatureSet) -> None:
+def _record(path: Path, **content: object) -> None:
+    formats.write("move", draft := path.with_name(f".{path.name}"), **content)
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def _manifests(feature_set: FeatureSet) -> set[str]:
+    found = (feature_set.storage.read(f"{each.name}/{MANIFEST}") for each in feature_set.versions())
+    return {hashlib.sha256(content or b"").hexdigest() for content in found}
+
+
+def _copy(source: FeatureSet, root: Path, target: FeatureSet, url: str, sent: list[str]) -> None:
+    """``sent`` are the manifests of an interrupted call. The disk's may have changed since."""
     storage, current, numbers = target.storage, source.current(), source.numbers()
     assert isinstance(storage, BucketStorage)
 
@@ -52,14 +83,18 @@ def _copy(source: FeatureSet, root: Path, target: FeatureSet) -> None:
     if problems := verify(source, numbers):
         raise InputError(f"{problems[0]} Nothing was moved.")
     with storage.lock():
-        # Only an interrupted move leaves the very same versions there.
-        for theirs in target.versions():
-            name = f"{theirs.name}/{MANIFEST}"
-            if storage.read(name) != source.storage.read(name):
-                raise InputError(f"{storage.location('')} holds another feature set already.")
-        versioned = {version.name for version in source.versions()} | {"current"}
+        if not _manifests(target) <= (ours := {*_manifests(source), *sent}):
+            raise InputError(f"{storage.location('')} holds another feature set already.")
+        _record(root / _BEGUN, store=url, manifests=sorted(ours))
+        versioned = {version.name for version in source.versions()} | {"current", _BEGUN}
         for path in root.iterdir():
             if path.name not in versioned and not path.name.startswith("."):
-                for file in files_in(path).values() if path.is_dir() else [path]:
-                    storage.write(file.relative_to(root).as_posix(), file.read_bytes())
+                files = files_in(path).values() if path.is_dir() else [path]
+                names = {file.relative_to(root).as_posix(): file for file in files}
+                for name, file in names.items():
+                    storage.write(name, file.read_bytes())
+                if sent and path.is_dir():
+                    storage.remove([n for n in storage.listing(path.name) if n not in names])
         storage.receive(versions(), current)
+        for place in storage.sweep() if sent else ():  # it may hold what has been purged since
+            log.warning("copies from the interrupted move remain: %s", place)

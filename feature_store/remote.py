@@ -133,6 +133,9 @@ class BucketStorage:
         version, inner = _split(folder)
         return {Path(s.name).name: s.bytes for s in self._index(version).within(inner)}
 
+    def listing(self, folder: str) -> list[str]:
+        return list(self._bucket.listing(folder))
+
     def reader_options(self) -> dict[str, Any]:
         return self._bucket.polars_options()
 

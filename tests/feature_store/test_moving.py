@@ -9,7 +9,10 @@ from polars.testing import assert_frame_equal
 
 import buckets
 from latentab import FeatureStore
+from latentab.feature_store import moving
+from latentab.feature_store.remote import BucketStorage
 from latentab.tracking.backend import tracking_uri
+from purged import holders
 from stores import publish
 from support import table
 
@@ -68,3 +71,35 @@ def test_a_move_that_would_lose_something_is_refused(
     target = tmp_path if obstacle == "not a bucket" else bucket
     assert obstacle in cli("move", "t", target, status=2)["error"]
     assert len(list(home.glob("store/t/current/*"))) == 2
+
+
+@pytest.mark.parametrize("stops_at", ["receive", "the pointer"])
+def test_a_purge_knows_of_an_interrupted_move_and_a_repeated_one_keeps_nothing_of_it(
+    bucket, cli, home, write, monkeypatch, stops_at
+):
+    rows = table().with_columns(id=pl.format("a-customer-{}!", "id"))
+    cli("run", write(rows), "--target", "y", "--id", "id", "--models", "linear")
+    record = moving._record
+
+    def interrupt(*arguments, **content):
+        if "manifests" not in content:
+            raise KeyboardInterrupt
+        record(*arguments, **content)
+
+    with monkeypatch.context() as patch:
+        where = (BucketStorage, "checksums") if stops_at == "receive" else (moving, "_record")
+        patch.setattr(*where, interrupt)
+        cli("move", "shop", bucket, status=1)
+    purge = (
+        "delete",
+        "shop",
+        write(pl.DataFrame({"id": [gone := rows["id"][3]]}), "keys"),
+        "--purge",
+    )
+    assert f"latentab move shop {bucket}" in cli(*purge, status=1)["error"]
+    assert holders(home, bucket, gone)
+    assert bucket in cli("move", "shop", buckets.new_prefix(), status=2)["error"]
+    assert cli("move", "shop", bucket)["versions"] == [1, 2]
+    assert holders(home, bucket, gone) == set()
+    assert cli("verify", "shop")["problems"] == []
+    cli(*purge)

@@ -1,7 +1,6 @@
 """Matching a log's keys to the table's, though exports spell them differently."""
 
 from collections.abc import Collection
-from itertools import chain, combinations
 from typing import Literal
 
 import polars as pl
@@ -63,27 +62,10 @@ def respelled_key(values: pl.Series, known: pl.Series) -> pl.Series:
 
 
 def other_spellings(keys: pl.Series, folds: Collection[Fold]) -> list[pl.Series]:
-    """Return what the table's keys for these may be known by, where it cannot be looked up."""
+    """Return the ways in which the table may spell these keys, where it cannot be looked up."""
     found = [keys, *(folded(keys, {*folds} & {*FOLDS[:n]}) for n in (2, 3, 4))]
-    found += [_marked(found[-1], folds), *[found[-1].str.to_uppercase()] * ("case" in folds)]
+    found += [found[-1].str.to_uppercase()] * ("case" in folds)
     return [own for i, own in enumerate(found) if not any(map(own.equals, found[:i]))]
-
-
-def meanings(keys: pl.Series, others: pl.Series) -> pl.Series:
-    """Return what a log may know these keys by, such as 7 for 007, but none of the ``others``.
-
-    Each is marked with its folds, so that it matches only in a log that has those.
-    """
-    found = []
-    for more in chain.from_iterable(combinations(FOLDS[1:], n) for n in range(len(FOLDS))):
-        own = folded(keys, folds := (FOLDS[0], *more))
-        if len(own := own.filter(own != keys)):
-            found.append(_marked(own.filter(~own.is_in(folded(others, folds).implode())), folds))
-    return pl.concat([keys.clear(), *found])
-
-
-def _marked(keys: pl.Series, folds: Collection[Fold]) -> pl.Series:
-    return (f"\0{sorted(folds)}" + keys).alias(keys.name)
 
 
 def look_alikes(strays: pl.Series, keys: pl.Series) -> pl.Series:

@@ -9,7 +9,6 @@ from typing import Any
 import polars as pl
 
 from latentab.base.errors import DamageError, InputError
-from latentab.data.keys import meanings
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.spelling import respelled
 from latentab.feature_store.deleted import Deleted
@@ -43,8 +42,7 @@ def delete(
         raise InputError(f"{keys} names every entity of {name!r}, which would leave it no rows.")
     check_reachable(home)
     with publishing_work(home, name, resumable=False) as work:
-        others = stored.clear() if undo else stored.filter(~is_theirs).unique()
-        _record(feature_set, ids, others, undo)
+        _record(feature_set, ids, undo)
         if undo:
             return {"name": name, "entities": len(ids), "undone": True}
         published, scrubber = _publish(work, purging)
@@ -96,7 +94,7 @@ def _read_ids(
     return ids, stored.to_series()
 
 
-def _record(feature_set: FeatureSet, ids: pl.Series, others: pl.Series, undo: bool) -> None:
+def _record(feature_set: FeatureSet, ids: pl.Series, undo: bool) -> None:
     """This comes first, so that whatever happens next, no later version can hold them."""
     with feature_set.storage.lock():
         try:
@@ -106,8 +104,7 @@ def _record(feature_set: FeatureSet, ids: pl.Series, others: pl.Series, undo: bo
                 raise
             log.warning("the list of deleted entities was damaged, and now holds only these.")
             before = Deleted()
-        names = pl.concat([texts := as_text(ids), meanings(texts, as_text(others))])
-        before.changed(ids.name, names, undo).save(feature_set)
+        before.changed(ids.name, ids, undo).save(feature_set)
 
 
 def _publish(work: Work, purging: bool) -> tuple[int | None, Scrubber]:

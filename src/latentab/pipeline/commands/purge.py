@@ -14,8 +14,10 @@ from latentab.base.errors import without_examples
 from latentab.data.kinds import as_text
 from latentab.feature_store.files import describe_all
 from latentab.feature_store.layout import SUITE, FeatureSet, Version, VersionFolder
+from latentab.feature_store.moving import unfinished_move
 from latentab.feature_store.publishing import known_checksums, with_manifest
 from latentab.feature_store.sent_scores import SentScores
+from latentab.feature_store.stores import Store
 from latentab.pipeline.forgetting.incoming import without_deleted
 from latentab.pipeline.forgetting.scrubbing import Scrubber, without_quotes
 from latentab.pipeline.state.pending import Pending, changing_pending
@@ -72,6 +74,7 @@ def purge(work: Work, scrubber: Scrubber) -> tuple[list[int], list[str]]:
             if (left := without_deleted(rows, scrubber.traces.deleted)) is not rows:
                 sending.save_rows(feature_set, left.read())
         kept += storage.sweep()
+        kept += filter(None, [unfinished_move(Store.of(work.home), work.name)])
     for version in map(feature_set.version, purged):
         if version.manifest.made_by == "run":
             write_report(feature_set, version)
