@@ -1,9 +1,11 @@
 """The entities that ``delete`` has removed, which no later version may hold."""
 
 import hashlib
+import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field
 
@@ -13,6 +15,7 @@ from latentab.feature_store.state import StateFile
 if TYPE_CHECKING:
     import polars as pl
 
+    from latentab.data.keys import Fold
     from latentab.feature_store.layout import FeatureSet
 
 
@@ -23,8 +26,13 @@ class Deleted(StateFile):
         "was ever deleted."
     )
 
+    format_version: int = 2
     hashes: dict[str, list[str]] = Field(default_factory=dict)
-    """For each id column, the hashes of its deleted values. The values themselves are not kept."""
+    """For each id column, the hashes of its deleted values. The values themselves are not kept.
+
+    In front of each are the differences in spelling that do not count, as in ``space+case:HASH``.
+    Format 1 has the hash alone, of the value as the table spelled it.
+    """
     n_undone: int = 0
     """How often entities have been let back in. Unchanged sources are then read again."""
 
@@ -50,32 +58,76 @@ class Deleted(StateFile):
         """Identifies this list, so that a version can record which one it follows."""
         return _hash(repr(sorted(self.hashes.items()))) if self.hashes else None
 
-    def changed(self, column: str, values: "pl.Series", undo: bool = False) -> Self:
-        """Return the list with these values added or, with ``undo``, taken out."""
+    def adding(self, ids: "pl.Series", stored: "pl.Series", exactly: bool = False) -> Self:
+        """Return the list with these ids, in every spelling that the ``stored`` ones allow.
+
+        So deleting ``007`` takes a log's ``7`` too, unless the table has ever told such ids apart.
+        """
+        from latentab.data.keys import folded, folds_for
         from latentab.data.kinds import as_text
 
-        before = set(self.hashes.get(column, ()))
-        given = {each for text in as_text(values) for each in _hashes(text)}
-        after = sorted(before - given if undo else before | given)
-        return type(self)(hashes={**self.hashes, column: after}, n_undone=self.n_undone + undo)
+        column, given, known = ids.name, as_text(ids), as_text(stored).drop_nulls().unique()
+        earlier = [own for own in self._folds(column) if own]
+        folds = [f for f in folds_for(known) if not exactly and all(f in own for own in earlier)]
+        meanings, others = folded(given, folds), known.filter(~known.is_in(given.implode()))
+        # An id that is or was a row's own must not take another row with it.
+        is_own = given.is_in(known.implode()) | self.among(column, given)
+        is_exact = is_own & meanings.is_in(folded(others, folds).implode())
+        new = _entries(given.filter(is_exact), ()) | _entries(meanings.filter(~is_exact), folds)
+        return self._with(column, {*self.hashes.get(column, ())} - _entries(given, None) | new)
 
-    def among(self, column: str, values: "pl.Series") -> "pl.Series":
-        """Return a mask of the values of the id column ``column`` that have been deleted."""
+    def undoing(self, ids: "pl.Series") -> Self:
+        from latentab.data.keys import folded
         from latentab.data.kinds import as_text
 
-        texts, known = as_text(values), set(self.hashes.get(column, ()))
+        left, given = set(self.hashes.get(ids.name, ())), as_text(ids)
+        for folds in self._folds(ids.name):
+            left -= _entries(folded(given, folds or ()), folds)
+        return self._with(ids.name, left, n_undone=1)
+
+    def among(self, column: str, values: "pl.Series", folds: "Sequence[Fold]" = ()) -> "pl.Series":
+        """Return a mask of the values of the id column ``column`` that have been deleted.
+
+        ``folds`` are those of the log that the values are from. Only format 1 needs them.
+        """
+        from latentab.data.keys import folded, other_spellings
+        from latentab.data.kinds import as_text
+
+        texts, known = as_text(values), self._known.get(column, set())
         distinct = texts.drop_nulls().unique() if known else texts.clear()
-        gone = (
-            distinct.filter([not known.isdisjoint(_hashes(text)) for text in distinct])
-            if known
-            else distinct
-        )
-        return texts.is_in(gone.implode()).fill_null(False)
+        gone: set[str] = set()
+        for own in self._folds(column):
+            forms = other_spellings(distinct, folds) if own is None else [folded(distinct, own)]
+            for form in forms:
+                pairs = zip(distinct, form, strict=True)
+                gone.update(
+                    text for text, each in pairs if not known.isdisjoint(_entries([each], own))
+                )
+        return texts.is_in([*gone]).fill_null(False)
+
+    def _with(self, column: str, entries: set[str], n_undone: int = 0) -> Self:
+        hashes = {**self.hashes, column: sorted(entries)}
+        return type(self)(hashes=hashes, n_undone=self.n_undone + n_undone)
+
+    @cached_property
+    def _known(self) -> dict[str, set[str]]:
+        return {column: set(entries) for column, entries in self.hashes.items()}
+
+    @cached_property
+    def _prefixes(self) -> dict[str, set[str]]:
+        return {c: {e[: e.find(":") + 1] for e in own} for c, own in self.hashes.items()}
+
+    def _folds(self, column: str) -> list[Any]:
+        """Return each list of folds that the column's hashes have, and None for format 1."""
+        prefixes = self._prefixes.get(column, ())
+        return [re.findall(r"\w+", each) if each else None for each in prefixes]
 
 
-def _hashes(text: str) -> list[str]:
+def _entries(texts: Iterable[str], folds: Sequence[str] | None) -> set[str]:
     """An id is known as it is written, and also without surrounding space in one Unicode form."""
-    return [_hash(each) for each in {text, unicodedata.normalize("NFC", text.strip())}]
+    prefix = "" if folds is None else "+".join(folds) + ":"
+    forms = {each for text in texts for each in (text, unicodedata.normalize("NFC", text.strip()))}
+    return {prefix + _hash(each) for each in forms}
 
 
 def _hash(text: str) -> str:

@@ -29,7 +29,8 @@ class StateFile(_Versioned):
             return cls()
         place = feature_set.storage.location(cls.FILE)
         try:
-            check_format(place, _Versioned.model_validate_json(content).format_version, 1)
+            found = _Versioned.model_validate_json(content).format_version
+            check_format(place, found, cls.model_fields["format_version"].default)
             return cls.model_validate_json(content)
         except ValidationError as error:
             raise DamageError(

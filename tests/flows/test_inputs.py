@@ -290,32 +290,81 @@ def test_a_purge_leaves_no_event_or_side_row_in_any_segment(
     assert cli("verify", "shop")["problems"] == []
 
 
+def spelled(rows, pattern):
+    return rows.with_columns(customer=pl.Series(map(pattern, rows["customer"])))
+
+
+def stored_keys(home, versions="v*"):
+    files = home.glob(f"store/shop/{versions}/inputs/*.parquet")
+    return {key for file in files for key in pl.read_parquet(file)["key"]}
+
+
+MAIL = "Ann{}@Shop.example".format
+
+
 @pytest.mark.parametrize(
-    ("in_table", "in_log"), [("{:03}", "{}"), ("Ann{}@Shop.example", "ann{}@shop.example")]
+    ("in_table", "in_log", "asked"),
+    [("{:03}".format, int, "007"), (MAIL, lambda n: MAIL(n).lower(), MAIL(7).upper())],
 )
-def test_a_purge_finds_events_that_spell_the_id_in_another_way(
-    cli, write, job_file, home, in_table, in_log
+def test_a_purge_finds_an_entity_however_its_id_is_spelled(
+    cli, write, read, job_file, home, in_table, in_log, asked
 ):
-    def spelled(rows, pattern):
-        return rows.with_columns(customer=pl.Series(map(pattern.format, rows["customer"])))
-
-    def kept():
-        files = home.glob("store/shop/v*/inputs/*.parquet")
-        return {key for file in files for key in pl.read_parquet(file)["key"]}
-
     log, data = events(800, 0, 100), write(spelled(rows_on(40, 55, 70, 85, 100), in_table))
     write(spelled(log, in_log), "lines")
-    cli("run", job_file(derive=[LINES], **ROLES))
-    everyone, gone = kept(), in_log.format(7)
+    write(spelled(plans().with_columns(plan=pl.format("plan-{}!", "customer")), in_log), "plans")
+    lookups = [{"table": "plans.parquet", "key": "customer"}]
+    cli("run", job_file(derive=[LINES | {"lookups": lookups}], **ROLES))
+    everyone, gone, before = stored_keys(home), str(in_log(7)), read()
     assert gone in everyone
-    # The second names no row, so the events that it resembles are another entity's.
-    ids = [in_table.format(7), in_table.format(8).replace("Ann", "aNn").replace("008", "none")]
-    leavers = write(pl.DataFrame({"customer": ids}), "leavers")
-    cli("delete", "shop", leavers, "--purge")
-    assert kept() == everyone - {gone}
+    leavers = write(pl.DataFrame({"customer": [asked]}), "leavers")
+    assert cli("delete", "shop", leavers, "--purge")["removed"] == 5
+    assert stored_keys(home) == everyone - {gone}
+    assert_frame_equal(read(), before.filter(pl.col("customer") != in_table(7)))
     write(spelled(pl.concat([log, events(200, 100, 107, seed=1, start_id=1000)]), in_log), "lines")
     cli("update", "shop", data)
-    assert kept() == everyone - {gone}
+    assert (stored_keys(home), len(read())) == (everyone - {gone}, len(before) - 5)
     cli("delete", "shop", leavers, "--undo")
     cli("update", "shop", data)
-    assert kept() == everyone
+    assert (stored_keys(home), len(read())) == (everyone, len(before))
+
+
+@pytest.mark.parametrize(("gone", "other"), [("7", "007"), ("ann", "Ann")])
+def test_a_deletion_never_takes_an_entity_with_a_similar_id(
+    cli, write, read, job_file, gone, other
+):
+    def ids(number):
+        return {7: gone, 8: other}.get(number, f"c{number}")
+
+    def counts():
+        return read().filter(pl.col("customer") == other).select("day", "^lines_count.*$")
+
+    log, data = events(800, 0, 100), write(spelled(rows_on(40, 55, 70, 85, 100), ids))
+    write(spelled(log, ids), "lines")
+    cli("run", job := job_file(derive=[LINES], **ROLES))
+    before, leavers = counts(), write(pl.DataFrame({"customer": [gone]}), "leavers")
+    assert before[:, 1].sum() > 0
+    cli("delete", "shop", leavers)
+    cli("run", job, "--force")
+    cli("delete", "shop", leavers, "--purge")
+    write(spelled(pl.concat([log, events(50, 100, 102, seed=1, start_id=1000)]), ids), "lines")
+    cli("update", "shop", data)
+    assert_frame_equal(counts(), before)
+    assert gone not in read()["customer"]
+
+
+def test_a_model_that_reads_an_older_version_has_no_history_of_a_deleted_entity(
+    cli, write, job_file, home, monkeypatch
+):
+    write(rows_on(40, 55, 70, 85, 100)), write(log := events(800, 0, 100), "lines")
+    write(log, "others")
+    cli("run", job_file(derive=[LINES], **ROLES))
+    cli("run", job_file(derive=[LINES | {"table": "others.parquet"}], **ROLES))
+    model = served(home, monkeypatch, "models:/shop/1")
+
+    def is_known():
+        rows = {"customer": [7, 999], "day": [START + timedelta(90)] * 2, "x": [0.0] * 2}
+        return len(model.predict(pl.DataFrame(rows).to_pandas()).drop_duplicates()) == 2
+
+    assert is_known()
+    cli("delete", "shop", write(pl.DataFrame({"customer": [7]}), "leavers"))
+    assert not is_known()

@@ -224,11 +224,11 @@ def test_many_deliveries_leave_few_segments_and_corrections_do_not_pile_up(store
 
 
 def test_deleted_entities_stay_out_until_they_are_let_back_in(store, tmp_path):
-    store.deleted = Deleted().changed("customer", pl.Series([3]))
+    store.deleted = Deleted().adding(three := pl.Series("customer", [3]), LOG["customer"])
     store.inputs = store.inputs.without(store.deleted, tmp_path / "kept")
     store.send(pl.concat([LOG, WEEK]))
     assert "3" not in store.pinned.known_keys
-    store.deleted = store.deleted.changed("customer", pl.Series([3]), undo=True)
+    store.deleted = store.deleted.undoing(three)
     assert store.read(tmp_path / "lines.parquet") == 1
     store.holds(LOG, WEEK)
 

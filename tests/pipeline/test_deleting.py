@@ -1,6 +1,7 @@
 """``delete``, and what ``--purge`` leaves of an entity in any file."""
 
 import gzip
+import hashlib
 import json
 
 import mlflow
@@ -12,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 from latentab import FeatureStore
 from latentab.evaluation.candidates import Candidate
+from latentab.feature_store.deleted import Deleted
 from latentab.tracking.backend import open_client, tracking_uri
 from purged import holders
 from stores import read_plainly
@@ -164,3 +166,15 @@ def test_keys_that_cannot_be_meant_change_nothing(shop, cli, write, home, keys, 
     assert words in error
     assert str(path) in error
     assert not (home / "store" / "shop" / "deleted.json").exists()
+
+
+def test_a_list_of_format_1_keeps_its_entities_out_until_they_are_let_back_in():
+    seven = hashlib.blake2b(b"7", digest_size=12).hexdigest()
+    old = Deleted.model_validate({"format_version": 1, "hashes": {"id": [seven]}})
+    ids = pl.Series("id", ["7", "007", "8"])
+    assert old.among("id", ids).to_list() == [True, False, False]
+    assert old.among("id", ids, ["space", "zeros"]).to_list() == [True, True, False]
+    assert old.adding(ids[2:], ids[1:]).among("id", ids).to_list() == [True, False, True]
+    repeated = old.adding(ids[:1], ids[1:])
+    assert repeated.among("id", ids, ["space", "zeros"]).to_list() == [True, False, False]
+    assert (bool(old.undoing(ids[:1])), bool(repeated.undoing(ids[:1]))) == (False, False)

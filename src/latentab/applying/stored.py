@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import polars as pl
@@ -24,15 +25,21 @@ class Stored:
     inputs: PinnedInputs
     deleted: Deleted
     index: KeyIndex
+    scratch: TemporaryDirectory[str] | None = None
+    """For a version from before a deletion, it holds the inputs' files without those entities."""
 
     @classmethod
     def of(cls, version: Version, inputs: PinnedInputs, before: Self | None) -> Self:
         """Files that the version ``before`` has too are not indexed again."""
+        deleted, scratch = Deleted.of(version.feature_set), None
+        if deleted and version.manifest.deleted != deleted.digest:
+            scratch = TemporaryDirectory(prefix="latentab-")
+            inputs = inputs.without(deleted, Path(scratch.name))
         segments = (each.identity for pin in inputs for each in pin.all_segments)
         parts = (own.sha256 for own in version.manifest.files.values())
         index = before.index.keeping([*segments, *parts]) if before else KeyIndex()
         indexed = PinnedInputs(pin.but(index=index) for pin in inputs)
-        return cls(version, indexed, Deleted.of(version.feature_set), index)
+        return cls(version, indexed, deleted, index, scratch)
 
     def now(self) -> pl.Series:
         time = str(self.version.manifest.settings.time)

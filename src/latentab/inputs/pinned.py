@@ -11,7 +11,7 @@ import polars as pl
 from pydantic import Field
 
 from latentab.config.fields import Section
-from latentab.data.keys import Fold, other_spellings
+from latentab.data.keys import Fold
 from latentab.databases.cursors import Mark
 from latentab.feature_store.deleted import Deleted
 from latentab.inputs import segments as stored
@@ -276,10 +276,10 @@ def deleted_among(rows: pl.DataFrame, described: Input, deleted: Deleted) -> pl.
     mask, keys = pl.repeat(False, len(rows), eager=True), described.row_keys
     for name in (name for name, hashes in deleted.hashes.items() if hashes):
         places = [rows.get_column(f".{name}", default=None)]
-        if name in keys:
-            own = key_part(rows["key"], position := keys.index(name), len(keys))
-            places += other_spellings(own, described.folds[position] if described.folds else ())
         places += [rows["id"]] if described.role == "rows" and name == described.row_id else []
         for values in (values for values in places if values is not None):
             mask |= deleted.among(name, values)
+        if name in keys:
+            own = key_part(rows["key"], position := keys.index(name), len(keys))
+            mask |= deleted.among(name, own, described.folds[position] if described.folds else ())
     return mask

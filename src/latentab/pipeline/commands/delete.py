@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from latentab.base.errors import DamageError, InputError
+from latentab.base.errors import DamageError, InputError, Warn
 from latentab.data.kinds import as_text, kind_of
 from latentab.data.spelling import respelled
 from latentab.feature_store.deleted import Deleted
@@ -36,13 +36,20 @@ def delete(
     """It is safe to repeat, and completes what an interrupted call left."""
     feature_set = FeatureSet.existing(home, name)
     base = feature_set.find(feature_set.current() or feature_set.numbers()[-1])
-    ids, stored = _read_ids(base, keys, overrides)
-    is_theirs = as_text(stored).is_in(as_text(ids).implode())
+    before = _deleted(feature_set, undo)
+    ids, stored = _read_ids(base, keys, overrides, before)
+    exactly = any(getattr(step, "exact_keys", False) for step in base.manifest.settings.derive)
+
+    def changed(deleted: Deleted) -> Deleted:
+        return deleted.undoing(ids) if undo else deleted.adding(ids, stored, exactly)
+
+    is_theirs = changed(before).among(ids.name, stored)
     if not undo and is_theirs.all():
         raise InputError(f"{keys} names every entity of {name!r}, which would leave it no rows.")
     check_reachable(home)
     with publishing_work(home, name, resumable=False) as work:
-        _record(feature_set, ids, undo)
+        with feature_set.storage.lock():  # first, so that no later version can hold them
+            changed(_deleted(feature_set, undo, log.warning)).save(feature_set)
         if undo:
             return {"name": name, "entities": len(ids), "undone": True}
         published, scrubber = _publish(work, purging)
@@ -50,10 +57,11 @@ def delete(
         purged, kept = purge(work, scrubber) if purging else ([], [])
     if purging:
         clear_abandoned(home, name)
-        if kept := kept + quoted_in_records(home, ids):
+        spellings = pl.concat([as_text(ids), as_text(stored.filter(is_theirs))]).unique()
+        if kept := kept + quoted_in_records(home, spellings):
             raise IncompletePurgeError(kept)
     n_found = stored.filter(is_theirs).n_unique()
-    if n_absent := len(ids) - n_found:
+    if (n_absent := len(ids) - n_found) > 0:
         log.warning(
             "%s of the %s entities are not in version %d. They are kept out from now on too.",
             *(f"{n:,}" for n in (n_absent, len(ids))),
@@ -71,7 +79,7 @@ def delete(
 
 
 def _read_ids(
-    base: Version, keys: str, overrides: Mapping[str, Any]
+    base: Version, keys: str, overrides: Mapping[str, Any], before: Deleted
 ) -> tuple[pl.Series, pl.Series]:
     """Return the distinct ids in the file, and the version's id column."""
     manifest = base.manifest
@@ -87,24 +95,22 @@ def _read_ids(
     with blaming(given.label):
         ids = given.read([column]).to_series()
         if kind_of(stored.dtypes[0]) == "text":
-            ids = respelled(ids, as_text(stored.to_series()))
+            known, gone = as_text(stored.to_series()), ids.filter(before.among(column, ids))
+            ids = respelled(ids, pl.concat([known, as_text(gone)]))
         ids = retyped(ids.to_frame(), stored.schema).to_series().unique()
         if not len(ids := ids.filter(as_text(ids).is_not_null())):
             raise InputError(f"column {column!r} names no entity.")
     return ids, stored.to_series()
 
 
-def _record(feature_set: FeatureSet, ids: pl.Series, undo: bool) -> None:
-    """This comes first, so that whatever happens next, no later version can hold them."""
-    with feature_set.storage.lock():
-        try:
-            before = Deleted.of(feature_set)
-        except DamageError:
-            if undo:
-                raise
-            log.warning("the list of deleted entities was damaged, and now holds only these.")
-            before = Deleted()
-        before.changed(ids.name, ids, undo).save(feature_set)
+def _deleted(feature_set: FeatureSet, undo: bool, warn: Warn = lambda message: None) -> Deleted:
+    try:
+        return Deleted.of(feature_set)
+    except DamageError:
+        if undo:
+            raise
+        warn("the list of deleted entities was damaged, and now holds only these.")
+        return Deleted()
 
 
 def _publish(work: Work, purging: bool) -> tuple[int | None, Scrubber]:
