@@ -51,18 +51,12 @@ def move_to_bucket(store: Store, name: str, url: str) -> FeatureSet:
                 raise InputError(f"there are copies in {unfinished_move(store, name)}.")
             target = FeatureSet.named(Store(url, store.cache), name)
             _copy(source, root, target, url, begun.get("manifests", []))
-            _record(root / MOVED, store=url)
+            source.storage.write(MOVED, formats.encoded("move", store=url))
+            sync(root)
     (root / "current").unlink(missing_ok=True)  # first, so that no reader gets half of the rows
     for path in (path for path in list(root.iterdir()) if path.name not in (MOVED, ".lock")):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     return FeatureSet.existing(store, name)
-
-
-def _record(path: Path, **content: object) -> None:
-    formats.write("move", draft := path.with_name(f".{path.name}"), **content)
-    sync(draft)
-    draft.replace(path)
-    sync(path.parent)
 
 
 def _manifests(feature_set: FeatureSet) -> set[str]:
@@ -85,7 +79,8 @@ def _copy(source: FeatureSet, root: Path, target: FeatureSet, url: str, sent: li
     with storage.lock():
         if not _manifests(target) <= (ours := {*_manifests(source), *sent}):
             raise InputError(f"{storage.location('')} holds another feature set already.")
-        _record(root / _BEGUN, store=url, manifests=sorted(ours))
+        source.storage.write(_BEGUN, formats.encoded("move", store=url, manifests=sorted(ours)))
+        sync(root)
         versioned = {version.name for version in source.versions()} | {"current", _BEGUN}
         for path in root.iterdir():
             if path.name not in versioned and not path.name.startswith("."):

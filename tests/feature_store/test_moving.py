@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import buckets
 from latentab import FeatureStore
-from latentab.feature_store import moving
+from latentab.feature_store.local import LocalStorage
 from latentab.feature_store.remote import BucketStorage
 from latentab.tracking.backend import tracking_uri
 from purged import holders
@@ -79,15 +79,15 @@ def test_a_purge_knows_of_an_interrupted_move_and_a_repeated_one_keeps_nothing_o
 ):
     rows = table().with_columns(id=pl.format("a-customer-{}!", "id"))
     cli("run", write(rows), "--target", "y", "--id", "id", "--models", "linear")
-    record = moving._record
+    write_file = LocalStorage.write
 
-    def interrupt(*arguments, **content):
-        if "manifests" not in content:
+    def interrupt(storage, name, *content):
+        if name != "moving.json":
             raise KeyboardInterrupt
-        record(*arguments, **content)
+        write_file(storage, name, *content)
 
     with monkeypatch.context() as patch:
-        where = (BucketStorage, "checksums") if stops_at == "receive" else (moving, "_record")
+        where = (BucketStorage, "checksums") if stops_at == "receive" else (LocalStorage, "write")
         patch.setattr(*where, interrupt)
         cli("move", "shop", bucket, status=1)
     purge = (

@@ -27,6 +27,10 @@ def read(kind: Kind, path: Path) -> Document:
     return stored
 
 
+def encoded(kind: Kind, /, **content: Any) -> bytes:
+    return json.dumps({"format_version": newest(kind), **content}).encode()
+
+
 def write(kind: Kind, path: Path, /, **content: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"format_version": newest(kind), **content}))
+    path.write_bytes(encoded(kind, **content))
