@@ -70,6 +70,13 @@ def test_types_of_postgres_that_its_driver_garbles(postgres):
     )
 
 
+def test_each_undeclared_number_of_postgres_gets_its_type_from_its_own_values(postgres):
+    query = (
+        """SELECT 1.5::numeric AS a, 12345678901234567891::numeric AS "a.b", 2.5::numeric "*" """
+    )
+    assert read({"url": postgres.url, "query": query}).row(0) == (1.5, 12345678901234567891, 2.5)
+
+
 def test_duckdb_keeps_every_digit_and_sqlite_an_impossible_day(tmp_path):
     (duck := Database("duckdb", tmp_path / "a.db")).run("SELECT 1")
     query = f"SELECT {2**70 + 1}::HUGEINT a, INTERVAL 90 MINUTE b"

@@ -149,11 +149,11 @@ def _type_of(field: pa.Field) -> str:
     return field.metadata[b"POSTGRESQL:type"].decode()
 
 
-def _batches(path: Path) -> Iterator[pl.DataFrame]:
+def _batches(path: Path, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
     """polars would read ahead, and take more memory the longer the file is."""
     with parquet.ParquetFile(path) as file:
         for group in range(file.num_row_groups):
-            yield pl.DataFrame(file.read_row_group(group, use_threads=False))
+            yield pl.DataFrame(file.read_row_group(group, columns, use_threads=False))
 
 
 def _as_number(path: Path, position: int, modifier: int) -> pl.Expr:
@@ -162,8 +162,10 @@ def _as_number(path: Path, position: int, modifier: int) -> pl.Expr:
     precision, scale = divmod(modifier - 4, 2**16)
     if modifier > 0 and scale <= precision <= _MAX_DIGITS:
         return text.cast(pl.Decimal(precision, scale), strict=False)  # NaN becomes null
-    is_whole = text.str.contains(rf"^-?\d{{1,{_MAX_DIGITS}}}$").all()  # a float would round a key
-    if all(rows.select(is_whole).item() for rows in _batches(path)):
+    # A float would round a key.
+    is_whole = pl.first().str.contains(rf"^-?\d{{1,{_MAX_DIGITS}}}$").all()
+    alone = _batches(path, [parquet.read_schema(path).names[position]])
+    if all(rows.select(is_whole).item() for rows in alone):
         return text.cast(pl.Decimal(_MAX_DIGITS, 0))
     return text.cast(pl.Float64)
 
