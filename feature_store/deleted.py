@@ -1,11 +1,11 @@
 """The entities that ``delete`` has removed, which no later version may hold."""
 
 import hashlib
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from itertools import compress
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
 
@@ -67,22 +67,23 @@ class Deleted(StateFile):
         from latentab.data.kinds import as_text
 
         column, given, known = ids.name, as_text(ids), as_text(stored).drop_nulls().unique()
-        earlier = [own for own in self._folds(column) if own]
+        earlier = list(filter(None, map(_folds, self._prefixes.get(column, ()))))
         folds = [f for f in folds_for(known) if not exactly and all(f in own for own in earlier)]
         meanings, others = folded(given, folds), known.filter(~known.is_in(given.implode()))
         # An id that is or was a row's own must not take another row with it.
         is_own = given.is_in(known.implode()) | self.among(column, given)
         is_exact = is_own & meanings.is_in(folded(others, folds).implode())
-        new = _entries(given.filter(is_exact), ()) | _entries(meanings.filter(~is_exact), folds)
-        return self._with(column, {*self.hashes.get(column, ())} - _entries(given, None) | new)
+        new = _entries(given.filter(is_exact), ":")
+        new |= _entries(meanings.filter(~is_exact), "+".join(folds) + ":")
+        return self._with(column, {*self.hashes.get(column, ())} - _entries(given, "") | new)
 
     def undoing(self, ids: "pl.Series") -> Self:
         from latentab.data.keys import folded
         from latentab.data.kinds import as_text
 
         left, given = set(self.hashes.get(ids.name, ())), as_text(ids)
-        for folds in self._folds(ids.name):
-            left -= _entries(folded(given, folds or ()), folds)
+        for prefix in self._prefixes.get(ids.name, ()):
+            left -= _entries(folded(given, _folds(prefix)), prefix)
         return self._with(ids.name, left, n_undone=1)
 
     def among(self, column: str, values: "pl.Series", folds: "Sequence[Fold]" = ()) -> "pl.Series":
@@ -96,13 +97,13 @@ class Deleted(StateFile):
         texts, known = as_text(values), self._known.get(column, set())
         distinct = texts.drop_nulls().unique() if known else texts.clear()
         gone: set[str] = set()
-        for own in self._folds(column):
-            forms = other_spellings(distinct, folds) if own is None else [folded(distinct, own)]
+        for prefix in self._prefixes.get(column, ()):
+            forms = (
+                [folded(distinct, _folds(prefix))] if prefix else other_spellings(distinct, folds)
+            )
             for form in forms:
-                pairs = zip(distinct, form, strict=True)
-                gone.update(
-                    text for text, each in pairs if not known.isdisjoint(_entries([each], own))
-                )
+                is_gone = [not known.isdisjoint(_hashes(text, prefix)) for text in form]
+                gone.update(compress(distinct.to_list(), is_gone))
         return texts.is_in([*gone]).fill_null(False)
 
     def _with(self, column: str, entries: set[str], n_undone: int = 0) -> Self:
@@ -115,19 +116,23 @@ class Deleted(StateFile):
 
     @cached_property
     def _prefixes(self) -> dict[str, set[str]]:
+        """What stands in front of each column's hashes. For format 1, that is nothing."""
         return {c: {e[: e.find(":") + 1] for e in own} for c, own in self.hashes.items()}
 
-    def _folds(self, column: str) -> list[Any]:
-        """Return each list of folds that the column's hashes have, and None for format 1."""
-        prefixes = self._prefixes.get(column, ())
-        return [re.findall(r"\w+", each) if each else None for each in prefixes]
+
+def _folds(prefix: str) -> "list[Fold]":
+    from latentab.data.keys import FOLDS
+
+    return [fold for fold in FOLDS if fold in prefix]
 
 
-def _entries(texts: Iterable[str], folds: Sequence[str] | None) -> set[str]:
+def _entries(texts: Iterable[str], prefix: str) -> set[str]:
+    return {each for text in texts for each in _hashes(text, prefix)}
+
+
+def _hashes(text: str, prefix: str) -> list[str]:
     """An id is known as it is written, and also without surrounding space in one Unicode form."""
-    prefix = "" if folds is None else "+".join(folds) + ":"
-    forms = {each for text in texts for each in (text, unicodedata.normalize("NFC", text.strip()))}
-    return {prefix + _hash(each) for each in forms}
+    return [prefix + _hash(each) for each in {text, unicodedata.normalize("NFC", text.strip())}]
 
 
 def _hash(text: str) -> str:

@@ -1,5 +1,6 @@
 """Matching a log's keys to the table's, though exports spell them differently."""
 
+import re
 from collections.abc import Collection
 from typing import Literal
 
@@ -14,6 +15,7 @@ Fold = Literal["space", "decimals", "zeros", "case"]
 ``a`` for ``A``."""
 FOLDS: tuple[Fold, ...] = ("space", "decimals", "zeros", "case")
 
+_FEW, _WORD = 100, re.compile("[A-Za-z][!-~]*")  # of which only the case can be folded
 # From here on, a float no longer holds every whole number.
 _EXACT: dict[pl.DataType, float] = {pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
 
@@ -34,6 +36,9 @@ def folded(keys: pl.Series, folds: Collection[Fold]) -> pl.Series:
     """Return one spelling for all that differ only in ``folds``. The keys are text."""
     if not folds or keys.cast(pl.UInt64, strict=False).cast(pl.String).equals(keys):
         return keys
+    # A served model folds one key at a time, and polars takes a millisecond to start the patterns.
+    if len(keys) <= _FEW and all(key is None or _WORD.fullmatch(key) for key in keys):
+        return keys.str.to_lowercase() if "case" in folds else keys
     key = pl.first()
     if "space" in folds:
         key = key.str.normalize("NFKC").str.replace_all(r"[\p{Cf}\x00]", "")
