@@ -294,8 +294,8 @@ def spelled(rows, pattern):
     return rows.with_columns(customer=pl.Series(map(pattern, rows["customer"])))
 
 
-def stored_keys(home, versions="v*"):
-    files = home.glob(f"store/shop/{versions}/inputs/*.parquet")
+def stored_keys(home):
+    files = home.glob("store/shop/v*/inputs/*.parquet")
     return {key for file in files for key in pl.read_parquet(file)["key"]}
 
 
